@@ -28,9 +28,14 @@ test-lab: $(VENV)/.developer
 	tests/lab/packages.sh
 	$(BIN)/pytest -m "(lab or root)$(if $(filter-out 0,$(FULL)),, and not full)" $(ARGS)
 
+# `make lab RAILS=4` starts the scale model of a GPU fabric, with that many NICs on each node.
+NODES ?= 8
+RAILS ?= $(or $(LAB_RAILS),0)
+LEAVES ?= $(or $(LAB_LEAVES),2)
 lab: $(VENV)/.installed
-	tests/lab.sh up 8
-	@echo 'Try:  tests/lab.sh exec make nightly      When you are done:  make lab-down'
+	LAB_RAILS=$(RAILS) LAB_LEAVES=$(LEAVES) tests/lab.sh up $(NODES)
+	@echo 'Try:  tests/lab.sh exec make nightly$(if $(filter-out 0,$(RAILS)), ARGS="--tag nccl")'
+	@echo 'When you are done:  make lab-down'
 
 lab-down:
 	tests/lab.sh down
