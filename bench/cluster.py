@@ -12,7 +12,7 @@ from statistics import mean
 
 from bench.lab import NODES, Lab, started
 from bench.measure import PROGRAMS, PYTHON, ROOT, Argv, Figure, Skip, in_turns, run
-from nightring.store import RunStore
+from nightring.runs.store import RunStore
 
 REFRAME = "ReFrame-HPC==4.10.4"
 _JOBS = 20

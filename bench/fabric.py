@@ -3,8 +3,8 @@
 import random
 from collections.abc import Sequence
 
-from nightring.analysis.hunts import HuntReport, Pair
 from nightring.analysis.locate import locate
+from nightring.analysis.locate.report import HuntReport, Pair
 
 SLOW_NODE = "worker-77"
 _PER_SWITCH = 32

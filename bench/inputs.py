@@ -8,13 +8,16 @@ from itertools import cycle, product
 from pathlib import Path
 
 from bench import fabric
-from nightring import digest, hunting
-from nightring.analysis import hunts
-from nightring.analysis.curves import bus_factor
-from nightring.coordinator.collect import judge
-from nightring.history import History
+from nightring.analysis import verdicts
+from nightring.analysis.figures.curves import bus_factor
+from nightring.analysis.locate.report import FILE
+from nightring.coordinator.collect import judge_attempt
 from nightring.model import Attempt, Cluster, Exit, Hunt, Launch, Limits, Node, RunInfo, Task
-from nightring.store import RunStore, new_id, save_record
+from nightring.runs import catalogue, digest
+from nightring.runs.catalogue import new_id
+from nightring.runs.history import load_history
+from nightring.runs.records import save_record
+from nightring.runs.store import RunStore
 
 SIZES = tuple(2**power for power in range(10, 34))
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv")
@@ -103,22 +106,24 @@ def night(runs: Path, todo: Sequence[Task], nodes: int = 16, days_ago: int = 0) 
     members = tuple(map(Node, fabric.hosts(nodes)))
     cluster = Cluster("slurm", "hpc", "main", members, fabric.switches(nodes), 8)
     info = RunInfo(new_id("nightly", at), "suite", "nightly", "hpc", at, cluster, tuple(todo))
-    store = RunStore.create(runs, replace(info, ended_at=at + 3600))
-    history = History(store)
+    store = catalogue.add(runs, replace(info, ended_at=at + 3600))
+    history = load_history(store)
     for task in todo:
         hosts, folder = fabric.hosts(task.nodes), store.path(task, 1)
         attempt = Attempt(task.name, 1, "tag", at, started_at=at, ended_at=at + 60, hosts=hosts)
         if task.hunt:
-            save_record(folder / hunts.FILE, fabric.hunt(nodes))
-            attempt = replace(attempt, outcome=hunting.judge(folder))
+            save_record(folder / FILE, report := fabric.hunt(nodes))
+            attempt = replace(attempt, outcome=verdicts.of_hunt(report))
         else:
             folder.mkdir(parents=True)
             (folder / "output.log").write_text("".join(log(str(task.collective), hosts, noise)))
-            attempt = judge(store, history, task, replace(attempt, facts=_FACTS), Exit(at + 60, 0))
+            attempt = judge_attempt(
+                store, history, task, replace(attempt, facts=_FACTS), Exit(at + 60, 0)
+            )
         assert attempt.outcome
         store.save_attempt(task, attempt)
         store.save_result(task, replace(attempt.outcome, attempt=1))
-    history.record()
+    digest.save(store)
     return store
 
 

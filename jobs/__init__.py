@@ -71,5 +71,6 @@ def check_choice(key: str, value: str, choices: Collection[str]) -> None:
 
 def check_unused(benchmark: Benchmark, keys: Iterable[str]) -> None:
     """Refuse keys that the tool would ignore, as their author expects something of them."""
-    for key in sorted(benchmark.model_fields_set.intersection(keys)):
+    if unused := benchmark.model_fields_set.intersection(keys):
+        key = min(unused)
         raise ValueError(f"key {key!r}: the tool {benchmark.tool!r} has no use for it. Remove it.")

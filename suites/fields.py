@@ -1,13 +1,16 @@
 """The kinds of value that suite and site files share."""
 
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from nightring import units
 
 T = TypeVar("T")
+STORED = Path("/")  # the context for a run's own copy of its site, whose paths are absolute
 
 
 class Section(BaseModel):
@@ -55,6 +58,15 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def _with_unit(parse: Callable[[object], float]) -> BeforeValidator:
+    """People must write the unit. A run's own copy holds the plain number."""
+
+    def validate(value: object, info: ValidationInfo) -> object:
+        return value if info.context is STORED else parse(value)
+
+    return BeforeValidator(validate)
+
+
 Many = Annotated[tuple[T, ...], BeforeValidator(listed)]  # `nodes = 2` means `nodes = [2]`
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[Text, AfterValidator(_filled)]
@@ -62,6 +74,6 @@ SlurmWord = Annotated[Name, AfterValidator(_slurm_word)]
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Positive = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
 Size = Annotated[int, BeforeValidator(units.parse_size)]
-Seconds = Annotated[float, BeforeValidator(units.parse_duration)]
-Rate = Annotated[float, BeforeValidator(units.parse_rate)]  # GB/s
+Seconds = Annotated[float, _with_unit(units.parse_duration)]
+Rate = Annotated[float, _with_unit(units.parse_rate)]  # GB/s
 Env = Annotated[dict[str, Text], AfterValidator(_variables)]

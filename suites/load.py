@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -12,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from nightring.errors import UserError, nearest
 from nightring.secrets import HIDDEN, is_secret
+from nightring.suites.fields import STORED
 from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
 
@@ -56,6 +58,19 @@ def storable(settings: Suite | Site) -> dict[str, Any]:
 
     plain: dict[str, Any] = clean(settings.model_dump(mode="json"))
     return plain
+
+
+def restore_site(settings: Mapping[str, object]) -> Site:
+    """The site that `storable` was given, less its secrets."""
+    known = {key: settings[key] for key in settings.keys() & Site.model_fields.keys() - {"notify"}}
+    try:
+        return Site.model_validate(known, context=STORED)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise UserError(
+            f"the run's run.json is damaged (site_settings, {_place(error, known)}"
+            f"{error['msg']}). Restore it, or move the run out of the runs folder."
+        ) from None
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def _words(value: object) -> object:
 
 
 def _preset(name: str) -> str:
-    from nightring.analysis.presets import PRESETS
+    from nightring.analysis.figures.presets import PRESETS
 
     if name not in PRESETS:
         raise ValueError(f"there is no preset {name!r}. {nearest(name, PRESETS)}")
@@ -150,10 +150,10 @@ class Suite(Defaults):
         for entry in self.benchmark:
             if names.count(entry.name) > 1:
                 raise ValueError(f"two benchmarks have the name {entry.name!r}. Rename one.")
-            for need in set(entry.needs) - set(names):
+            if unknown := [need for need in entry.needs if need not in names]:
                 raise ValueError(
-                    f"benchmark {entry.name!r} needs {need!r}, which is not in the file. "
-                    + nearest(need, names)
+                    f"benchmark {entry.name!r} needs {unknown[0]!r}, which is not in the file. "
+                    + nearest(unknown[0], names)
                 )
         try:
             TopologicalSorter({entry.name: entry.needs for entry in self.benchmark}).prepare()

@@ -15,8 +15,8 @@ from pathlib import Path
 
 def check(data, path):
     """Any bytes give a refusal, or rows that can be written."""
-    from nightring.analysis.measurements import rows, write_csv
-    from nightring.analysis.parse import parse_log
+    from nightring.analysis.logs.measurements import rows, write_csv
+    from nightring.analysis.logs.parse import parse_log
     from nightring.errors import UserError
 
     path.write_bytes(data)

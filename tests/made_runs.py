@@ -4,12 +4,14 @@ import random
 from calendar import timegm
 from dataclasses import replace
 
-from nightring import files, hunting
-from nightring.analysis import hunts
-from nightring.analysis.curves import bus_factor
+from nightring import files
+from nightring.analysis import verdicts
+from nightring.analysis.diagnose.diagnosis import Diagnosis
+from nightring.analysis.figures import curves
+from nightring.analysis.figures.curves import bus_factor
 from nightring.analysis.locate import locate
-from nightring.analysis.parse import parse_log
-from nightring.history import History
+from nightring.analysis.locate.report import FILE
+from nightring.analysis.logs.parse import parse_log
 from nightring.model import (
     MEASURED,
     Attempt,
@@ -23,7 +25,10 @@ from nightring.model import (
     Task,
     Timings,
 )
-from nightring.store import RunStore, new_id, save_record
+from nightring.runs import catalogue, digest, figures
+from nightring.runs.catalogue import new_id
+from nightring.runs.history import load_history
+from nightring.runs.records import save_record
 
 FIRST_NIGHT = timegm((2026, 3, 1, 8, 0, 0))
 SWEEP = tuple(2**power for power in range(10, 34))
@@ -81,8 +86,8 @@ class Made:
         self.at = FIRST_NIGHT + 86400 * night
         info = {"kind": "suite", "suite": "nightly", "site": "hpc", "cluster": cluster_of()} | info
         name = new_id(info["suite"], self.at)
-        self.store = RunStore.create(runs, RunInfo(name, started_at=self.at, tasks=tasks, **info))
-        self.history = History(self.store)
+        self.store = catalogue.add(runs, RunInfo(name, started_at=self.at, tasks=tasks, **info))
+        self.history = load_history(self.store)
         self.noise = random.Random(night)
 
     def attempt(self, task, outcome=None, *, busbw=380.0, first=0, facts=FACTS, last=True):
@@ -98,7 +103,12 @@ class Made:
         if outcome.verdict in MEASURED and not task.hunt:
             files.write(path, log_text(task, hosts, busbw * self.noise.gauss(1, 0.004)))
             log = parse_log(path)
-            outcome = self.history.judge(task, attempt, log, replace(outcome, busbw=log.peak_busbw))
+            figures.save(store, task, number, log)
+            reading = curves.read(task, attempt, log)
+            trends = self.history.trends(digest.heading(store), reading, task.min_change)
+            judged = verdicts.of_log(task, log, Diagnosis(), trends)
+            measured = replace(outcome, busbw=judged.busbw, bandwidth=judged.bandwidth)
+            outcome = judged if outcome.verdict == "passed" else measured
         else:
             files.write(path, "\n".join(outcome.evidence))
         store.save_attempt(task, replace(attempt, outcome=outcome))
@@ -110,8 +120,8 @@ class Made:
         hunt = Hunt(Limits(), after=after and after.name)
         task = task_of(name, len(report.hosts), name=name, hosts=tuple(report.hosts), hunt=hunt)
         self.store.add_tasks([task])
-        save_record(self.store.path(task, 1, hunts.FILE), report)
-        self.attempt(task, hunting.judge(self.store.path(task, 1)))
+        save_record(self.store.path(task, 1, FILE), report)
+        self.attempt(task, verdicts.of_hunt(report))
 
     def end(self):
         """Tasks that were not tried pass."""

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from nightring.coordinator.engine import Engine
-from nightring.coordinator.start import start_run
+from nightring.errors import Unreachable
 from nightring.model import Cluster, Exit, JobStatus, Launch, Node, Start, Task
-from nightring.schedulers import Unreachable
-from nightring.store import RunStore, save_record
+from nightring.runs import catalogue
+from nightring.runs.records import save_record
+from nightring.runs.store import RunStore
 from nightring.suites.site import Site
 
 NODES = tuple(f"n{i}" for i in range(6))
@@ -40,7 +41,7 @@ class World:
     """Stands in for the scheduler, and for what its jobs write."""
 
     def __init__(self, runs, *tasks, **info):
-        self.store = start_run(runs, Site(), CLUSTER, tasks)
+        self.store = catalogue.create(runs, "suite", Site(), CLUSTER, tasks)
         self.now = self.store.run.info.started_at
         self.store.save_info(replace(self.store.run.info, **info))
         self.submitted, self.jobs, self.down = [], {}, set()

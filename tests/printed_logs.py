@@ -4,7 +4,7 @@ import json
 import random
 from dataclasses import dataclass
 
-from nightring.analysis.logs import Measurement
+from nightring.analysis.logs.tables import Measurement
 
 LAYOUTS = (
     *("1.0", "2.0", "2.0-bare", "2.0-root", "2.0-blank", "2.13", "2.13-blank", "2.17"),

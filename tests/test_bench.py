@@ -40,9 +40,9 @@ def test_a_command_is_not_charged_with_the_memory_of_the_benchmark(tmp_path):
 
 def test_the_made_up_nights_count_as_history(tmp_path):
     from bench import inputs
-    from nightring.history import History
-    from nightring.store import RunStore
+    from nightring.runs import catalogue
+    from nightring.workflows.report import load_review
 
-    history = History(RunStore.find(inputs.history(tmp_path, 12, 2)))
-    assert (len(history.earlier), history.damaged) == (12, [])
-    assert {trend.status for trends in history.trends().values() for trend in trends} == {"normal"}
+    review = load_review(catalogue.find(inputs.history(tmp_path, 12, 2)))
+    assert (len(review.history.nights), review.history.damaged) == (12, [])
+    assert {trend.status for f in review.figures.values() for trend in f.trends} == {"normal"}

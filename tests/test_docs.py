@@ -12,8 +12,8 @@ import click
 import pytest
 from pretend import CLUSTER, table
 
-from nightring import plan
 from nightring.cli import main
+from nightring.planning import plan
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Notify, Retention, Site
 from nightring.suites.suite import Benchmark, Suite

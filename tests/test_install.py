@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parent.parent
+from checkout import copy_of_checkout
 
 
 def run(*argv, **options):
@@ -20,8 +19,7 @@ def run(*argv, **options):
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_smoke_runs_from_an_installed_copy(tmp_path, way):
-    ignored = shutil.ignore_patterns(".*", "runs", "build", "tests", "*.egg-info", "__pycache__")
-    source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
+    source = copy_of_checkout(tmp_path / "source")
     pip = [sys.executable, "-m", "pip", "--quiet"]
     offline = ["--no-deps", "--no-build-isolation"]
     if way == "wheel":

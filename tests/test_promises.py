@@ -16,9 +16,9 @@ from click.testing import CliRunner
 from pretend import CLUSTER, table
 
 import nightring
-from nightring import plan
 from nightring.cli import main
-from nightring.store import FORMAT
+from nightring.planning import plan
+from nightring.runs.records import FORMAT
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Notify, Retention, Site
 from nightring.suites.suite import Benchmark, Suite

@@ -7,7 +7,8 @@ from graphlib import TopologicalSorter
 import grimp
 from pretend import CLUSTER
 
-from nightring import jobs, plan
+from nightring import jobs
+from nightring.planning import plan
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
 
@@ -15,7 +16,7 @@ from nightring.suites.suite import Suite
 def test_no_module_imports_itself_by_any_path():
     graph = grimp.build_graph("nightring", exclude_type_checking_imports=True, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert "nightring.analysis.parse" in TopologicalSorter(imports).static_order()
+    assert "nightring.analysis.logs.parse" in TopologicalSorter(imports).static_order()
 
 
 def test_help_and_a_jobs_driver_import_nothing_heavy():

@@ -6,9 +6,10 @@ to test next. Only the standard library is used, because a hunt decides inside i
 
 from collections.abc import Callable, Mapping, Sequence
 
-from nightring.analysis.hunts import ROUNDS, HuntReport, Pair, Trial
 from nightring.analysis.locate import pairing
-from nightring.analysis.locate.blame import conclude
+from nightring.analysis.locate.blame import explain
+from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
+from nightring.model import Trial
 
 Measure = Callable[[Sequence[Pair]], Sequence[float | None]]
 
@@ -26,7 +27,7 @@ def locate(
     unknown. `measure` runs one round of disjoint pairs, and returns a bandwidth for each, or None
     where the test failed. Up to four `rounds`, the hunt ends as soon as nothing is in doubt.
     """
-    report = conclude(switches, [])
+    report = explain(switches, [])
     tests: list[Trial] = []
 
     def run(number: int, pairs: list[Pair]) -> None:
@@ -36,10 +37,10 @@ def locate(
     if all_pairs:
         for number, pairs in enumerate(pairing.round_robin(report.hosts), 1):
             run(number, pairs)
-        return conclude(switches, tests)
+        return explain(switches, tests)
     for number in range(1, rounds + 1):
         if not (pairs := pairing.next_round(report, rounds)):
             break
         run(number, pairs)
-        report = conclude(switches, tests)
+        report = explain(switches, tests)
     return report

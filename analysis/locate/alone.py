@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from nightring.analysis.hunts import Culprit, HuntReport, Trial
+from nightring.analysis.locate.report import Culprit, HuntReport
+from nightring.model import Trial
 
 REFERENCES = 3  # healthy nodes that are tested for comparison
 TOLERANCE = 0.07  # wider than that of pairs, as there is one test of each node

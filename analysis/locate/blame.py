@@ -5,28 +5,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
-from nightring.analysis.hunts import (
+from nightring.analysis.locate.islands import Groups, find_islands
+from nightring.analysis.locate.report import (
     NO_SWITCH,
     SMALL_COST,
     Culprit,
     Fault,
     HuntReport,
     Pair,
-    Trial,
     by_switch,
 )
-from nightring.analysis.locate.islands import Groups, find_islands
 from nightring.analysis.locate.scores import RISK, Background, Score, score
 from nightring.hostlist import natural
+from nightring.model import Trial
 
 PARTNERS = 3  # different ones, with which a node must be low to be blamed
 MET_A_FAULT = 5  # few nodes lose a test to a bad partner, so fewer can be this unlucky
-SUSPICIOUS = 0.25  # luck under this, but over RISK, leaves a node in doubt
+SUSPICIOUS = 0.25  # chance under this, but over RISK, leaves a node in doubt
 CROWDED = 0.45  # with a larger share of low tests, being low sets no node apart
 NOISY = 0.1  # a larger share of stray lows is never passed over
 
 
-def conclude(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> HuntReport:
+def explain(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> HuntReport:
     """The verdict on some tests of pairs, whoever chose them."""
     topology = by_switch([node for nodes in switches.values() for node in nodes], switches)
     leaf = {node: switch for switch, nodes in topology.items() for node in nodes}
@@ -50,20 +50,20 @@ def conclude(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> H
         for s in scores
         if not (s.across and (leaf[s.a] in bad or leaf[s.b] in bad)) and s.a not in excused
     ]
-    case = _Case(scores, leaf, level.tolerance)
-    case.part([set(nodes) for nodes in topology.values()] if split else None)
-    case.accuse()
-    islands = [_in_order(island - case.culprits.keys()) for island in case.islands]
+    blame = _Blame(scores, leaf, level.tolerance)
+    blame.set_islands_aside([set(nodes) for nodes in topology.values()] if split else None)
+    blame.find_culprits()
+    islands = [_in_order(island - blame.culprits.keys()) for island in blame.islands]
     return replace(
         report,
         level=level.busbw,
         tolerance=level.tolerance,
         cross_switch_cost=cost,
-        culprits=tuple(case.culprits[node] for node in _in_order(case.culprits)),
+        culprits=tuple(blame.culprits[node] for node in _in_order(blame.culprits)),
         switches=tuple(bad),
         islands=tuple(sorted(filter(None, islands), key=lambda nodes: natural(nodes[0]))),
-        suspects=_in_order(case.suspects - excused),
-        slow_pairs=case.slow_pairs(),
+        suspects=_in_order(blame.suspects - excused),
+        slow_pairs=blame.slow_pairs(),
         doubt=_shared_node(pairs),
     )
 
@@ -90,7 +90,7 @@ def _bad_switches(
     working = {leaf[node] for node in passed}
     outward: dict[str, list[Score]] = defaultdict(list)  # seen from the switch: `a` is under it
     for s in scores:
-        for test in (s, s.turned()) if s.across else ():
+        for test in (s, s.swapped()) if s.across else ():
             a, b = test.a, test.b
             if b in passed and (leaf[a] not in working or (a in passed and leaf[b] in through)):
                 outward[leaf[a]].append(test)
@@ -109,30 +109,30 @@ def _bad_switches(
         if switch in accused - {NO_SWITCH}
         # Switches that pass with each other and with nobody else are an island.
         and not any(leaf[s.b] in accused and not s.low for s in outward[switch])
-        and background.luck(outward[switch]) * len(topology) <= RISK
+        and background.chance(outward[switch]) * len(topology) <= RISK
     }
 
 
-class _Case:
+class _Blame:
     """The tests that no switch explains, and what is made of them step by step."""
 
     def __init__(self, scores: list[Score], leaf: Mapping[str, str], tolerance: float) -> None:
         self.scores, self.leaf, self.tolerance = scores, leaf, tolerance
         self.group = Groups(s[:2] for s in scores if not s.low).members()  # those that passed
         self.everything = Background(scores, tolerance)
-        # Of each node with a low test, turned so that it is `a`.
+        # Of each node with a low test, swapped so that it is `a`.
         self.tests_of: dict[str, list[Score]] = {n: [] for s in scores if s.low for n in s[:2]}
         for s in scores:
             if s.a in self.tests_of:
                 self.tests_of[s.a].append(s)
             if s.b in self.tests_of:
-                self.tests_of[s.b].append(s.turned())
+                self.tests_of[s.b].append(s.swapped())
         self.islands: list[set[str]] = []
         self.gap: list[float] = []  # the shares of the tests between islands
         self.culprits: dict[str, Culprit] = {}
         self.suspects: set[str] = set()
 
-    def part(self, known: list[set[str]] | None) -> None:
+    def set_islands_aside(self, known: list[set[str]] | None) -> None:
         """Find the islands, and set aside the tests between them."""
         self.islands = known or find_islands(self.scores, self.group)
         home = {n: i for i, nodes in enumerate(self.islands) for n in nodes if n in self.group}
@@ -145,7 +145,7 @@ class _Case:
         self.scores = kept
         self.gap.sort()
 
-    def accuse(self) -> None:
+    def find_culprits(self) -> None:
         leaf, group = self.leaf, self.group
         # A low test through an uplink that never carried a good one says nothing about a node.
         untried = {leaf[node] for node in group} - {
@@ -161,29 +161,29 @@ class _Case:
             for node in self.tests_of.keys() - self.culprits.keys():
                 own = [s for s in self.tests_of[node] if s.b in sound]
                 own = [s for s in own if not (s.across and leaf[node] in untried)]
-                self._weigh(node, own, background, len(sound))
+                self._judge_node(node, own, background, len(sound))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
         if len(slow) > len(leaf) / 2:  # more likely, the others are of a faster kind
             self.suspects.update(self.culprits.pop(node).node for node in slow)
         self.suspects -= self.culprits.keys()
 
-    def _weigh(self, node: str, own: list[Score], background: Background, sound: int) -> None:
+    def _judge_node(self, node: str, own: list[Score], background: Background, sound: int) -> None:
         partners = {s.b for s in own if s.low}
-        own = self._at_home(node, own)
+        own = self._inside_own_island(node, own)
         lows = [s for s in own if s.low]
         if len({s.b for s in lows}) < 2:
             return
-        luck = background.luck(own, included=node in self.group) * len(self.leaf)
+        chance = background.chance(own, included=node in self.group) * len(self.leaf)
         if node not in self.group and len(self.tests_of[node]) > max(PARTNERS, len(own)):
-            luck /= MET_A_FAULT
-        if luck <= RISK and len(partners) >= min(PARTNERS, sound) and self._stands_out(node, own):
+            chance /= MET_A_FAULT
+        if chance <= RISK and len(partners) >= min(PARTNERS, sound) and self._stands_out(node, own):
             loss = 1 - median(s.share for s in lows)
             kind: Fault = "flaky" if len(lows) < 0.9 * len(own) else "dead" if loss == 1 else "slow"
             self.culprits[node] = Culprit(node, kind, len(lows), len(own), loss)
-        elif luck <= SUSPICIOUS:
+        elif chance <= SUSPICIOUS:
             self.suspects.add(node)
 
-    def _at_home(self, node: str, own: list[Score]) -> list[Score]:
+    def _inside_own_island(self, node: str, own: list[Score]) -> list[Score]:
         """A node's tests, less those that may be low only because they left its island."""
         if node in self.group:
             return [s for s in own if self.group[s.b] == self.group[node]]
@@ -203,7 +203,7 @@ class _Case:
         return (
             lows <= CROWDED * (everything.tests - len(tests))
             or len({s.b for s in tests}) == len(self.leaf) - 1
-            or everything.luck(own, included=True) * len(self.leaf) <= RISK
+            or everything.chance(own, included=True) * len(self.leaf) <= RISK
             or not any(s.share for s in own)
         )
 
@@ -212,8 +212,10 @@ class _Case:
         clear = self.group.keys() - self.culprits.keys() - self.suspects
         rest = [s for s in self.scores if s.a in clear and s.b in clear]
         lows = Counter(frozenset(s[:2]) for s in rest if s.low and s.share)
-        mended = lows.keys() & (frozenset(s[:2]) for s in rest if not s.low)
+        passed_later = lows.keys() & (frozenset(s[:2]) for s in rest if not s.low)
         # Where a few lows came and went, one more that was never repeated is of their kind.
-        strays = mended and lows.total() <= NOISY * len(rest)
-        left = (_in_order(p) for p, n in lows.items() if p not in mended and (n > 1 or not strays))
+        strays = passed_later and lows.total() <= NOISY * len(rest)
+        left = (
+            _in_order(p) for p, n in lows.items() if p not in passed_later and (n > 1 or not strays)
+        )
         return tuple((a, b) for a, b in left)

@@ -34,21 +34,23 @@ def find_islands(scores: Sequence[Score], group: dict[str, str]) -> list[set[str
     """The islands, if the tests leave no doubt. `group` joins the nodes that passed together."""
     between = [s for s in scores if s.low and s.a in group and s.b in group]
     between = [s for s in between if group[s.a] != group[s.b]]
-    foes: dict[str, Counter[str]] = defaultdict(Counter)
+    low_between: dict[str, Counter[str]] = defaultdict(Counter)
     for s in between:
-        foes[group[s.a]][group[s.b]] += 1
-        foes[group[s.b]][group[s.a]] += 1
-    if not foes:
+        low_between[group[s.a]][group[s.b]] += 1
+        low_between[group[s.b]][group[s.a]] += 1
+    if not low_between:
         return []
-    apart = all(sum(n > 1 for n in lows.values()) == len(foes) - 1 for lows in foes.values())
-    side = {name: name for name in foes} if apart else _two_sides(foes)
+    apart = all(
+        sum(n > 1 for n in lows.values()) == len(low_between) - 1 for lows in low_between.values()
+    )
+    side = {name: name for name in low_between} if apart else _two_sides(low_between)
     home = {node: side[name] for node, name in group.items() if name in side}
     placed = [s for s in scores if s.a in home and s.b in home]
     across = [s for s in placed if home[s.a] != home[s.b]]
     # Each group could have been put on either side, which makes one low test free.
     proof = across[len(side) - 2 :]
     background = Background((s for s in placed if home[s.a] == home[s.b]), 1.0)
-    if len(across) < 0.9 * len(between) or background.luck(proof) * len(scores) > RISK:
+    if len(across) < 0.9 * len(between) or background.chance(proof) * len(scores) > RISK:
         return []
     islands = defaultdict(set)
     for node, name in home.items():
@@ -56,14 +58,14 @@ def find_islands(scores: Sequence[Score], group: dict[str, str]) -> list[set[str
     return list(islands.values())
 
 
-def _two_sides(foes: dict[str, Counter[str]]) -> dict[str, str]:
+def _two_sides(low_between: dict[str, Counter[str]]) -> dict[str, str]:
     """Put each group opposite those that it was low with: few rounds leave islands in pieces."""
-    queue = [max(foes, key=lambda name: foes[name].total())]
+    queue = [max(low_between, key=lambda name: low_between[name].total())]
     seen = set(queue)
     side: dict[str, str] = {}
     for name in queue:
         against = Counter[str]()
-        for other, lows in foes[name].most_common():
+        for other, lows in low_between[name].most_common():
             if other in side:
                 against[side[other]] += lows
             elif other not in seen:

@@ -10,8 +10,8 @@ from itertools import chain, islice
 from random import Random
 from statistics import median
 
-from nightring.analysis.hunts import ROUNDS, HuntReport, Pair
 from nightring.analysis.locate.islands import Groups
+from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
 
 WINDOW = 10  # partners considered from each pool, which keeps a round linear in the nodes
 LARGE = 8  # a group with fewer nodes than this may be a small island
@@ -69,14 +69,14 @@ class _Round:
         self.group = group = self.planned.members()  # of the nodes that have passed
         self.size = Counter(group.values())
         largest = max(self.size.values(), default=0)
-        self.large = max(min(LARGE, largest), largest // LARGE)  # nodes in a mainland
-        self.has_mainland = self.large >= LARGE and len(good) >= 0.75 * len(report.tests)
-        self.offshore = set(chain(*sorted(report.islands, key=len)[:-1]))
-        leaving = (t for t in report.tests if len(self.offshore.intersection(t.nodes)) == 1)
+        self.large = max(min(LARGE, largest), largest // LARGE)  # nodes in a large group
+        self.has_large_group = self.large >= LARGE and len(good) >= 0.75 * len(report.tests)
+        self.small_islands = set(chain(*sorted(report.islands, key=len)[:-1]))
+        leaving = (t for t in report.tests if len(self.small_islands.intersection(t.nodes)) == 1)
         self.gap = median([t.busbw or 0.0 for t in leaving] or [0.0])  # GB/s between islands
         self.met: dict[str, list[str]] = defaultdict(list)
         self.low_with: dict[str, dict[str, float]] = defaultdict(dict)  # and the figure
-        self.foes: set[tuple[str, str]] = set()  # groups with a low test between them
+        self.low_groups: set[tuple[str, str]] = set()  # groups with a low test between them
         self.links: set[tuple[str, str]] = set()  # switches with any test between them
         # Switches whose uplink is known to work.
         self.open = {leaf[n] for a, b in good if leaf[a] != leaf[b] for n in (a, b)}
@@ -87,7 +87,7 @@ class _Round:
                 self.links.add((leaf[a], leaf[b]))
                 if test.low:
                     self.low_with[a][b] = test.busbw or 0.0
-                    self.foes.add((group.get(a, a), group.get(b, b)))
+                    self.low_groups.add((group.get(a, a), group.get(b, b)))
 
     def pairs(self) -> list[Pair]:
         pairs = self._checks() if self.last else []
@@ -96,23 +96,23 @@ class _Round:
         nodes = [node for node in self.leaf if node not in out]
         Random(self.report.rounds).shuffle(nodes)
         nodes.sort(key=self._weight)
-        needy = OrderedDict.fromkeys(node for node in nodes if node not in self.group)
+        unproven = OrderedDict.fromkeys(node for node in nodes if node not in self.group)
         passed = OrderedDict.fromkeys(node for node in nodes if node in self.group)
         under: dict[str, OrderedDict[str, None]] = defaultdict(OrderedDict)
         for node in passed:
             under[self.leaf[node]][node] = None
 
         def take(node: str) -> None:
-            for pool in (needy, passed, under[self.leaf[node]]):
+            for pool in (unproven, passed, under[self.leaf[node]]):
                 pool.pop(node, None)
 
         for node in sorted(nodes, key=self._urgency):
-            if node not in needy and node not in passed:
+            if node not in unproven and node not in passed:
                 continue
             take(node)
             across = self._goes_across(node)
             near = under[self.leaf[node]]
-            pools = (*((passed, near) if across else (near, passed)), reversed(passed), needy)
+            pools = (*((passed, near) if across else (near, passed)), reversed(passed), unproven)
             choices = chain.from_iterable(islice(pool, WINDOW) for pool in pools)
             if (partner := self._best(node, choices, across)) is not None:
                 take(partner)
@@ -129,7 +129,7 @@ class _Round:
         """The last round's tests of what seems to be known."""
         # Slow nodes are slow with each other too; the members of a small island are not.
         slow = sorted((c.loss, c.node) for c in self.report.culprits if c.kind == "slow")
-        if self.offshore and self.has_mainland:
+        if self.small_islands and self.has_large_group:
             slow = []  # there is a small island for them to try instead
         pairs = _two_by_two([node for _, node in slow]) + _two_by_two(self._dead())
         # A pair that was low once, of nodes that were fine otherwise, gets a second try.
@@ -141,7 +141,7 @@ class _Round:
         return pairs
 
     def _weight(self, node: str) -> int:
-        """The size of its group; all large ones are alike, and so are all mainlands."""
+        """The size of its group; all large groups count as equal."""
         size = self.size[self.group.get(node, node)]
         return self.large if size >= self.large else min(size, LARGE - 1)
 
@@ -158,21 +158,21 @@ class _Round:
         )
 
     def _explores(self, node: str) -> bool:
-        """Whether a node that never passed should try a small group, and not the mainland."""
+        """Whether a node that never passed should try a small group, and not a large one."""
         lows = self.low_with.get(node, {})
-        if not (self.last and self.offshore and lows):
+        if not (self.last and self.small_islands and lows):
             return self.last and sum(self._weight(other) == self.large for other in lows) >= 2
         closest = max(lows, key=lows.__getitem__)
         if abs(lows[closest] - self.gap) > 1.5 * self.report.tolerance * (self.report.level or 0):
             return self._weight(closest) < self.large  # that is its home
-        return self.offshore.isdisjoint(lows)  # it may be healthy, and belong there
+        return self.small_islands.isdisjoint(lows)  # it may be healthy, and belong there
 
     def _best(self, node: str, choices: Iterator[str], across: bool) -> str | None:
         """The partner with the least grave drawbacks."""
         leaf, group, home = self.leaf, self.group, self.leaf[node]
-        needy, met, mine = node not in group, self.met[node], self.planned.of(node)
-        choosy = needy and self.has_mainland
-        explores = choosy and self._explores(node)
+        unproven, met, mine = node not in group, self.met[node], self.planned.of(node)
+        may_choose = unproven and self.has_large_group
+        explores = may_choose and self._explores(node)
         joined = self.size[group.get(node, node)] > len(leaf) / 2
         best, least = None, None
         for other in choices:
@@ -180,9 +180,9 @@ class _Round:
             drawbacks = (
                 met.count(other),
                 other not in group,  # a low test could be the partner's fault,
-                needy and crosses and not {home, leaf[other]} <= self.open,  # or an uplink's
-                choosy and (self._weight(other) == self.large) == explores,
-                not joined and (group.get(node, node), group.get(other, other)) in self.foes,
+                unproven and crosses and not {home, leaf[other]} <= self.open,  # or an uplink's
+                may_choose and (self._weight(other) == self.large) == explores,
+                not joined and (group.get(node, node), group.get(other, other)) in self.low_groups,
                 not joined and self.planned.of(other) == mine,  # it would join no groups
                 crosses != across,
                 node in self.low_with and other in self.low_with,

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from statistics import median, median_low
 from typing import NamedTuple
 
-from nightring.analysis.hunts import Trial
+from nightring.model import Trial
 
 LEAST_TOLERANCE = 0.05
 SIGMAS = 3
 WIDEST = 1.15  # a greater ratio between two tests of a node is a fault's, not scatter
+MAD_TO_SIGMA = 1.48  # a normal distribution's deviation over its median absolute deviation
+GAP_TO_SIGMA = 0.85  # the median gap between a node's two best tests, in deviations
 RISK = 0.003  # of naming anything that was merely unlucky
 PRIOR = (0.3, 20.0)  # stray lows and passes assumed before any test: a rate of about 1.5%
 Figure = tuple[str, str, float]
@@ -25,7 +27,7 @@ class Score(NamedTuple):
     low: bool
     across: bool  # switches
 
-    def turned(self) -> "Score":
+    def swapped(self) -> "Score":
         return Score(self.b, self.a, self.share, self.low, self.across)
 
 
@@ -51,7 +53,7 @@ def _scatter(figures: Sequence[Figure], leaf: Mapping[str, str]) -> float:
             own[node, leaf[a] == leaf[b]].append(figure)
     tops = (sorted(values)[-2:] for values in own.values() if len(values) > 1)
     gaps = [math.log(best / second) for second, best in tops if best < WIDEST * second]
-    return median_low(gaps) / 0.85 if len(gaps) >= 5 else 0.0
+    return median_low(gaps) / GAP_TO_SIGMA if len(gaps) >= 5 else 0.0
 
 
 def _level(figures: Sequence[Figure], scatter: float, mostly_good: bool = True) -> Level | None:
@@ -77,7 +79,7 @@ def _level(figures: Sequence[Figure], scatter: float, mostly_good: bool = True) 
     for _ in range(3):
         core = values[bisect_left(values, level.floor) :]
         middle = median(core)
-        sigma = 1.48 * median(abs(math.log(value / middle)) for value in core)
+        sigma = MAD_TO_SIGMA * median(abs(math.log(value / middle)) for value in core)
         level = Level(middle, _tolerance(max(sigma, scatter)))
     return level
 
@@ -126,7 +128,7 @@ class Background:
         """How many of the lows have a share in that range."""
         return bisect_right(self.lows, most) - bisect_left(self.lows, least)
 
-    def luck(self, own: Sequence[Score], *, included: bool = False) -> float:
+    def chance(self, own: Sequence[Score], *, included: bool = False) -> float:
         """The chance that stray lows alone make tests look as bad as `own`.
 
         `included` says that they are part of the background, and must be taken out of it.

@@ -1,11 +1,11 @@
 """What a report is made of. Every string in a block is plain text, never markup."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nightring import hostlist
 from nightring.units import format_figure
+from nightring.wording import clip
 
 
 @dataclass(frozen=True)
@@ -92,43 +92,11 @@ def section(heading: Heading, *parts: Iterable[Block], note: str = "") -> Iterat
         yield from (heading, Text(note, quiet=True), *blocks)
 
 
-def plain(text: str) -> str:
-    """On one line, and free of what XML forbids or a terminal obeys."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-
-
-def clip(text: str, limit: int) -> str:
-    """Cut in the middle, as generated names differ at their ends."""
-    if len(text) <= limit:
-        return text
-    tail = limit * 2 // 5
-    return f"{text[: limit - tail - 1]}…{text[-tail:]}"
-
-
-def listing(names: Sequence[str], limit: int = 3, width: int = 60) -> str:
-    shown = [clip(name, width) for name in names[:limit]]
-    if len(names) > limit:
-        shown.append(f"{len(names) - limit:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
-def hosts(names: Collection[str], width: int) -> str:
-    """A host list; if that is too long, one of the first few and a count of the rest."""
-    shown = sorted(names, key=hostlist.natural)
-    while len(text := hostlist.compress(shown)) > width and len(shown) > 1:
-        shown = shown[: len(shown) // 2]
-    return clip(text, width) + f" and {len(names) - len(shown):,} more" * (len(shown) < len(names))
-
-
 def size_name(size: float) -> str:
     """Roughly, in the kind of unit that the size was most likely given in."""
     step, units = (1024, "B KiB MiB GiB TiB") if size % 1000 else (1000, "B kB MB GB TB")
     power = min(4, int(math.log(max(size, 1) * 1.001, step)))
     return f"{float(f'{size / step**power:.3g}'):g} {units.split()[power]}"
-
-
-def sentence(text: str) -> str:
-    return text if not text or text.endswith((".", "!", "?")) else f"{text}."
 
 
 def figure(value: float | None, digits: int = 4) -> str:

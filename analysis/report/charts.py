@@ -5,24 +5,23 @@ from collections.abc import Iterator
 from statistics import median
 
 from nightring import files
-from nightring.analysis import insights
-from nightring.analysis.curves import Curve, date
+from nightring.analysis.figures import insights
+from nightring.analysis.figures.curves import Curve
 from nightring.analysis.report import plots
 from nightring.analysis.report.blocks import (
     Block,
     Heading,
     Picture,
     Text,
-    clip,
     figure,
-    listing,
     section,
     size_name,
     table,
 )
-from nightring.analysis.report.review import Figures, Review
 from nightring.analysis.report.style import LINES, svg
-from nightring.units import count
+from nightring.analysis.review import Figures, Review
+from nightring.units import count, format_date
+from nightring.wording import clip, listing
 
 MOST_TRENDS, MOST_CURVES = 8, 12
 
@@ -41,7 +40,13 @@ def trends(review: Review) -> Iterator[Block]:
     yield Text(text, quiet=True)
     yield Picture("trends.svg", svg(plots.over_nights(followed[:MOST_TRENDS])))
     accepted = [
-        {"Task": f.name, "Figure": trend.label, "On": date(a.at), "By": a.by, "Reason": a.reason}
+        {
+            "Task": f.name,
+            "Figure": trend.label,
+            "On": format_date(a.at),
+            "By": a.by,
+            "Reason": a.reason,
+        }
         for f in every
         for trend in f.trends
         for a in trend.accepted
@@ -79,7 +84,8 @@ def _lines(group: list[tuple[Figures, Curve]]) -> dict[str, list[tuple[Curve, Cu
     for figures, curve in sorted(group, key=lambda e: (e[1].nodes, -(e[1].busbw[-1] or 0))):
         label = count(curve.nodes, "node") if by_nodes else figures.name
         lines[label].append((curve, figures.baseline(curve)))
-        low += [label] * (figures.result.state != "passed")
+        if figures.result.state != "passed":
+            low.append(label)
     chosen = list(dict.fromkeys([*low, *plots.spread(list(lines), len(LINES)), *lines]))
     return {k: lines[k] for k in sorted(lines, key=lambda k: k not in chosen[: len(LINES)])}
 

@@ -2,22 +2,15 @@
 
 from collections.abc import Iterator
 
-from nightring.analysis import insights
-from nightring.analysis.report.blocks import (
-    Block,
-    Heading,
-    figure,
-    listing,
-    section,
-    size_name,
-    table,
-)
-from nightring.analysis.report.review import Review
-from nightring.analysis.report.rows import Parsed
+from nightring.analysis.figures import insights
+from nightring.analysis.report.blocks import Block, Heading, figure, section, size_name, table
+from nightring.analysis.report.sources import Sources
+from nightring.analysis.review import Review
+from nightring.wording import listing
 
 
-def comparisons(review: Review, parsed: Parsed) -> Iterator[Block]:
-    parts = _ceilings(review), _floors(review), _tools(review), _sweeps(review), _steps(parsed)
+def comparisons(review: Review, sources: Sources) -> Iterator[Block]:
+    parts = _ceilings(review), _floors(review), _tools(review), _sweeps(review), _steps(sources)
     return section(Heading("The figures in detail"), *parts)
 
 
@@ -25,7 +18,7 @@ def _ceilings(review: Review) -> Iterator[Block]:
     rows = [
         {
             "Task": figures.name,
-            "Peak\n(GB/s)": figure(share.busbw),
+            "Bus bw.\n(GB/s)": figure(share.busbw),
             "Ceiling\n(GB/s)": figure(share.ceiling),
             "Share": f"{share.share:.0%}",
             "Basis": share.basis,
@@ -33,7 +26,7 @@ def _ceilings(review: Review) -> Iterator[Block]:
         for figures in review.in_order
         if (share := figures.share)
     ]
-    note = "What the network cards allow. Over 100% is no error: NCCL may have a shorter way."
+    note = "The largest size against what the NICs allow. NCCL can beat 100% by a shorter way."
     return section(Heading("Against the line rate", 2), table("wrrrw", rows), note=note)
 
 
@@ -42,9 +35,9 @@ def _floors(review: Review) -> Iterator[Block]:
     for figures in review.in_order:
         if figures.floor:
             rows.append({"Task": figures.name, "Result": figures.floor.sentence})
-        if floor := figures.result.task.min_busbw:
-            peak = figure(figures.result.outcome.busbw)
-            text = f"a peak of {peak} GB/s, against the suite's {floor:g} GB/s"
+        if (floor := figures.result.task.min_busbw) and (measured := figures.curve.bandwidth):
+            text = f"{figure(measured.busbw)} GB/s at {size_name(measured.size)}"
+            text += f", against the suite's {floor:g} GB/s"
             rows.append({"Task": figures.name, "Result": text})
     return section(Heading("Against floors", 2), table("wW", rows))
 
@@ -71,22 +64,30 @@ def _sweeps(review: Review) -> Iterator[Block]:
         for curve in figures.reading.curves:
             fit, dips = insights.fit(curve), insights.dips(curve)
             row = {
-                "Task": figures.name + f", {curve.collective}" * several,
+                "Task": f"{figures.name}, {curve.collective}" if several else figures.name,
                 "Latency\n(µs)": figure(fit.latency_us if fit else None, 3),
                 "Bus bw.\n(GB/s)": figure(fit.busbw if fit else None),
                 "Half of that\nfrom size": size_name(fit.half_size) if fit else "",
                 "Dips": listing([f"{dip.depth:.0%} at {size_name(dip.size)}" for dip in dips], 2),
             }
-            rows += [row] * bool(fit or dips)
+            if fit or dips:
+                rows.append(row)
     note = "The fit is time = latency + size ÷ bandwidth. A dip is slower than the sizes beside it."
     return section(Heading("Sweeps", 2), table("wrrrl", rows), note=note)
 
 
-def _steps(parsed: Parsed) -> Iterator[Block]:
-    times = {"Median\n(µs)": "time_us", "p99\n(µs)": "p99_us", "Worst\n(µs)": "worst_us"}
+def _steps(sources: Sources) -> Iterator[Block]:
     rows = [
-        {"Task": name, "Size": size_name(int(row["size_bytes"] or 0)), "Steps": str(row["steps"])}
-        | {title: figure(float(row[key] or 0) or None) for title, key in times.items()}
-        for name, row in parsed.steps
+        {
+            "Task": name,
+            "Size": size_name(row.size_bytes),
+            "Steps": str(row.steps),
+            "Median\n(µs)": figure(row.time_us or None),
+            "p99\n(µs)": figure(row.p99_us or None),
+            "Worst\n(µs)": figure(row.worst_us or None),
+        }
+        for name, log in sources.logs.items()
+        for row in log.measurements
+        if row.steps
     ]
     return section(Heading("JAX step times", 2), table("wrrrrr", rows))

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from nightring import hostlist
-from nightring.analysis.causes import CAUSES
-from nightring.analysis.hunts import FILE, HuntReport, Trial
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.locate.report import FILE, HuntReport
 from nightring.analysis.report import heatmap
 from nightring.analysis.report.blocks import (
     Badge,
@@ -16,23 +16,20 @@ from nightring.analysis.report.blocks import (
     Heading,
     Picture,
     Text,
-    clip,
     figure,
-    hosts,
     section,
     table,
 )
-from nightring.analysis.report.findings import Finding
-from nightring.analysis.report.review import Result, Review, reason
-from nightring.analysis.report.rows import Parsed
+from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import svg
-from nightring.drain import drain_command
-from nightring.model import Attempt
+from nightring.analysis.review import Result, Review, reason
+from nightring.model import Attempt, Finding, Trial
+from nightring.wording import clip, hosts
 
 MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 24, 12
 
 
-def hunts(review: Review) -> Iterator[Block]:
+def hunts(review: Review, sources: Sources) -> Iterator[Block]:
     for number, result in enumerate(sorted(review.hunts, key=lambda result: result.urgency)):
         if not (report := result.hunt) or not result.standing:
             continue
@@ -52,17 +49,17 @@ def hunts(review: Review) -> Iterator[Block]:
             yield Heading(clip(finding.text, 300), 2)
             yield Text(finding.advice, "What to do:", commands=True)
             yield from _trials(report, finding.tests)
-        if report.nodes and not review.is_local:
+        if report.nodes and not review.info.is_local:
             blamed = hostlist.compress(report.nodes)
-            text = f"To keep your jobs off {hosts(report.nodes, 80)}, or as an admin everyone's:"
+            text = f"To avoid {hosts(report.nodes, 80)} in your own jobs, or to drain it:"
             yield Text(text, quiet=True)
             yield Code(
                 [
                     f"sbatch --exclude={shlex.quote(blamed)} ...",
-                    drain_command(report.nodes, review.info.id),
+                    sources.drain_commands[result.task.name],
                 ]
             )
-        yield Text(_where(review, result, result.standing, [FILE]), "Where:")
+        yield Text(_where(review, sources, result, result.standing, [FILE]), "Where:")
 
 
 def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
@@ -79,7 +76,7 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
         rows.append(
             {
                 "Round": str(test.round or ""),
-                "Nodes": " + ".join(test.nodes) + " alone" * (len(test.nodes) == 1),
+                "Nodes": " + ".join(test.nodes) if test.nodes[1:] else f"{test.nodes[0]} alone",
                 "Switches": " + ".join(leaves),
                 "Result": Badge(verdict, "good" if verdict == "passed" else verdict),
                 "Bus bw.\n(GB/s)": figure(test.busbw or None),
@@ -93,25 +90,31 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
         yield Text(f"These are {len(shown)} of {len(tests):,} such tests; {FILE} has them all.")
 
 
-def failures(review: Review, findings: Sequence[Finding], parsed: Parsed) -> Iterator[Block]:
+def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> Iterator[Block]:
     results = {r.task.name: r for r in review.results if not (r.hunt and r.hunt.findings)}
     details = [
-        _finding(review, finding, [results[name] for name in finding.tasks])
+        _finding(review, sources, finding, [results[name] for name in finding.tasks])
         for finding in findings
         if finding.tasks[0] in results
     ]
-    doubts = table("wW", [{"Task": task, "Doubt": doubt} for task, doubt in parsed.doubts])
+    doubts = [
+        {"Task": task, "Doubt": doubt}
+        for task, log in sources.logs.items()
+        for doubt in log.warnings
+    ]
     return section(
         Heading("Findings and their evidence"),
         *details,
-        section(Heading("Logs that could not be read with certainty", 2), doubts),
+        section(Heading("Logs that could not be read with certainty", 2), table("wW", doubts)),
     )
 
 
-def _finding(review: Review, finding: Finding, group: list[Result]) -> Iterator[Block]:
+def _finding(
+    review: Review, sources: Sources, finding: Finding, group: list[Result]
+) -> Iterator[Block]:
     """The first task in full, then a line for each other task and attempt."""
     first, outcome = group[0], group[0].fault
-    more = f" and {len(group) - 1:,} more" * (len(group) > 1)
+    more = f" and {len(group) - 1:,} more" if group[1:] else ""
     yield Heading(f"{clip(first.task.name, 120)}{more}: {first.state}", 2, first.task.slug)
     yield Text(clip(reason(outcome), 1500), "What happened:")
     if (cause := CAUSES.get(outcome.cause or "")) and cause.id != "unknown":
@@ -119,13 +122,13 @@ def _finding(review: Review, finding: Finding, group: list[Result]) -> Iterator[
         yield Text(f"{cause.id} ({cause.kind}).{summary}", "Cause:")
     yield Text(clip(outcome.node or "", 120), "Node at fault:")
     yield Text(finding.advice, "What to do:", commands=True)
-    if attempt := next((a for a, o in first.mishaps if o is outcome), first.standing):
+    if attempt := next((a for a, o in first.other_failures if o is outcome), first.standing):
         logs = ["output.log", "output.log.gz", "evidence.txt"]
-        yield Text(_where(review, first, attempt, logs), "Where:")
+        yield Text(_where(review, sources, first, attempt, logs), "Where:")
     if outcome.evidence:
         yield Code([clip(line, 500) for line in outcome.evidence[:MOST_LINES]])
     others = [(r.task.name, r.outcome) for r in group[1:] if r.state != "retried"]
-    others += [(f"{r.task.name}, try {a.number}", o) for r in group for a, o in r.mishaps]
+    others += [(f"{r.task.name}, try {a.number}", o) for r in group for a, o in r.other_failures]
     rows = [
         {
             "Also": name,
@@ -139,15 +142,17 @@ def _finding(review: Review, finding: Finding, group: list[Result]) -> Iterator[
     yield from table("wwWW", rows)
 
 
-def _where(review: Review, result: Result, attempt: Attempt, files: list[str]) -> str:
+def _where(
+    review: Review, sources: Sources, result: Result, attempt: Attempt, files: list[str]
+) -> str:
     """What a vendor needs to find it in their own records, and where ours are."""
     cluster, parts = review.info.cluster, [result.task.source or ""]
-    if attempt.job_id and not review.is_local:
+    if attempt.job_id and not review.info.is_local:
         parts.append(f"job {attempt.job_id}")
     if attempt.hosts:
         parts.append(f"on {hosts(attempt.hosts, 600)}")
     if attempt.started_at and cluster:
         parts.append(time.strftime("at %Y-%m-%d %H:%M:%S UTC", time.gmtime(attempt.started_at)))
-    paths = (review.store.path(result.task, attempt.number, name) for name in files)
-    kept = " and ".join(str(p.relative_to(review.store.folder)) for p in paths if p.exists())
+    paths = (f"tasks/{result.task.slug}/{attempt.number}/{name}" for name in files)
+    kept = " and ".join(path for path in paths if path in sources.files)
     return "; ".join(filter(None, [" ".join(parts).strip(), kept and f"see {kept}"]))

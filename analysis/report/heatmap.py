@@ -11,7 +11,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter
 
 from nightring import hostlist
-from nightring.analysis.hunts import HuntReport
+from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.report.style import GREY, INK, RED, WIDTH, fitted, inches
 from nightring.units import format_figure
 

@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from nightring.analysis.report.blocks import plain
-from nightring.analysis.report.findings import advice
-from nightring.analysis.report.review import Result, Review, reason
+from nightring.analysis.advice import advice
+from nightring.analysis.review import Result, Review, reason
 from nightring.model import FINDINGS
+from nightring.wording import plain
 
 
 def _tag(verdict: str, may_skip: bool) -> str | None:
@@ -31,6 +31,8 @@ def _case(review: Review, suite: Element, result: Result, tag: str | None) -> No
         "attempts": len(result.attempts),
         "busbw_GBps": outcome.busbw,
     }
+    if (figures := review.figures.get(result.task.name)) and (shown := figures.curve.bandwidth):
+        facts |= {"largest_size_bytes": shown.size, "largest_size_busbw_GBps": shown.busbw}
     properties = SubElement(case, "properties")
     for name, value in facts.items():
         if value is not None:

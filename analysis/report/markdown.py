@@ -2,10 +2,12 @@
 
 import re
 
-from nightring.analysis.report.blocks import Badge, Cell, Grid, plain
+from nightring.analysis.report.blocks import Badge, Cell, Grid
 from nightring.analysis.report.overview import overview
-from nightring.analysis.report.review import Review
-from nightring.analysis.report.summary import Summary
+from nightring.analysis.review import Review
+from nightring.analysis.summary import Summary
+from nightring.model import Finding
+from nightring.wording import plain
 
 # Every character that can start markup, HTML, a link, a mention or an emoji inside a line.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -23,8 +25,13 @@ def _advice(text: str) -> str:
 
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Badge):
-        return _text(cell.text + f": {cell.note}" * bool(cell.note))
+        return _text(f"{cell.text}: {cell.note}" if cell.note else cell.text)
     return _text(cell) if isinstance(cell, str) else ""
+
+
+def _finding(finding: Finding) -> str:
+    text = f"**New:** {_text(finding.text)}" if finding.new else _text(finding.text)
+    return f"{text}\n  **What to do:** {_advice(finding.advice)}" if finding.advice else text
 
 
 def _table(table: Grid) -> list[str]:
@@ -45,14 +52,8 @@ def markdown(review: Review, summary: Summary) -> str:
     ]
     if summary.caveat:
         parts.append(f"> {_text(summary.caveat)}")
-    findings = [
-        "**New:** " * finding.new
-        + _text(finding.text)
-        + f"\n  **What to do:** {_advice(finding.advice)}" * bool(finding.advice)
-        for finding in summary.findings
-    ]
     for title, items in [
-        ("What needs attention", findings),
+        ("What needs attention", list(map(_finding, summary.findings))),
         ("Since the previous run", list(map(_text, summary.news))),
         ("Notes", list(map(_text, summary.notes))),
     ]:

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from nightring.analysis.report.blocks import plain
-from nightring.analysis.report.review import Review
+from nightring.analysis.review import Review
 from nightring.model import EXIT_STATUS
+from nightring.wording import plain
 
 HELP = {
     "last_run_timestamp_seconds": "When the run ended, or started if it has not ended.",
@@ -17,6 +17,7 @@ HELP = {
     "task_verdict": "1 for the task's verdict.",
     "task_attempts": "How often the task was tried.",
     "task_busbw_bytes_per_second": "The task's peak bus bandwidth.",
+    "task_largest_size_busbw_bytes_per_second": "The task's bus bandwidth at its largest message.",
     "task_latency_seconds": "The task's time for its smallest message.",
     "attempt_phase_seconds": "Time in queue, startup, run, collection and recovery.",
     "culprit": "1 for each node or switch that the run found at fault.",
@@ -27,7 +28,7 @@ def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None
     run = review.run
     yield "last_run_timestamp_seconds", {}, run.info.ended_at or run.info.started_at
     for verdict in EXIT_STATUS:
-        yield "run_verdict", {"verdict": verdict}, verdict == run.verdict
+        yield "run_verdict", {"verdict": verdict}, verdict == review.verdict
     yield "run_node_hours", {}, review.node_hours
     yield "run_on_cpus", {}, review.on_cpus
     for result in review.results:
@@ -38,6 +39,8 @@ def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None
             rates = (rate for curve in figures.reading.curves for rate in curve.busbw if rate)
             peak, latency = max(rates, default=None), figures.trend("latency")
             yield "task_busbw_bytes_per_second", task, peak and peak * 1e9
+            if shown := figures.curve.bandwidth:
+                yield "task_largest_size_busbw_bytes_per_second", task, shown.busbw * 1e9
             yield "task_latency_seconds", task, latency.value / 1e6 if latency else None
         for attempt in result.attempts:
             for phase, seconds in asdict(attempt.timings).items():

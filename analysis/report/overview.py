@@ -1,8 +1,18 @@
 """The table with one line for each task."""
 
-from nightring.analysis.report.blocks import Badge, Cell, Grid, Spark, clip, figure, grid, percent
-from nightring.analysis.report.review import Figures, Result, Review
-from nightring.analysis.trends import Trend
+from nightring.analysis.report.blocks import (
+    Badge,
+    Cell,
+    Grid,
+    Spark,
+    figure,
+    grid,
+    percent,
+    size_name,
+)
+from nightring.analysis.review import Figures, Result, Review
+from nightring.analysis.trends.series import Trend
+from nightring.wording import clip
 
 SPARK_NIGHTS = 30
 
@@ -19,12 +29,12 @@ def overview(review: Review, name_width: int = 200) -> Grid:
             "Verdict": _badge(result, explained=figures is None),
         }
         rows.append(row | _figures(figures) if figures else row)
-    return grid("wrlrrrrrrl", rows)
+    return grid("wrlrrrrrrrl", rows)
 
 
 def _badge(result: Result, explained: bool) -> Badge:
     outcome = result.outcome
-    text = outcome.verdict + ", watch" * (result.state == "watch")
+    text: str = "passed, watch" if result.state == "watch" else outcome.verdict
     if len(result.attempts) > 1 and result.standing:
         text += f", try {result.standing.number}"
     why = "no known cause" if outcome.cause == "unknown" else outcome.cause or outcome.reason
@@ -36,6 +46,7 @@ def _figures(figures: Figures) -> dict[str, Cell]:
     bandwidth, latency = figures.trend("bandwidth"), figures.trend("latency")
     return {
         "Bus bw.\n(GB/s)": figure(figures.curve.busbw[-1]),
+        "At size": size_name(figures.curve.sizes[-1]) if figures.curve.bandwidth else "",
         "Baseline\n(GB/s)": figure(bandwidth.baseline if bandwidth else None),
         "Bus bw.\nchange": percent(bandwidth.change if bandwidth else None),
         "Of line\nrate": f"{figures.share.share:.0%}" if figures.share and bandwidth else "",

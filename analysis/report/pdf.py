@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from typing import Any
 import matplotlib
 import typst
 
-from nightring.analysis.curves import date
-from nightring.analysis.report.blocks import Block, clip, listing, plain
+from nightring.analysis.report.blocks import Block
 from nightring.analysis.report.overview import overview
-from nightring.analysis.report.review import Review
-from nightring.analysis.report.summary import Summary
+from nightring.analysis.review import Review
+from nightring.analysis.summary import Summary
 from nightring.model import FINDINGS
-from nightring.units import count, format_duration, format_figure
+from nightring.units import count, format_date, format_duration, format_figure
+from nightring.wording import clip, listing, plain
 
 
 def _key(review: Review) -> str:
@@ -26,7 +26,7 @@ def _key(review: Review) -> str:
         return ""
     changes = any(figures.trends[0].baseline for figures in review.figures.values())
     text = "Bandwidth is at a task's largest size and latency at its smallest."
-    return text + " The baseline is the level of its normal nights." * changes
+    return f"{text} The baseline is the level of its normal nights." if changes else text
 
 
 def _facts(review: Review) -> str:
@@ -42,7 +42,8 @@ def _facts(review: Review) -> str:
             facts.append(f"took {format_duration(info.ended_at - info.started_at)}")
         if cluster.backend == "slurm":
             partition = f" of {clip(cluster.partition, 40)}" if cluster.partition else ""
-            facts.append(f"{len(hosts):,} of {count(len(cluster.nodes), 'node')}{partition}")
+            nodes = count(len(cluster.nodes), "node")
+            facts.append(f"{len(review.tonight.tested):,} of {nodes}{partition} tested")
             facts.append(f"{format_figure(review.node_hours, 3)} node-hours")
     return "  ·  ".join(filter(None, [*facts, listing(sorted(devices), 2, 40)]))
 
@@ -50,7 +51,7 @@ def _facts(review: Review) -> str:
 def _json(value: object) -> object:
     """Dataclasses as dictionaries, with no control character in any text but our own."""
     if is_dataclass(value):
-        value = vars(value)
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, dict):
         return {
             key: item if key in ("columns", "svg") else _json(item) for key, item in value.items()
@@ -65,8 +66,10 @@ def typeset(review: Review, summary: Summary, blocks: Sequence[Block]) -> bytes:
     slugs = {result.task.name: result.task.slug for result in review.results}
     front = vars(summary) | {
         "facts": _facts(review),
-        "since": f"Since the run of {date(previous.info.started_at)}" if previous else "",
-        "findings": [vars(f) | {"anchor": slugs[f.tasks[0]]} for f in summary.findings],
+        "since": f"Since the run of {format_date(previous.info.started_at)}" if previous else "",
+        "findings": [
+            vars(f) | {"anchor": slugs[f.tasks[0]], "tests": ()} for f in summary.findings
+        ],
         "table": overview(review, name_width=44),
         "whole": overview(review).rows,
         "priority": sorted(range(len(results)), key=lambda i: results[i].urgency),

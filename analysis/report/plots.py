@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from nightring.analysis.curves import Curve
+from nightring.analysis.figures.curves import Curve
 from nightring.analysis.report.blocks import size_name
 from nightring.analysis.report.style import (
     BAND,
@@ -23,7 +23,7 @@ from nightring.analysis.report.style import (
     inches,
     panels,
 )
-from nightring.analysis.trends import Trend
+from nightring.analysis.trends.series import Trend
 
 T = TypeVar("T")
 TREND_NIGHTS = 60
@@ -86,7 +86,7 @@ def _key(names: Sequence[str]) -> list[tuple[str, Look]]:
     """Each label starts with a space, as matplotlib hides one that starts with an underscore."""
     entries = [(f" {fitted(name, 1.9)}", _look(i)) for i, name in enumerate(names[: len(LINES)])]
     more = len(names) - len(entries)
-    return entries + [(f" {more:,} more", _look(len(LINES)))] * bool(more)
+    return [*entries, (f" {more:,} more", _look(len(LINES)))] if more else entries
 
 
 def _legend(figure: Figure, key: list[tuple[str, Look]], **place: Any) -> None:
@@ -100,7 +100,9 @@ def against_size(lines: Mapping[str, Sequence[tuple[Curve, Curve | None]]]) -> F
     shade: Look = {"linewidth": 4.5, "alpha": 0.22, "solid_capstyle": "round"}
     coloured = list(lines.values())[: len(LINES)]
     baselines = [[baseline for _, baseline in pairs if baseline] for pairs in coloured]
-    key = _key(list(lines)) + [(" baseline", shade | {"color": GREY})] * any(baselines)
+    key = _key(list(lines))
+    if any(baselines):
+        key.append((" baseline", shade | {"color": GREY}))
     columns = int(WIDTH / (0.35 + max(inches(label) for label, _ in key)))
     figure, (left, right) = panels(2, 1.97, top=0.1 + 0.15 * math.ceil(len(key) / columns))
     times, sizes = list[float](), set[float]()
@@ -176,6 +178,6 @@ def over_nights(trends: Sequence[Trend]) -> Figure:
         axes.set_xlabel("night (UTC)")
         axes.set_ylabel(BANDWIDTH if trend.metric == "bandwidth" else "time (µs)")
         reading, curve = points[-1].reading, points[-1].curve
-        name = reading.task + f", {curve.collective}" * (len(reading.curves) > 1)
+        name = f"{reading.task}, {curve.collective}" if reading.curves[1:] else reading.task
         axes.set_title(f"{fitted(name, 2.1, 7.5)} at {size_name(trend.size)}")
     return figure

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from nightring.analysis.redact import strike
+from nightring.analysis import fleet
+from nightring.analysis.logs.redact import strike
 from nightring.analysis.report.blocks import (
     Badge,
     Block,
@@ -14,16 +15,14 @@ from nightring.analysis.report.blocks import (
     Code,
     Heading,
     Text,
-    clip,
     figure,
-    hosts,
-    listing,
     section,
     table,
 )
-from nightring.analysis.report.review import Review
-from nightring.driver.launch import rank_line, srun_line
+from nightring.analysis.report.sources import Sources
+from nightring.analysis.review import Review
 from nightring.units import count, format_duration
+from nightring.wording import clip, hosts, listing
 
 MOST_COMMANDS = 20
 _AGES = {"In this run": 0, "Up to 7 days before": 7, "8 to 30 days before": 30}
@@ -32,7 +31,7 @@ _PHASES = "Queue", "Start-\nup", "Run", "Collec-\ntion", "Recov-\nery"  # as in 
 
 def coverage(review: Review) -> Iterator[Block]:
     nodes = review.info.cluster.nodes if review.info.cluster else ()
-    tested = review.history.last_tested()
+    tested = fleet.last_tested(review.nights)
     ages: dict[str, list[str]] = {label: [] for label in (*_AGES, "Earlier", "Never")}
     down = defaultdict[tuple[str, str], list[str]](list)
     for node in nodes:
@@ -59,17 +58,18 @@ def coverage(review: Review) -> Iterator[Block]:
     ]
     offenders = [
         {
-            "Node": offender.node,
-            "Runs": str(len(offender.nights)),
-            "Blamed on": listing([f"{n.date} ({o.cause})" for n, o in offender.nights[::-1]], 6),
+            "Node": node,
+            "Runs": str(len(runs)),
+            "Blamed on": listing([f"{n.date} ({fault.result})" for n, fault in runs[::-1]], 6),
         }
-        for offender in review.history.offenders()
+        for node, runs in fleet.repeat_offenders(review.nights).items()
     ]
     return section(
         Heading("Coverage"),
         table("lrrw", covered),
         section(Heading("Down or drained", 2), table("wlw", untested)),
         section(Heading("Repeat offenders", 2), table("wrW", offenders)),
+        note="A node counts as tested once it has a result across the network.",
     )
 
 
@@ -97,8 +97,8 @@ def attempts(review: Review) -> Iterator[Block]:
     return section(Heading("Time and node-hours"), table("Wrlwrrrrrrr", rows), note=note)
 
 
-def reproduction(review: Review) -> Iterator[Block]:
-    return section(Heading("Versions and commands"), _versions(review), _commands(review))
+def reproduction(review: Review, sources: Sources) -> Iterator[Block]:
+    return section(Heading("Versions and commands"), _versions(review), _commands(review, sources))
 
 
 def _versions(review: Review) -> Iterator[Block]:
@@ -114,11 +114,12 @@ def _versions(review: Review) -> Iterator[Block]:
         tasks = users[name, value]
         varies = values[name] > 1 or (name.isupper() and len(tasks) < len(known))
         if name != "switches":
-            rows.append({"Name": name, "Value": value, "Only in": listing(tasks, 2) * varies})
+            only = listing(tasks, 2) if varies else ""
+            rows.append({"Name": name, "Value": value, "Only in": only})
     return table("wWW", rows)
 
 
-def _commands(review: Review) -> Iterator[Block]:
+def _commands(review: Review, sources: Sources) -> Iterator[Block]:
     info = review.info
     if info.cluster is None or info.kind == "python":
         return
@@ -126,18 +127,16 @@ def _commands(review: Review) -> Iterator[Block]:
         own = info.suite_file and Path(info.suite_file).parent.parts[-2:] != ("nightring", "suites")
         again = ["nightring", "run", str(info.suite_file) if own else info.suite]
         again += ["--site", info.site_file] if info.site_file else []
-        again += ["--backend", "local"] * review.is_local
+        again += ["--backend", "local"] if info.is_local else []
         yield Text("To run it again, or with --only NAME a single task:", quiet=True)
         yield Code([shlex.join(again)])
     ran = [(r, launch) for r in review.results if (launch := r.task.launch) and r.attempts]
     lines = []
     for result, launch in sorted(ran, key=lambda entry: entry[0].urgency)[:MOST_COMMANDS]:
-        argv = rank_line(launch)[1]
-        if not review.is_local:
-            argv = srun_line(launch, 2 if result.task.hunt else result.task.nodes)
+        argv = sources.commands[result.task.name]
         env = "".join(f"{name}={shlex.quote(value)} " for name, value in launch.env.items())
         lines += [f"# {clip(result.task.name, 200)}", clip(strike(env + shlex.join(argv)), 2000)]
     if lines:
-        rest = f" (run.json has all {len(ran):,})" * (len(ran) > MOST_COMMANDS)
+        rest = f" (run.json has all {len(ran):,})" if len(ran) > MOST_COMMANDS else ""
         yield Text(f"What the tasks ran{rest}:", quiet=True)
         yield Code(lines)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from nightring.analysis.report.blocks import clip, plain
+from nightring.wording import clip, plain
 
 INK, GREY, RULE = "#1b2430", "#5a6472", "#d3d8df"
 BLUE, RED, BAND = "#0072b2", "#d55e00", "#d9e8f2"

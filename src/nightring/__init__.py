@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nightring.analysis.locate import locate
-    from nightring.analysis.measurements import read_logs
-    from nightring.analysis.regressions import find_regressions
-    from nightring.coordinator.api import Coordinator, RemoteValue, TaskError
+    from nightring.analysis.logs.measurements import read_logs
+    from nightring.analysis.trends.regressions import find_regressions
     from nightring.driver.call import Context, context
     from nightring.errors import UserError
+    from nightring.workflows.api import Coordinator, RemoteValue, TaskError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,14 +27,14 @@ __all__ = [
 # Imported on first use, so that the command line and the jobs start without pandas.
 _HOMES = {
     "Context": "driver.call",
-    "Coordinator": "coordinator.api",
-    "RemoteValue": "coordinator.api",
-    "TaskError": "coordinator.api",
+    "Coordinator": "workflows.api",
+    "RemoteValue": "workflows.api",
+    "TaskError": "workflows.api",
     "UserError": "errors",
     "context": "driver.call",
-    "find_regressions": "analysis.regressions",
+    "find_regressions": "analysis.trends.regressions",
     "locate": "analysis.locate",
-    "read_logs": "analysis.measurements",
+    "read_logs": "analysis.logs.measurements",
 }
 
 

@@ -1,12 +1,32 @@
-"""Speaking to the user: the one exception for all that they can put right, and progress."""
+"""Speaking to the user: of what they can put right, of what Slurm would not do, and of progress."""
 
 from collections.abc import Callable, Iterable
 
 Say = Callable[[str], None]  # takes a line of progress, or a warning
 
 
+def say_nothing(message: str) -> None:
+    """A Say for callers that show no progress."""
+
+
 class UserError(Exception):
     """Shown without a traceback, with exit status 2. Names the file, the place and the fix."""
+
+
+class SchedulerError(Exception):
+    """A request failed, with these words. That says nothing about any job."""
+
+    @property
+    def sentence(self) -> str:
+        return f"Slurm {'refused' if isinstance(self, Refused) else 'does not answer'} ({self})"
+
+
+class Unreachable(SchedulerError):
+    """The scheduler gave no answer, or said to try later."""
+
+
+class Refused(SchedulerError):
+    """The scheduler or its command said no. Waiting is unlikely to help."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -47,7 +47,7 @@ def slug(name: str, taken: Container[str] = ()) -> str:
     return candidate
 
 
-def is_local(path: Path) -> bool:
+def is_on_local_disk(path: Path) -> bool:
     """Whether `path` is on this machine's own disk or memory, and not on a shared file system."""
     import psutil
 

@@ -1,4 +1,5 @@
-"""The nouns: what is asked for (Task), what was tried (Attempt) and what came of it (Outcome).
+"""The nouns: what is asked for (Task), what was tried (Attempt), what came of it (Outcome), and
+which piece of the cluster that is about (Part).
 
 These are stored as JSON by field name, so a field is never renamed and a new one has a default.
 Only the standard library is used here, because every job imports this module on its nodes.
@@ -24,6 +25,7 @@ Verdict = Literal[
     "running",
 ]
 RunVerdict = Literal["passed", "failed", "incomplete", "running"]
+RunKind = Literal["suite", "import", "hunt", "python"]
 Backend = Literal["slurm", "local"]
 Runtime = Literal["enroot", "apptainer", "none"]
 
@@ -109,6 +111,16 @@ class Hunt:
     all_pairs: bool = False
     switches: dict[str, tuple[str, ...]] = field(default_factory=dict)
     after: str | None = None  # the task whose result started it
+    set_up_like: str | None = None  # the task whose image and variables it has, if not `after`
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    """The one figure that stands for a test: its bus bandwidth at its largest message size."""
+
+    collective: str | None
+    size: int
+    busbw: float
 
 
 @dataclass(frozen=True)
@@ -123,6 +135,7 @@ class Outcome:
     doubts: tuple[str, ...] = ()  # about the figures that it rests on
     busbw: float | None = None  # the peak measured
     attempt: int | None = None  # of a task's result: the attempt that it rests on
+    bandwidth: Bandwidth | None = None  # of several collectives, the one that fared worst
 
 
 @dataclass(frozen=True)
@@ -148,10 +161,19 @@ class Task:
     hosts: tuple[str, ...] = ()  # it must run on exactly these
     hunt_if_bad: bool = False
     hunt: Hunt | None = None
-    settled: Outcome | None = (
-        None  # known without running: a skip, or an image that is not to be had
-    )
+    settled: Outcome | None = None  # known without running: a skip, or a missing image
     source: str | None = None  # of an imported task: the log's file name
+
+    @property
+    def kind(self) -> Literal["benchmark", "hunt", "function"]:
+        if self.hunt:
+            return "hunt"
+        return "function" if self.tool == "python" else "benchmark"
+
+    @property
+    def follows(self) -> str | None:
+        """The task whose bad result started this one."""
+        return self.hunt.after if self.hunt else None
 
 
 @dataclass(frozen=True)
@@ -237,7 +259,7 @@ class RunInfo:
     """`run.json`: all that is needed to resume a run or to read it years later, less secrets."""
 
     id: str
-    kind: Literal["suite", "import", "hunt", "python"]
+    kind: RunKind
     suite: str
     site: str
     started_at: float  # of an import: the date of its logs
@@ -256,6 +278,19 @@ class RunInfo:
     site_settings: dict[str, object] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     format: int = 1
+
+    @property
+    def benchmarks(self) -> list[Task]:
+        return [task for task in self.tasks if task.kind == "benchmark"]
+
+    @property
+    def hunts(self) -> list[Task]:
+        return [task for task in self.tasks if task.kind == "hunt"]
+
+    @property
+    def is_local(self) -> bool:
+        """It ran on one machine, so it says nothing about the site's cluster."""
+        return self.cluster is not None and self.cluster.backend == "local"
 
 
 @dataclass
@@ -300,12 +335,53 @@ class Run:
         """Measured without GPUs, so the figures say nothing about them."""
         return self.info.cluster is not None and self.info.cluster.gpus_per_node == 0
 
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A piece of the cluster that can be tested, blamed and replaced."""
+
+    kind: Literal["node", "switch"]
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartResult:
+    """How one part did in one test. A run stores these rows as it closes."""
+
+    part: Part
+    # A benchmark across the network or on one node; a hunt's tests; a log that named the part.
+    test: Literal["collective", "alone", "pairs", "uplink", "log"]
+    result: str  # "passed", "unclear", or the kind of fault
+    busbw: float | None
+    task: str
+
     @property
-    def verdict(self) -> RunVerdict:
-        if not self.finished:
-            return "running"
-        verdicts = {outcome.verdict for outcome in self.results.values()}
-        if verdicts & FINDINGS:
-            return "failed"
-        harmless = {"passed"} if self.info.production else {"passed", "skipped"}
-        return "passed" if "passed" in verdicts and verdicts <= harmless else "incomplete"
+    def is_fault(self) -> bool:
+        return self.result not in ("passed", "unclear")
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One test of a hunt, on a pair of nodes or on one node alone."""
+
+    round: int  # from 1; 0 for a log that no hunt of ours ran
+    nodes: tuple[str, ...]
+    busbw: float | None  # None if it failed; a single rank gives 0
+    failure: str = ""  # in a few words
+    log: str | None = None  # relative to the folder of hunt.json
+    low: bool = False  # it failed, or was clearly under the healthy level
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that needs attention."""
+
+    kind: Literal["node", "switch", "islands", "failed-pairs", "inconclusive", "tasks"]
+    text: str  # one sentence
+    advice: str  # commands are in backticks, and hold only names that are harmless
+    tests: tuple[Trial, ...] = ()  # a hunt's measurements behind it
+    part: Part | None = None  # what it is about, if a hunt blames one part
+    fault: str = ""  # what is wrong with that part, such as "slow" or "dead"
+    tasks: tuple[str, ...] = ()  # of the run; the one that `text` describes comes first
+    verdict: str = ""  # of those tasks; or "watch" or "retried", which are passes
+    new: bool = False  # the previous run did not have it

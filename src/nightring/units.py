@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from decimal import Decimal
 
 from nightring.errors import nearest
@@ -88,6 +89,10 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = ((minutes // 60, "h"), (minutes % 60, "m"), (0 if minutes >= 60 else rest, "s"))
     return "".join(f"{n}{unit}" for n, unit in parts if n)
+
+
+def format_date(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(at))
 
 
 def format_figure(value: float, digits: int = 4) -> str:

@@ -19,7 +19,7 @@ import pytest
 from imagekit import ARCH, LIB, add, busybox_root, need, script, serving, tar_of
 
 from nightring.containers import runtime
-from nightring.containers.archive import PROGRAMS
+from nightring.containers.build.archive import PROGRAMS
 from nightring.model import Container
 
 pytestmark = pytest.mark.root

@@ -1,16 +1,22 @@
-"""A real eight-node Slurm for the lab tests, in which nightring runs as an ordinary user."""
+"""Real eight-node Slurms for the lab tests, in which nightring runs as an ordinary user.
+
+`lab` has plain links, and `model` is the scale model of a GPU fabric.
+"""
 
 import json
 import os
 import pwd
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from checkout import copy_of_checkout
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
@@ -24,20 +30,22 @@ MessageTimeout=6
 KillWait=3
 """
 URGENT = "PartitionName=urgent Nodes=ALL MaxTime=INFINITE PriorityTier=10 PreemptMode=OFF\n"
+OPEN_MPI_FAULT = re.compile(r"pmixp_p2p_send|Segmentation fault|Signal: Segmentation")
+
+
+class OpenMpiFault(Exception):
+    """Debian's Open MPI hung or crashed as it started. Only this gets a test a second try."""
 
 
 class Lab:
     nodes = NODES
     user = USER
-    # For a suite's top. Left to itself, Open MPI sends both ways at once only now and then.
-    steady_mpi = (
-        "env.OMPI_MCA_coll_tuned_use_dynamic_rules = 1\n"
-        "env.OMPI_MCA_coll_tuned_allreduce_algorithm = 1\n"
-    )
 
-    def __init__(self, folder, top):
-        self.folder, self.top = folder, top
-        self.env = os.environ | {"LAB_DIR": str(folder), "LAB_CONF": CONF}
+    def __init__(self, top, rails):
+        self.folder, self.top = top / "lab", top
+        self.env = os.environ | {"LAB_DIR": str(self.folder), "LAB_CONF": CONF}
+        self.env |= {"LAB_RAILS": str(rails), "LAB_LEAVES": "2"}
+        self.tcp, self.mpi = top / "bin/tcp_all_reduce", top / "bin/mpi_all_reduce"
         self.python = None
         self.work = top  # the user's working directory, new for each test
 
@@ -101,6 +109,13 @@ class Lab:
             time.sleep(0.1)
         return value
 
+    def check_open_mpi(self):
+        """Raise OpenMpiFault if a log shows that fault before any table."""
+        for path in self.work.rglob("output.log"):
+            text = path.read_text(errors="replace")
+            if OPEN_MPI_FAULT.search(text) and "# Collective test starting" not in text:
+                raise OpenMpiFault(text)
+
     def queue(self):
         return self.root("squeue", "--noheader", "--all", "--format=%j %T").splitlines()
 
@@ -138,37 +153,32 @@ class Lab:
 
 def _install(lab):
     """This checkout's Python if the user may run it, and otherwise a copy made for the user."""
-    trial = lab.finish(lab.start(sys.executable, "-c", "import nightring.plan, jax"))
+    trial = lab.finish(lab.start(sys.executable, "-c", "import nightring.planning.plan, jax"))
     if trial.returncode == 0:
         return Path(sys.executable)
     venv = lab.top / "venv"
-    source = shutil.copytree(ROOT, lab.top / "source", True, shutil.ignore_patterns(".*", "runs"))
+    source = copy_of_checkout(lab.top / "source")
     subprocess.run(["/usr/bin/python3", "-m", "venv", venv], check=True)
     pip = [venv / "bin/pip", "install", "-q", "-c", ROOT / "constraints.txt"]
     subprocess.run([*pip, f"{source}[jax,notify]"], check=True)
     return venv / "bin/python"
 
 
-@pytest.fixture(scope="session")
-def whole_lab():
+@contextmanager
+def _started(rails):
     assert os.geteuid() == 0, "the lab needs root"
     try:
         pwd.getpwnam(USER)
     except KeyError:
         subprocess.run(["useradd", "--system", "--user-group", "-s/bin/bash", USER], check=True)
-    top = Path(tempfile.mkdtemp(prefix="nightring-"))
+    top = Path(tempfile.mkdtemp(prefix="nightring-", dir="/tmp"))
     top.chmod(0o755)
-    lab = Lab(top / "lab", top)
+    lab = Lab(top, rails)
     for name in ("bin", "home"):
         (top / name).mkdir()
     shutil.chown(top / "home", USER, USER)
-    lab.mpi = top / "bin/mpi_all_reduce"
     try:
         lab.sh("up", len(NODES))
-        with (lab.folder / "slurm.conf").open("a") as conf:
-            conf.write(URGENT)
-        lab.root("scontrol", "reconfigure")
-        subprocess.run(["mpicc", "-O2", "-o", lab.mpi, HERE / "mpi_all_reduce.c"], check=True)
         lab.python = _install(lab)
         (top / "bin/nightring").symlink_to(lab.python.with_name("nightring"))
         yield lab
@@ -179,11 +189,43 @@ def whole_lab():
             shutil.rmtree(top, ignore_errors=True)
 
 
+def _fresh(lab):
+    """With all nodes idle, and an empty working directory of the user's."""
+    lab.reset()
+    lab.work = Path(tempfile.mkdtemp(prefix="work-", dir=lab.top))
+    lab.work.chmod(0o755)
+    shutil.chown(lab.work, USER, USER)
+    return lab
+
+
+@pytest.fixture(scope="session")
+def whole_lab():
+    with _started(rails=0) as lab:
+        with (lab.folder / "slurm.conf").open("a") as conf:
+            conf.write(URGENT)
+        lab.root("scontrol", "reconfigure")
+        subprocess.run(["mpicc", "-O2", "-o", lab.mpi, HERE / "mpi_all_reduce.c"], check=True)
+        shutil.copy(HERE / "tcp_all_reduce.py", lab.tcp)
+        yield lab
+
+
 @pytest.fixture
 def lab(whole_lab):
-    """The lab with all nodes idle, and an empty working directory of the user's."""
-    whole_lab.reset()
-    whole_lab.work = Path(tempfile.mkdtemp(prefix="work-", dir=whole_lab.top))
-    whole_lab.work.chmod(0o755)
-    shutil.chown(whole_lab.work, USER, USER)
-    return whole_lab
+    return _fresh(whole_lab)
+
+
+@pytest.fixture(scope="session")
+def whole_model():
+    with _started(rails=4) as model:
+        yield model
+
+
+@pytest.fixture
+def model(whole_model):
+    """Four NICs on each node and two leaves, all healthy."""
+    for node in NODES:
+        whole_model.sh("slow", node, 0)
+        for port in whole_model.folder.glob(f"node/{node}/infiniband/*/ports/1/state"):
+            if "DOWN" in port.read_text():
+                whole_model.sh("port", f"{node}:{port.parents[2].name[-1]}", "up")
+    return _fresh(whole_model)

@@ -99,9 +99,11 @@ def deep(lab, env, settings):
     return nccl["status"], nccl["found"]
 
 
+@pytest.mark.flaky(reruns=1, only_rerun="OpenMpiFault")
 def test_doctor_proves_an_mpi_image(lab, env, tmp_path):
     image = mpi_image(lab, tmp_path)
     status, found = deep(lab, env, f'images.nccl = "{image}"')
+    lab.check_open_mpi()
     assert status == "ok", found
     assert found.count("worker-") == 2
 

@@ -12,10 +12,10 @@ pytestmark = pytest.mark.lab
 GATED = """#!/bin/sh
 n=0
 until [ -e go ]; do echo "# progress: $((n += 1))"; sleep 0.3; done
-exec mpi_all_reduce
+exec tcp_all_reduce
 """
 JAX = 'tool = "jax"\nnodes = 3\nsteps = 1000000\nstall_timeout = "8s"'
-WAITING = 'tool = "command"\ncommand = "./gated"\nmpi = "pmix"\nnodes = 3'
+WAITING = 'tool = "command"\ncommand = "./gated"\nnodes = 3'
 
 
 class Night:
@@ -185,6 +185,20 @@ def test_a_job_that_can_never_start_is_not_waited_for(lab, night):
     lab.write("sbatch", '#!/bin/sh\nexec /usr/bin/sbatch --hold "$@"', executable=True)
     night.begin(WAITING, env={"PATH": f"{lab.work}:{lab.top}/bin:/usr/bin"})
     assert "JobHeldUser" in night.end(3, "no-capacity")["reason"]
+
+
+def test_a_refusal_is_told_as_one_and_leaves_no_job(lab, night):
+    refusal = "slurm_load_jobs error: Access/permission denied"
+    lab.write("squeue", f'#!/bin/sh\necho "{refusal}" >&2; exit 1', executable=True)
+    usual = (lab.folder / "config/nightring/nightring.toml").read_text()
+    lab.write("nightring.toml", f'controller_timeout = "2s"\n{usual}')
+    night.begin(WAITING, env={"PATH": f"{lab.work}:{lab.top}/bin:/usr/bin"})
+    done = lab.finish(night.process)
+    (task,) = done.json["tasks"]
+    assert (done.returncode, task["verdict"], task["cause"]) == (3, "cancelled", "slurm-refused")
+    assert "refused" in done.stderr and refusal in task["reason"]
+    assert "does not answer" not in done.stderr
+    lab.until(lambda: not lab.queue(), 15)
 
 
 def test_running_too_long_is_a_timeout_and_is_not_retried(night):

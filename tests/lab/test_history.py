@@ -14,11 +14,10 @@ def test_a_link_slowed_by_15_percent_after_ten_nights_is_found_and_dated(lab):
     nodes = lab.nodes[:2]
     usual = (lab.folder / "config/nightring/nightring.toml").read_text()
     lab.write("nightring.toml", f'exclude = "worker-[2-7]"\n{usual}')
-    command = json.dumps([str(lab.mpi), "-b", "4000000", "-e", "4000000", "-n", "5"])
+    command = json.dumps([str(lab.tcp), "-b", "4000000", "-e", "4000000", "-n", "5"])
     lab.write(
         "s.toml",
-        f'{lab.steady_mpi}[[benchmark]]\nname = "ring"\ntool = "command"\ncommand = {command}\n'
-        'nodes = 2\nmpi = "pmix"',
+        f'[[benchmark]]\nname = "ring"\ntool = "command"\ncommand = {command}\nnodes = 2',
     )
 
     def night(days_ago):

@@ -9,9 +9,9 @@ pytestmark = pytest.mark.lab
 
 
 def probe(lab, more=""):
-    command = json.dumps([str(lab.mpi), "-b", "2000000", "-e", "2000000", "-n", "6"])
-    text = f'[[benchmark]]\nname = "p"\ntool = "command"\nmpi = "pmix"\ncommand = {command}\n'
-    lab.write("probe.toml", lab.steady_mpi + text + (more or "nodes = 2"))
+    command = json.dumps([str(lab.tcp), "-b", "2000000", "-e", "2000000", "-n", "6"])
+    text = f'[[benchmark]]\nname = "p"\ntool = "command"\ncommand = {command}\n'
+    lab.write("probe.toml", text + (more or "nodes = 2"))
     return "--suite", "probe.toml"
 
 

@@ -34,12 +34,12 @@ class Laptop:
         assert done.returncode == 0, done.stderr
         lab.write("laptop/nightring.toml", f'gpus_per_node = 0\nenv.API_TOKEN = "{SECRET}"\n')
         # Its first task lasts until the test opens the gate.
-        gated = f"until [ -e {lab.work}/gate ]; do sleep 0.1; done; exec {lab.mpi}"
-        commands = {"gated": ["sh", "-c", gated], "later": [str(lab.mpi)]}
+        gated = f"until [ -e {lab.work}/gate ]; do sleep 0.1; done; exec {lab.tcp}"
+        commands = {"gated": ["sh", "-c", gated], "later": [str(lab.tcp)]}
         lab.write(
             "laptop/my suite.toml",
             "".join(
-                f'[[benchmark]]\nname = "{name}"\ntool = "command"\nmpi = "pmix"\nnodes = [2]\n'
+                f'[[benchmark]]\nname = "{name}"\ntool = "command"\nnodes = [2]\n'
                 f"command = {json.dumps(command)}\n"
                 for name, command in commands.items()
             ),
@@ -129,7 +129,7 @@ def test_a_wrong_host_key_behind_the_jump_host_is_refused(lab, laptop):
 
 @pytest.mark.full
 def test_the_other_commands(lab, laptop):
-    probe = f'[[benchmark]]\nname = "p"\ntool = "command"\nmpi = "pmix"\ncommand = ["{lab.mpi}"]\n'
+    probe = f'[[benchmark]]\nname = "p"\ntool = "command"\ncommand = ["{lab.tcp}"]\n'
     lab.write("laptop/probe.toml", f'schedule = "0 8 * * *"\n{probe}nodes = [2]\n')
     lab.write("laptop/nightring.toml", "production = true\ngpus_per_node = 0\n")
     assert "partition main" in laptop.nightring("plan", "probe.toml").stdout

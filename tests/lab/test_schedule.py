@@ -71,11 +71,11 @@ def prepare(lab, times="* * * * *", nodes=(8,), top="", site="", wait=False):
     usual = (lab.folder / "config/nightring/nightring.toml").read_text()
     lab.write("nightring.toml", f"production = true\n{site}\n{usual}")
     hold = f"until [ -e {lab.work}/go ]; do sleep 0.1; done; " * wait
-    command = ["/bin/sh", "-c", f"{hold}exec {lab.mpi} -b 1000 -e 1000"]
+    command = ["/bin/sh", "-c", f"{hold}exec {lab.tcp} -b 1000 -e 1000"]
     lab.write(
         "night.toml",
-        f'schedule = "{times}"\n{top}\n[[benchmark]]\nname = "mpi"\ntool = "command"\n'
-        f'mpi = "pmix"\nnodes = {list(nodes)}\ncommand = {json.dumps(command)}\n',
+        f'schedule = "{times}"\n{top}\n[[benchmark]]\nname = "tcp"\ntool = "command"\n'
+        f"nodes = {list(nodes)}\ncommand = {json.dumps(command)}\n",
     )
 
 

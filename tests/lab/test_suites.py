@@ -55,17 +55,20 @@ def test_jax_reports_the_rate_of_the_link_and_sends_what_the_formula_says(lab):
     assert ratio == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.flaky(reruns=1, only_rerun="OpenMpiFault")
 def test_the_nccl_path_starts_one_mpi_rank_for_each_gpu(lab):
     shutil.copy(lab.mpi, lab.work / "all_reduce_perf_mpi")
     site(lab, 'gpus_per_node = 2\nnccl_tests = "."')
     lab.write(
         "s.toml",
-        'retries = 0\n[[benchmark]]\nname = "a"\ntool = "nccl"\nnodes = [4, 9]\n'
+        'retries = 0\nstartup_timeout = "60s"\n'
+        '[[benchmark]]\nname = "a"\ntool = "nccl"\nnodes = [4, 9]\n'
         'sizes = ["1kB", "4kB"]\nsteps = 2\n'
         '[[benchmark]]\nname = "few"\ntool = "nccl"\nnodes = 2\nsizes = 8\ntasks_per_node = 1\n'
         '[[benchmark]]\nname = "absent"\ntool = "nccl"\nnodes = 1\ncollective = "gather"',
     )
     done = lab.nightring("run", "s.toml", "--json")
+    lab.check_open_mpi()
     assert [(task["verdict"], task["cause"]) for task in done.json["tasks"]] == [
         ("passed", None),
         ("skipped", None),
@@ -94,8 +97,8 @@ def test_odd_text_stays_text_and_nothing_leaks_into_a_job(lab):
     script = 'printf %s "$ODD" >odd; env >env; echo "token $HF_TOKEN"; exec "$0"'
     lab.write(
         "s.toml",
-        f"[[benchmark]]\nname = '''{value}'''\ntool = 'command'\nnodes = 1\nmpi = 'pmix'\n"
-        f"command = ['sh', '-c', '''{script}''', '{lab.mpi}']\n"
+        f"[[benchmark]]\nname = '''{value}'''\ntool = 'command'\nnodes = 1\n"
+        f"command = ['sh', '-c', '''{script}''', '{lab.tcp}']\n"
         f"env = {{ODD = '''{value}''', HF_TOKEN = 'hunter2hunter2'}}",
     )
     runs = "my 'runs' \"100%j%t\"\n#SBATCH --hold"
@@ -114,8 +117,8 @@ def test_odd_text_stays_text_and_nothing_leaks_into_a_job(lab):
 
 def test_tasks_overlap_on_disjoint_nodes_and_move_on_to_untested_ones(lab):
     meet = 'touch "$NIGHTRING_TASK"; until [ -e a-3n -a -e b-3n ]; do sleep .1; done; exec "$0"'
-    entry = "[[benchmark]]\nname = '{}'\ntool = 'command'\nmpi = 'pmix'\nnodes = {}\n"
-    entry += f"command = ['sh', '-c', '{meet}', '{lab.mpi}']\n"
+    entry = "[[benchmark]]\nname = '{}'\ntool = 'command'\nnodes = {}\n"
+    entry += f"command = ['sh', '-c', '{meet}', '{lab.tcp}']\n"
     tasks = (
         entry.format("a", 3) + entry.format("b", 3) + entry.format("c", 2) + "needs = ['a', 'b']"
     )

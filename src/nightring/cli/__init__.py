@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from nightring import __version__
-from nightring.errors import UserError
+from nightring.cli import verbose
+from nightring.errors import SchedulerError, UserError
 
 
 class _Refusal(click.ClickException):
@@ -29,6 +30,7 @@ class _Commands(click.Group):
             return None
         module = "import_" if cmd_name == "import" else cmd_name
         command: click.Command = import_module(f"nightring.cli.commands.{module}").command
+        verbose.add_to(command)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -36,6 +38,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except UserError as error:
             raise _Refusal(str(error)) from None
+        except SchedulerError as error:
+            raise _Refusal(f"{error.sentence}. Check `sinfo`, then try again.") from None
         except KeyboardInterrupt:  # click would exit with 1, which means a finding
             raise click.exceptions.Exit(3) from None
         except BrokenPipeError:
@@ -60,3 +64,6 @@ def main() -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may know only ASCII
         sys.stdout.reconfigure(errors="replace")
+
+
+verbose.add_to(main)

@@ -1,10 +1,14 @@
 """Options and ways of printing that the commands share."""
 
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import click
+
+from nightring.wording import plain
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -40,14 +44,15 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def printable(text: str) -> str:
-    """Text from users and logs, on one line and unable to steer a terminal."""
-    return "".join(c if c.isprintable() else " " for c in text)
+def echo(line: str, err: bool = False) -> None:
+    click.echo(plain(line), err=err)
 
 
 def say(message: str) -> None:
     """Progress, on stderr."""
-    click.echo(printable(message), err=True)
+    with suppress(OSError):  # a closed pipe must not end the night
+        # Not click.echo, which would go round a live table and be drawn over.
+        print(plain(message), file=sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -15,11 +15,13 @@ from typing import Any
 import click
 
 from nightring import files
-from nightring.cli.common import confirm, printable, say, warn
+from nightring.cli import verbose
+from nightring.cli.common import confirm, say, warn
 from nightring.errors import UserError
 from nightring.remote.config import resolve
 from nightring.remote.connection import Unreachable
 from nightring.remote.node import Node
+from nightring.wording import plain
 
 _BUNDLED = Path(__file__).parent.parent / "suites"
 _HOST = ("host", "host_program")
@@ -91,12 +93,14 @@ class _Call:
         if self.name == "run" and sys.stdin.isatty() and not self.values.get("yes"):
             choice = self._options("site_file", "backend", "only", "tags")
             if question := self._ask("plan", *choice, "--", *arguments).get("question"):
-                confirm(printable(question))
+                confirm(plain(question))
         command: list[str] = []
         level = self.context
         while level.parent:
             command.insert(0, level.info_name or "")
             level = level.parent
+        if self.context.meta.get(verbose.META_KEY):
+            command.append("--verbose")
         return [*command, *self._options(*self.values.keys() - _HOST), "--", *arguments]
 
     @contextmanager

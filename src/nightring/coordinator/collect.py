@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nightring import hunting
 from nightring.analysis import verdicts
-from nightring.analysis.diagnose import Diagnosis, diagnose
-from nightring.analysis.logs import Log
-from nightring.analysis.parse import parse_log
+from nightring.analysis.diagnose.diagnosis import Diagnosis, diagnose
+from nightring.analysis.figures import curves
+from nightring.analysis.logs.parse import parse_log
+from nightring.analysis.logs.tables import Log
+from nightring.analysis.trends.series import History
 from nightring.errors import UserError
-from nightring.history import History
-from nightring.model import FINDINGS, MEASURED, Attempt, Exit, Outcome, Task
-from nightring.store import RunStore
+from nightring.model import Attempt, Exit, Task
+from nightring.runs import digest, figures
+from nightring.runs.store import RunStore
 
 
-def judge(
+def judge_attempt(
     store: RunStore,
     history: History,
     task: Task,
@@ -22,24 +23,25 @@ def judge(
     ended: Exit | None = None,
     lost: Sequence[str] = (),
 ) -> Attempt:
-    """The attempt with its outcome and facts. An imported one has no exit record."""
+    """The attempt with its outcome and facts. Its figures are stored. An import has no `ended`."""
     try:
         log, found = _read(store, task, attempt, ended)
     except UserError as error:  # a log past the parser's limits
         return replace(attempt, outcome=verdicts.caused_by("unknown", evidence=[str(error)]))
     attempt = replace(attempt, facts=attempt.facts | _facts(store, task, attempt, log))
-    outcome = verdicts.interruption(task, attempt, ended, found, lost) if task.launch else None
-    if task.tool == "python":
-        outcome = _of_function(store, task, attempt, outcome)
-    elif task.hunt and (folder := store.path(task, attempt.number, "hunt.json")).exists():
-        # A hunt that was cut short still has its culprits, but it clears nobody.
-        hunted = hunting.judge(folder.parent)
-        outcome = hunted if outcome is None or hunted.verdict in FINDINGS else outcome
-    elif outcome is None:
-        outcome = verdicts.of_log(task, log, found)
-        if outcome.verdict in MEASURED:
-            outcome = history.judge(task, attempt, log, outcome)
-            outcome = replace(outcome, doubts=tuple(log.warnings[:3]))
+    trouble = verdicts.interruption(task, attempt, ended, found, lost) if task.launch else None
+    match task.kind:
+        case "benchmark":
+            figures.save(store, task, attempt.number, log)
+            reading = curves.read(task, attempt, log)
+            trends = history.trends(digest.heading(store), reading, task.min_change)
+            outcome = trouble or verdicts.of_log(task, log, found, trends)
+        case "hunt":
+            outcome = verdicts.of_hunt(store.hunt_report(task, attempt.number), trouble)
+        case "function":
+            folder = store.path(task, attempt.number)
+            all_returned = len(list(folder.glob("value-*.pkl"))) >= task.nodes
+            outcome = verdicts.of_function(any(folder.glob("error-*.pkl")), all_returned, trouble)
     return replace(attempt, outcome=outcome)
 
 
@@ -52,15 +54,14 @@ def _read(
     if not ended or ended.status != 0:  # Slurm's own messages, and a crash of the driver
         folder = store.path(task, attempt.number)
         paths += [*folder.glob("scheduler.log"), *folder.glob("submitit/*_log.out")]
-    settings = store.run.info.site_settings
-    transport = cluster.transport if cluster else settings.get("transport")
+    transport = cluster.transport if cluster else store.site.transport
     socket = transport == "socket" or (transport is None and attempt.facts.get("rdma") == "no")
     per_node = task.launch.tasks_per_node if task.launch else 0
     return log, diagnose(
         paths,
         log=log,
         transport="socket" if socket else "rdma" if transport else None,
-        on_cpus=store.run.on_cpus if cluster else settings.get("gpus_per_node") == 0,
+        on_cpus=store.run.on_cpus if cluster else store.site.gpus_per_node == 0,
         exit_status=ended.status if ended else None,
         task_hosts=[host for host in attempt.hosts for _ in range(per_node)],
     )
@@ -78,13 +79,3 @@ def _facts(store: RunStore, task: Task, attempt: Attempt, log: Log) -> dict[str,
         "switches": sum(not hosts.isdisjoint(leaf) for leaf in leaves),
     }
     return {name: str(value) for name, value in facts.items() if value}
-
-
-def _of_function(store: RunStore, task: Task, attempt: Attempt, trouble: Outcome | None) -> Outcome:
-    """A function's own exception is never retried, whatever else befell its job."""
-    folder = store.path(task, attempt.number)
-    if any(folder.glob("error-*.pkl")):
-        return Outcome("failed", "the function raised an exception")
-    if trouble is None and len(list(folder.glob("value-*.pkl"))) < task.nodes:
-        return Outcome("failed", "its process ended without the function's returning")
-    return trouble or Outcome("passed")

@@ -5,42 +5,41 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from nightring import files
-from nightring.coordinator import collect, policy
+from nightring.analysis import verdicts
+from nightring.analysis.trends.series import History
+from nightring.coordinator import collect, placement, policy
 from nightring.coordinator.observer import LONGEST_POLL_S, Observer
 from nightring.driver.launch import Job
-from nightring.errors import UserError
-from nightring.history import History
-from nightring.model import Attempt, Exit, Outcome, Task, Timings
-from nightring.schedulers import Rejected, Scheduler, Unreachable
+from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError, say_nothing
+from nightring.model import Attempt, Exit, Task, Timings
+from nightring.planning.hunts import benchmark_behind
+from nightring.runs.history import load_history
+from nightring.runs.store import RunStore
+from nightring.schedulers import Scheduler
 from nightring.schedulers.local import Local
 from nightring.schedulers.slurm import Slurm
 from nightring.secrets import HIDDEN, hide
-from nightring.store import RunStore
 from nightring.suites.load import load_site, load_suite
 
 _CLOSED_PARTITION = "Required partition not available"
-_TELLING_S = 1800.0  # later than this after a job, that its node is down says nothing about it
+_RECENT_S = 1800.0  # later than this after a job, that its node is down says nothing about it
 
 
 def scheduler_for(store: RunStore) -> Scheduler:
     info = store.run.info
     if info.cluster and info.cluster.backend == "slurm":
-        return Slurm(info.cluster, info.site_settings)
+        return Slurm(info.cluster, store.site)
     return Local()
-
-
-def request_cancel(store: RunStore) -> None:
-    """Whichever coordinator drives the run, now or later, ends it."""
-    (store.folder / "cancel").touch()
 
 
 def cancel_jobs(store: RunStore) -> None:
     """End the run's live jobs without writing anything, for when no engine can."""
     for attempt in store.run.live():
-        with suppress(Unreachable):
+        with suppress(SchedulerError):
             scheduler_for(store).cancel(attempt)
 
 
@@ -50,18 +49,21 @@ class Engine:
     def __init__(
         self,
         store: RunStore,
-        say: Callable[[str], None] = lambda message: None,
+        say: Say = say_nothing,
         scheduler: Scheduler | None = None,
         clock: Callable[[], float] = time.time,
         guard: Callable[[], None] = lambda: None,  # raises if the lock has been lost
     ) -> None:
-        self.store, self.clock, self._guard = store, clock, guard
+        self.store, self.say, self.clock, self._guard = store, say, clock, guard
         self.scheduler = scheduler or scheduler_for(store)
         self.observer = Observer(store, self.scheduler, say)
-        self.history = History(store)
         self._lingering: list[Attempt] = []
         self._idle: list[str] = []
         self._idle_until = 0.0
+
+    @cached_property
+    def history(self) -> History:
+        return load_history(self.store)
 
     def turn(self) -> bool:
         """Do all that can be done without waiting. Returns whether there was anything."""
@@ -72,7 +74,7 @@ class Engine:
                 self._act(action, seen)
             seen, acted = replace(seen, jobs=None), True
         if self.store.run.finished:
-            self.observer.forget_silence()
+            self.observer.forget_failure()
         return acted
 
     def drive(self, each_turn: Callable[[], None] = lambda: None) -> None:
@@ -94,7 +96,7 @@ class Engine:
             waited += pause
             try:
                 jobs = self.scheduler.poll(self._lingering)
-            except Unreachable:
+            except SchedulerError:
                 return
             self._lingering = [a for a in self._lingering if a.tag in jobs and not jobs[a.tag].over]
 
@@ -111,18 +113,24 @@ class Engine:
                 self._submit(task, self._place(task, action.attempt))
             case policy.Collect():
                 self._collect(task, action.attempt, seen.exits.get(action.attempt.tag))
+            case policy.Abandon():
+                try:
+                    self.scheduler.cancel(action.attempt)
+                except SchedulerError as error:
+                    self.say(f"Warning: the job {action.attempt.tag} may still be there ({error}).")
+                self._collect(task, action.attempt, seen.exits.get(action.attempt.tag))
             case policy.Stop():
                 try:
                     store.save_attempt(task, action.attempt)
                 finally:  # a full disk must not keep the job running
-                    with suppress(Unreachable):  # asked again at the next answer
+                    with suppress(SchedulerError):  # asked again at the next answer
                         self.scheduler.cancel(action.attempt)
                 if action.attempt not in self._lingering:
                     self._lingering.append(action.attempt)
                     self.observer.hurry(self.clock(), 1.0)
             case policy.Release():
                 self._idle_until = 0.0
-                with suppress(Unreachable):
+                with suppress(SchedulerError):
                     self.scheduler.release(action.attempt)
                     store.save_attempt(task, replace(action.attempt, nodelist=(), preferred=False))
             case _:
@@ -132,25 +140,17 @@ class Engine:
         """Ask for the idle nodes that were tested least recently, if there is a choice."""
         run = self.store.run
         pool = run.info.cluster.nodes if run.info.cluster else ()
-        if attempt.nodelist or len(pool) <= task.nodes or run.info.site_settings.get("reservation"):
+        if attempt.nodelist or len(pool) <= task.nodes or self.store.site.reservation:
             return attempt
         if self.clock() >= self._idle_until:  # only a wish is made of it, so it may be a little old
             try:
-                self._idle = [
-                    n.name for n in self.scheduler.nodes() if n.usable and n.state == "idle"
-                ]
-            except Unreachable:
+                idle = {n.name for n in self.scheduler.nodes() if n.usable and n.state == "idle"}
+            except SchedulerError:
                 return attempt
+            self._idle = [node.name for node in pool if node.name in idle]
             self._idle_until = self.clock() + LONGEST_POLL_S
-        busy = {*attempt.exclude, *(host for a in run.live() for host in a.nodelist + a.hosts)}
-        tested = dict(self.history.last_tested())
-        for earlier in (a for tried in run.attempts.values() for a in tried if a.started_at):
-            tested |= {h: max(tested.get(h, 0), earlier.started_at or 0) for h in earlier.hosts}
-        order = {node.name: i for i, node in enumerate(pool)}
-        choice = sorted(set(self._idle) - busy, key=lambda name: (tested.get(name, 0), order[name]))
-        if len(choice) < task.nodes:
-            return attempt
-        return replace(attempt, nodelist=tuple(choice[: task.nodes]), preferred=True)
+        nodes = placement.choose_nodes(run, task, self._idle, self.history.nights, attempt.exclude)
+        return replace(attempt, nodelist=nodes, preferred=bool(nodes))
 
     def _submit(self, task: Task, attempt: Attempt) -> None:
         store, info = self.store, self.store.run.info
@@ -165,7 +165,7 @@ class Engine:
             attempt = replace(attempt, job_id=self.scheduler.submit(job, attempt, secrets))
         except Unreachable as error:
             attempt = replace(attempt, waiting_for=str(error))
-        except Rejected as refusal:
+        except Refused as refusal:
             if attempt.preferred:
                 return self._submit(task, replace(attempt, nodelist=(), preferred=False))
             return self._refused(task, attempt, hide(str(refusal), secrets.values()))
@@ -177,10 +177,14 @@ class Engine:
     def _refused(self, task: Task, attempt: Attempt, text: str) -> None:
         files.write(self.store.path(task, attempt.number, "output.log"), text + "\n")
         if _CLOSED_PARTITION in text:
-            reason = f"the partition takes no jobs (Slurm: {text[text.index(_CLOSED_PARTITION) :]})"
-            attempt = replace(attempt, outcome=Outcome("no-capacity", reason))
+            why = text[text.index(_CLOSED_PARTITION) :]
+            attempt = replace(
+                attempt, outcome=verdicts.no_capacity("the partition takes no jobs", why)
+            )
         else:
-            attempt = collect.judge(self.store, self.history, task, attempt, Exit(self.clock(), 1))
+            attempt = collect.judge_attempt(
+                self.store, self.history, task, attempt, Exit(self.clock(), 1)
+            )
         self.store.save_attempt(task, replace(attempt, ended_at=self.clock()))
 
     def _secrets(self, task: Task) -> Mapping[str, str]:
@@ -188,17 +192,15 @@ class Engine:
         info, names = self.store.run.info, task.launch.secrets if task.launch else ()
         if not names:
             return {}
-        if task.hunt and task.hunt.after:  # it runs that task's program
-            task = next(other for other in info.tasks if other.name == task.hunt.after)
         env = dict(os.environ)
         if info.site_file:
             env |= load_site(Path(info.site_file)).env
         for benchmark in load_suite(info.suite_file).benchmarks if info.suite_file else ():
-            env |= benchmark.env if benchmark.name == task.benchmark else {}
-        for name in (name for name in names if env.get(name, HIDDEN) == HIDDEN):
+            env |= benchmark.env if benchmark.name == benchmark_behind(info, task) else {}
+        if missing := [name for name in names if env.get(name, HIDDEN) == HIDDEN]:
             raise UserError(
-                f"task {task.name!r} needs the variable {name}, which is no longer in its suite "
-                "or site file. Put it back or export it, then `nightring resume`."
+                f"task {task.name!r} needs the variable {missing[0]}, which is no longer in its "
+                "suite or site file. Put it back or export it, then `nightring resume`."
             )
         return {name: env[name] for name in names}
 
@@ -206,13 +208,13 @@ class Engine:
         lost = []
         if not ended or ended.status != 0 or self.store.run.info.max_parallel > 1:
             self._idle_until = 0.0  # which nodes are idle may have changed
-        fresh = not ended or (ended.status != 0 and self.clock() < ended.at + _TELLING_S)
+        fresh = not ended or (ended.status != 0 and self.clock() < ended.at + _RECENT_S)
         if attempt.hosts and not attempt.stopping and fresh:
-            with suppress(Unreachable):
+            with suppress(SchedulerError):
                 lost = [
                     n.name for n in self.scheduler.nodes() if n.lost and n.name in attempt.hosts
                 ]
-        attempt = collect.judge(self.store, self.history, task, attempt, ended, lost)
+        attempt = collect.judge_attempt(self.store, self.history, task, attempt, ended, lost)
         began, output = attempt.started_at, ended.first_output_at if ended else None
         before = self.store.run.tried(task)[: attempt.number - 1]
         timings = Timings(

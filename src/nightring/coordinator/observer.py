@@ -1,27 +1,30 @@
 """Looking at a run's jobs: at their own files often, and at the scheduler seldom."""
 
-from collections.abc import Callable
-
 from nightring import files
+from nightring.analysis import verdicts
 from nightring.coordinator.policy import Observed
-from nightring.model import Attempt, Exit, JobStatus, Start
-from nightring.schedulers import Scheduler, Unreachable
-from nightring.store import RunStore, load_record
+from nightring.errors import Refused, Say, SchedulerError
+from nightring.model import Attempt, Exit, JobStatus, Outcome, Start
+from nightring.runs.records import load_record
+from nightring.runs.store import RunStore
+from nightring.schedulers import Scheduler
 
 FIRST_POLL_S, LONGEST_POLL_S = 2.0, 30.0
 _CANCEL_PATIENCE_S = 60.0
+_REFUSAL_PATIENCE_S = 20.0  # long enough for munge to restart
 _SETTLE_S = 75.0  # NFS may deny for a minute that a file written on another node exists
 
 
 class Observer:
-    def __init__(self, store: RunStore, scheduler: Scheduler, say: Callable[[str], None]) -> None:
+    def __init__(self, store: RunStore, scheduler: Scheduler, say: Say) -> None:
         self.store, self.scheduler, self.say = store, scheduler, say
-        self._settle_s = 1.0 if files.is_local(store.folder) else _SETTLE_S
+        self._settle_s = 1.0 if files.is_on_local_disk(store.folder) else _SETTLE_S
         self._pause = FIRST_POLL_S
         self._due = 0.0
         self._jobs: dict[str, JobStatus] = {}
         self._ended: set[str] = set()
-        self._silent_since: float | None = None
+        self._failure: SchedulerError | None = None  # of the latest poll
+        self._failing_since = self._same_failure_since = 0.0
 
     def hurry(self, now: float, pause: float = FIRST_POLL_S) -> None:
         """Something has changed: ask the scheduler after `pause`, and back off from there."""
@@ -32,13 +35,13 @@ class Observer:
         """The only live job is new, so there is nothing to ask yet."""
         self._pause, self._due = FIRST_POLL_S, now + FIRST_POLL_S
 
-    def forget_silence(self) -> None:
+    def forget_failure(self) -> None:
         """The tasks that are added from now on get their own wait for the scheduler."""
-        self._silent_since = None
+        self._failure = None
 
     def look(self, now: float) -> Observed:
         store, live = self.store, self.store.run.live()
-        cancelled = (store.folder / "cancel").exists()
+        cancelled = store.is_cancelled()
         jobs = self._poll(live, now) if live and now >= self._due else None
         # After the poll: a job that Slurm calls ended has written all that it ever will.
         tasks = {task.name: task for task in store.run.info.tasks} if live else {}
@@ -59,23 +62,40 @@ class Observer:
             for moment in (queue_ends, store.run.info.deadline_at or 0):
                 if not attempt.started_at and now < moment < self._due:
                     self._due = moment
-        patience = float(str(store.run.info.site_settings.get("controller_timeout", 1800)))
+        return Observed(
+            jobs, starts, exits, cancelled, self._give_up(now, cancelled), self._settle_s
+        )
+
+    def _give_up(self, now: float, cancelled: bool) -> Outcome | None:
+        """The verdict on what is left of the run, once the scheduler has failed for too long."""
+        if self._failure is None:
+            return None
+        patience = self.store.site.controller_timeout
         patience = min(patience, _CANCEL_PATIENCE_S) if cancelled else patience
-        abandoned = self._silent_since is not None and now - self._silent_since >= patience
-        return Observed(jobs, starts, exits, cancelled, abandoned, self._settle_s)
+        too_long = now - self._failing_since >= patience
+        if not isinstance(self._failure, Refused):
+            return verdicts.SLURM_SILENT if too_long else None
+        too_long = too_long or now - self._same_failure_since >= _REFUSAL_PATIENCE_S
+        return verdicts.slurm_refused(str(self._failure)) if too_long else None
 
     def _poll(self, live: list[Attempt], now: float) -> dict[str, JobStatus] | None:
         jobs = None
         try:
             jobs = self.scheduler.poll(live)
-        except Unreachable as error:
-            if self._silent_since is None:
-                self._silent_since = now
-                self.say(f"Slurm does not answer ({error}); waiting for it.")
+        except SchedulerError as error:
+            if self._failure is None:
+                self._failing_since = now
+            if type(error) is not type(self._failure):
+                self._same_failure_since = now
+                if isinstance(error, Refused):
+                    self.say(f"Slurm refused to show the run's jobs ({error}); asking again.")
+                else:
+                    self.say(f"Slurm does not answer ({error}); waiting for it.")
+            self._failure = error
         else:
-            if self._silent_since is not None:
+            if self._failure:
                 self.say("Slurm answers again.")
-            self._silent_since = None
+            self._failure = None
         changed = jobs is not None and jobs != self._jobs
         self._jobs = self._jobs if jobs is None else jobs
         self._pause = min(self._pause * 1.5, FIRST_POLL_S if changed else LONGEST_POLL_S)

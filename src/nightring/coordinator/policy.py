@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from nightring import hunting
-from nightring.model import FINDINGS, Attempt, Exit, JobStatus, Outcome, Run, Start, Task
+from nightring.analysis import verdicts
+from nightring.model import Attempt, Exit, JobStatus, Outcome, Run, Start, Task
+from nightring.planning import hunts
 from nightring.units import format_duration
 
 RESEND_AFTER_S = 15.0  # a controller that timed out on sbatch may yet be working on it
@@ -19,7 +20,6 @@ _HOPELESS = re.compile(
     r"|Invalid(Account|QOS)|(QOS|Account)NotAllowed|JobHeld|JobHoldMaxRequeue"
     r"|ReservationDeleted|\w*Max\w*PerJob|QOSMin"
 )
-CANCELLED = Outcome("cancelled", "the run was cancelled")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Observed:
     starts: Mapping[str, Start] = field(default_factory=dict)
     exits: Mapping[str, Exit] = field(default_factory=dict)
     cancelled: bool = False
-    abandoned: bool = False  # the scheduler has been silent for too long
+    abandoned: Outcome | None = None  # set once the scheduler has failed for too long
     settle_s: float = 0.0  # how long a file written on another node may take to appear
 
 
@@ -58,6 +58,10 @@ class Release(Action):
 
 class Collect(Action):
     """The job is over: judge it."""
+
+
+class Abandon(Action):
+    """The job may still be there, but cannot be followed: try to end it, then judge it."""
 
 
 @dataclass(frozen=True)
@@ -98,16 +102,15 @@ def _halt(run: Run, seen: Observed, now: float) -> Outcome | None:
     """Why nothing more may be submitted."""
     info = run.info
     if seen.cancelled:
-        return CANCELLED
+        return verdicts.CANCELLED
     if seen.abandoned:
-        reason = "Slurm's controller stopped answering, so the run was ended"
-        return Outcome("no-capacity", reason, "slurmctld-unreachable")
+        return seen.abandoned
     if info.deadline_at is not None and now >= info.deadline_at:
         limit = format_duration(info.deadline_at - info.started_at)
-        return Outcome("no-capacity", f"it had not started by the run's deadline of {limit}")
+        return verdicts.no_capacity(f"it had not started by the run's deadline of {limit}")
     if info.max_node_hours is not None and run.node_hours(now) >= info.max_node_hours:
         reason = f"the run had used the site's max_node_hours of {info.max_node_hours:g}"
-        return Outcome("no-capacity", reason)
+        return verdicts.no_capacity(reason)
     return None
 
 
@@ -121,8 +124,8 @@ def _unmet_need(run: Run, task: Task) -> Outcome | None:
     for other in _needed(run, task):
         result = run.results.get(other.name)
         if result and result.verdict != "passed":
-            reason = f"it needs {other.benchmark}, whose task {other.name} was {result.verdict}"
-            return Outcome("skipped", reason)
+            ending = f"{other.name} ended as {result.verdict}"
+            return verdicts.skipped(f"it needs {other.benchmark}, whose task {ending}")
     return None
 
 
@@ -145,8 +148,8 @@ def _follow(run: Run, task: Task, old: Attempt, seen: Observed, now: float) -> I
         # Otherwise Slurm is heard first: a lost node or preemption would explain a failure.
         yield Collect(task, attempt)
     elif seen.abandoned or (now > _latest_end(task, attempt) + 2 * OVERDUE_S and job):
-        stopping = attempt.stopping or _halt(run, seen, now) or _overdue(attempt)
-        yield Collect(task, replace(attempt, stopping=stopping, ended_at=now))
+        stopping = attempt.stopping or _halt(run, seen, now) or verdicts.overdue(attempt)
+        yield Abandon(task, replace(attempt, stopping=stopping, ended_at=now))
     elif seen.jobs is not None and (job is None or job.over):
         yield from _absent(run, task, old, attempt, seen, now)
     elif (why := _why_stop(run, task, attempt, job, seen, now)) and (job or not attempt.stopping):
@@ -185,11 +188,6 @@ def _latest_end(task: Task, attempt: Attempt) -> float:
     return began + task.limits.timeout_s
 
 
-def _overdue(attempt: Attempt) -> Outcome:
-    reason = f"Slurm still showed the job as {attempt.state} long after its time limit"
-    return Outcome("timeout", reason, "time-limit")
-
-
 def _is_hopeless(run: Run, attempt: Attempt, reason: str) -> bool:
     if reason == "InvalidAccount" and run.info.cluster and not run.info.cluster.accounting:
         return False  # the main scheduler failed to look up accounts; backfill can start the job
@@ -202,27 +200,21 @@ def _why_stop(
     if attempt.tag in seen.exits:
         return None
     if attempt.stopping or seen.cancelled:
-        return attempt.stopping or CANCELLED
+        return attempt.stopping or verdicts.CANCELLED
     if job is None:
         return None
     if job.state != "PENDING" or attempt.started_at:
-        return _overdue(attempt) if now > _latest_end(task, attempt) + OVERDUE_S else None
-    because = f" (Slurm: {attempt.waiting_for})" if attempt.waiting_for else ""
+        return verdicts.overdue(attempt) if now > _latest_end(task, attempt) + OVERDUE_S else None
     if _is_hopeless(run, attempt, job.reason):
-        return Outcome("no-capacity", f"the job can never start{because}")
+        return verdicts.no_capacity("the job can never start", attempt.waiting_for)
     if now >= attempt.submitted_at + task.limits.queue_timeout_s:
-        waited = format_duration(task.limits.queue_timeout_s)
-        return Outcome("no-capacity", f"no nodes were to be had within {waited}{because}")
+        return verdicts.no_free_nodes(task, attempt)
     halt = _halt(run, seen, now)
-    return halt and replace(halt, reason=halt.reason + because)
+    return halt and verdicts.no_capacity(halt.reason, attempt.waiting_for)
 
 
 def _outcomes(run: Run, task: Task) -> list[Outcome]:
-    return [replace(a.outcome, attempt=a.number) for a in run.tried(task) if a.outcome]
-
-
-def _is_low(outcome: Outcome) -> bool:
-    return outcome.verdict == "slow" or outcome.watch
+    return [a.outcome for a in run.tried(task) if a.outcome]
 
 
 def _implicated(run: Run, task: Task) -> tuple[str, ...]:
@@ -231,10 +223,10 @@ def _implicated(run: Run, task: Task) -> tuple[str, ...]:
 
 def _try_again(run: Run, task: Task) -> bool:
     *earlier, last = _outcomes(run, task)
-    if _is_low(last):
+    if verdicts.is_low(last):
         # A low night is confirmed whatever `retries` says, or it could never be a finding.
         allowed = len(earlier) < task.retries or last.verdict == "passed"
-        return allowed and not any(map(_is_low, earlier))
+        return allowed and not any(map(verdicts.is_low, earlier))
     if not last.retry or len(earlier) >= task.retries:
         return False
     cluster = run.info.cluster
@@ -246,7 +238,7 @@ def _try_again(run: Run, task: Task) -> bool:
 
 def _next_attempt(run: Run, task: Task, now: float) -> Attempt:
     tried, avoid = run.tried(task), _implicated(run, task)
-    low = next((a.hosts for a in tried if a.outcome and _is_low(a.outcome)), ())
+    low = next((a.hosts for a in tried if a.outcome and verdicts.is_low(a.outcome)), ())
     return Attempt(
         task=task.name,
         number=len(tried) + 1,
@@ -258,26 +250,11 @@ def _next_attempt(run: Run, task: Task, now: float) -> Attempt:
     )
 
 
-def standing_result(run: Run, task: Task) -> Outcome:
-    """The verdict that a task's attempts add up to."""
-    *earlier, last = _outcomes(run, task)
-    if last.watch and last.verdict == "passed" and any(map(_is_low, earlier)):
-        reason = f"{last.reason}; a second measurement on the same nodes was low too"
-        return replace(last, verdict="slow", reason=reason, watch=False)
-    never_ran = run.tried(task)[-1].started_at is None
-    if earlier and (never_ran or last.verdict in ("no-capacity", "cancelled")):
-        # A retry that told nothing must not hide what was found before it.
-        told = [o for o in earlier if o.verdict in FINDINGS or o.watch]
-        return told[-1] if told else last
-    return last
-
-
 def _close(run: Run, task: Task, halt: Outcome | None) -> Iterator[Close | Add]:
-    result = standing_result(run, task)
+    result = verdicts.of_task(run.tried(task))
     bad = result.verdict in ("slow", "regressed", "hung")
     if bad and task.hunt_if_bad and task.nodes > 1 and not halt:
-        hunt = hunting.follow_up(replace(run, results=run.results | {task.name: result}), task)
-        hunted = (set(other.hosts) for other in run.info.tasks if other.hunt)
-        if not any(set(hunt.hosts) <= hosts for hosts in hunted):
+        closed = replace(run, results=run.results | {task.name: result})
+        if hunt := hunts.follow_up(closed, task):
             yield Add(hunt)  # first, so that the run never looks finished without it
     yield Close(task, result)

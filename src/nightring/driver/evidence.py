@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from threading import Event
 
 from nightring import hostlist
 from nightring.driver.launch import Command, Job, srun_line
@@ -15,7 +16,7 @@ from nightring.driver.ranks import Ranks
 from nightring.model import Launch
 
 LIMIT_S = 9.0
-AT_EASE_S = 4.0  # well inside that, and inside the probe's limit for nvidia-smi
+PROMPT_S = 4.0  # well inside that, and inside the probe's limit for nvidia-smi
 _MOST_SRUNS = 32
 
 
@@ -24,7 +25,8 @@ class Answer:
     seconds: float
     lines: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    stopped: bool = False  # a rank is: unlike the other faults, that is no matter of timing
+    # A stopped rank is certain evidence; the other faults may be slow answers.
+    stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Evidence:
     suspect: str | None
 
 
-def gather(job: Job, hosts: Sequence[str], step: str, stacks: bool, ranks: Ranks) -> Evidence:
+def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event) -> Evidence:
+    stacks = job.launch.dumps_stacks
     argv = [sys.executable, "-m", "nightring.driver.probe", step, str(stacks)]
     if job.backend == "local":
         asks = [Command(argv, {**os.environ, "SLURMD_NODENAME": host}) for host in hosts]
@@ -56,27 +59,27 @@ def gather(job: Job, hosts: Sequence[str], step: str, stacks: bool, ranks: Ranks
                     answers[told["node"]] = Answer(
                         seconds, told["lines"], told["faults"], told["stopped"]
                     )
-            if job.ending or (probes.done and not lines):
+            if stop.is_set() or (probes.done and not lines):
                 break
         probes.signal(signal.SIGTERM)
         printed += ranks.rest(1.0 if stacks else 0.1)
     finally:
         probes.close()
     found = weigh(hosts, answers, "".join(printed))
-    return replace(found, suspect=None) if job.ending else found  # it may not have had its time
+    return replace(found, suspect=None) if stop.is_set() else found  # it had too little time
 
 
 def weigh(hosts: Sequence[str], answers: Mapping[str, Answer], printed: str) -> Evidence:
-    """A node is the suspect only if it alone is amiss, while the others answered with ease."""
+    """A node is the suspect only if it alone is troubled, while the others answered promptly."""
     silent = [host for host in hosts if host not in answers]
     brief = [f"{host}: {fault}" for host in answers for fault in answers[host].faults]
     if silent:
         brief.append(f"no answer within {LIMIT_S:g} s from {hostlist.compress(silent)}")
-    amiss = [host for host in hosts if host in silent or answers[host].faults]
-    others = [answer for host, answer in answers.items() if host not in amiss]
-    at_ease = bool(others) and all(answer.seconds < AT_EASE_S for answer in others)
-    stands_out = at_ease or any(answer.stopped for answer in answers.values())
-    suspect = amiss[0] if len(amiss) == 1 and stands_out else None
+    troubled = [host for host in hosts if host in silent or answers[host].faults]
+    others = [answer for host, answer in answers.items() if host not in troubled]
+    others_were_prompt = bool(others) and all(answer.seconds < PROMPT_S for answer in others)
+    stands_out = others_were_prompt or any(answer.stopped for answer in answers.values())
+    suspect = troubled[0] if len(troubled) == 1 and stands_out else None
     brief = brief or ["every node answered, and no process was stopped"]
     sections = [("in brief", brief)]
     sections += [(h, answers[h].lines or ["no process of this step"]) for h in sorted(answers)]

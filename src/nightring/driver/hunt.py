@@ -8,18 +8,20 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from threading import Event
 
 from nightring import files, hostlist
-from nightring.analysis.diagnose import diagnose
-from nightring.analysis.hunts import FILE, HuntReport, Pair, Trial, by_switch
-from nightring.analysis.locate import alone, figures, locate
-from nightring.analysis.locate.blame import conclude
-from nightring.analysis.logs import Log
-from nightring.analysis.parse import parse_log
+from nightring.analysis.diagnose.diagnosis import diagnose
+from nightring.analysis.figures.curves import table_bandwidth
+from nightring.analysis.locate import alone, locate
+from nightring.analysis.locate.blame import explain
+from nightring.analysis.locate.report import FILE, HuntReport, Pair, by_switch, describe_probe
+from nightring.analysis.logs.parse import parse_log
+from nightring.analysis.logs.tables import Log
 from nightring.driver.launch import Job
 from nightring.driver.step import run_step
 from nightring.errors import UserError
-from nightring.model import Exit
+from nightring.model import Exit, Trial
 from nightring.units import count, format_duration, format_figure
 
 AT_ONCE = 512  # sruns, each a process on this node
@@ -36,24 +38,24 @@ class _CutShort(Exception):
 class _Step:
     nodes: tuple[str, ...]
     log: Path
-    ending: list[bool] = field(default_factory=list)  # ends this step alone
+    stop: Event = field(default_factory=Event)  # ends this step alone
     heard_at: float | None = None  # None until it starts
     size: int = 0
     gave_up: str = ""
 
 
-def run(job: Job) -> Exit:
+def run(job: Job, stop: Event) -> Exit:
     """Leaves hunt.json, as complete as it can be however early the job is ended."""
     with suppress(OSError, ValueError):  # each step holds a log and a pipe open
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16 * AT_ONCE), hard))
-    return _Hunter(job).run()
+    return _Hunter(job, stop).run()
 
 
 class _Hunter:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, stop: Event) -> None:
         assert job.task.hunt
-        self.job, self.hunt = job, job.task.hunt
+        self.job, self.hunt, self.stop = job, job.task.hunt, stop
         self.topology = by_switch(job.hosts, self.hunt.switches)
         self.deadline = time.monotonic() + job.task.limits.timeout_s
         self.tests: list[Trial] = []
@@ -68,12 +70,12 @@ class _Hunter:
         except _CutShort:
             self._save_so_far()
         else:
-            report = conclude(self.topology, self.tests)
+            report = explain(self.topology, self.tests)
             self._save(report)
             if nodes := alone.worth_testing(report):
                 singles = self._test([(node,) for node in nodes])
                 self._save(alone.with_singles(report, singles))
-        if self.job.ending:
+        if self.stop.is_set():
             return Exit(time.time(), None, "signal", began)
         return Exit(time.time(), 0, None, began)
 
@@ -87,19 +89,19 @@ class _Hunter:
         return [test.busbw for test in tests]
 
     def _save_so_far(self) -> None:
-        report = conclude(self.topology, self.tests)
+        report = explain(self.topology, self.tests)
         self._save(replace(report, doubt=f"The hunt was cut short in round {self.round}."))
 
     def _save(self, report: HuntReport) -> None:
         floor = self.job.task.min_busbw
         if floor and report.level and report.level < floor and not report.doubt:
             doubt = f"Even the good pairs are under the floor of {floor:g} GB/s."
-            report = replace(report, doubt=doubt)
+            report = replace(report, doubt=doubt, under_floor=True)
         files.write(self.job.folder / FILE, json.dumps(asdict(replace(report, probe=self.probe))))
 
     @property
     def _over(self) -> bool:
-        return bool(self.job.ending) or time.monotonic() > self.deadline
+        return self.stop.is_set() or time.monotonic() > self.deadline
 
     def _test(self, groups: Sequence[tuple[str, ...]]) -> list[Trial]:
         """One round. Tests that the end of the job cut short are left out."""
@@ -131,7 +133,7 @@ class _Hunter:
             now, patience = time.monotonic(), PATIENCE_S + PATIENCE_TIMES * self.good_s
             for step in running.values():
                 if self._over:
-                    step.ending.append(True)
+                    step.stop.set()
                 elif step.heard_at is not None and step.log.exists():
                     if (size := step.log.stat().st_size) != step.size:
                         step.size, step.heard_at = size, now
@@ -141,15 +143,17 @@ class _Hunter:
                         and now > step.heard_at + patience
                     ):
                         step.gave_up = f"hung: silent for {format_duration(patience)}"
-                        step.ending.append(True)
+                        step.stop.set()
 
     def _run(self, step: _Step, not_before: float) -> Trial | None:
         time.sleep(max(0.0, not_before - time.monotonic()))
         if self._over:
             return None
         began = step.heard_at = time.monotonic()
-        job = replace(self.job, ending=step.ending)
-        ended = run_step(job, job.launch, step.nodes, step.log, self.hunt.probe, False)
+        job = self.job
+        ended = run_step(
+            job, step.nodes, step.log, self.hunt.probe, step.stop, gather_evidence=False
+        )
         if ended.status and self.job.backend == "slurm":
             time.sleep(SIGNAL_LAG_S)
         if ended.status != 0 and self._over:
@@ -169,9 +173,9 @@ class _Hunter:
     def _figure(self, log: Log) -> float | None:
         """At the largest size of the first table, where the network matters most."""
         for table in log.tables:
-            if sizes := figures.by_size(table):
-                self.probe = self.probe or figures.describe(table, max(sizes))
-                return sizes[max(sizes)]
+            if figure := table_bandwidth(table):
+                self.probe = self.probe or describe_probe(figure.collective, figure.size)
+                return figure.busbw
         return None
 
     def _failure(self, step: _Step, ended: Exit, log: Log) -> str:

@@ -6,18 +6,20 @@ import signal
 import sys
 import time
 from dataclasses import asdict, replace
+from threading import Event
 
 from nightring import files, hostlist
-from nightring.driver.facts import node_facts
+from nightring.driver.facts import job_facts
 from nightring.driver.launch import Job
 from nightring.driver.step import run_step
 from nightring.model import Exit, Start
 
 
 def main(job: Job) -> None:
+    stop = Event()
     # submitit would ignore SIGTERM, and requeue the job on SIGUSR2.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: job.ending.append(True))
+        signal.signal(number, lambda *_: stop.set())
     for number in (signal.SIGUSR2, signal.SIGCONT):
         signal.signal(number, lambda *_: None)
     try:
@@ -30,13 +32,13 @@ def main(job: Job) -> None:
     else:
         job_id = os.environ["SUBMITIT_LOCAL_JOB_ID"]
         job = replace(job, hosts=job.task.hosts or local_hosts(job.task.nodes))
-    _record(job, "start.json", Start(time.time(), job_id, job.hosts, node_facts(job.launch.env)))
-    if job.task.hunt:
+    _record(job, "start.json", Start(time.time(), job_id, job.hosts, job_facts(job)))
+    if job.task.kind == "hunt":
         from nightring.driver import hunt
 
-        ended = hunt.run(job)
+        ended = hunt.run(job, stop)
     else:
-        ended = run_step(job, job.launch, job.hosts, job.folder / "output.log", job.task.limits)
+        ended = run_step(job, job.hosts, job.folder / "output.log", job.task.limits, stop)
     _record(job, "exit.json", ended)
     if ended.status != 0:
         sys.exit(1)

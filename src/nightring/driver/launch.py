@@ -6,7 +6,7 @@ import shutil
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from nightring import hostlist
@@ -26,7 +26,6 @@ class Job:
     folder: Path
     cwd: str
     hosts: tuple[str, ...] = ()  # in Slurm's order, once the job has begun
-    ending: list[bool] = field(default_factory=list)  # not empty once a signal has said to end
 
     @property
     def launch(self) -> Launch:
@@ -69,6 +68,11 @@ def srun_line(launch: Launch, nodes: int, subset: Sequence[str] = ()) -> list[st
         "--",
         *words,
     ]
+
+
+def command_line(launch: Launch, nodes: int, backend: Backend) -> list[str]:
+    """What starts a task, for people to read."""
+    return srun_line(launch, nodes) if backend == "slurm" else rank_line(launch)[1]
 
 
 def commands(

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 
 from nightring import files
 from nightring.driver.launch import Job, commands
 from nightring.driver.ranks import Ranks
 from nightring.driver.watchdog import Watchdog
-from nightring.model import Exit, Launch, Limits
+from nightring.model import Exit, Limits
 from nightring.secrets import hide, secrets_in
 
 _GRACE_S = 3.0  # from SIGTERM, which srun passes on as SIGKILL, to SIGKILL
@@ -20,13 +21,13 @@ _LONGEST_TICK_S = 5.0  # more than this between two looks means that the job was
 
 def run_step(
     job: Job,
-    launch: Launch,
     hosts: Sequence[str],
     log: Path,
     limits: Limits,
+    stop: Event,
     gather_evidence: bool = True,
 ) -> Exit:
-    """Run `launch` on `hosts` with its output in `log`. Steps may run in several threads at once.
+    """Run the task's program on `hosts`, until it ends or `stop` is set. Threads may do so at once.
 
     If the watchdog ends it, what each node was doing goes to `evidence.txt` beside the log.
     """
@@ -47,12 +48,12 @@ def run_step(
 
         try:
             cwd = job.cwd if os.path.isdir(job.cwd) else None
-            ranks = Ranks(commands(job, launch, hosts, extra), cwd)
+            ranks = Ranks(commands(job, job.launch, hosts, extra), cwd)
         except OSError as error:
             keep([f"nightring: error: execve(): {error.filename}: {error.strerror}\n"])
             return Exit(time.time(), 127)
         try:
-            ended = _watch(job, ranks, Watchdog(limits), keep)
+            ended = _watch(stop, ranks, Watchdog(limits), keep)
             if ended.stopped in (None, "signal"):
                 ranks.signal(signal.SIGTERM)
                 keep(ranks.rest(_GRACE_S))
@@ -60,7 +61,7 @@ def run_step(
             if gather_evidence:
                 from nightring.driver import evidence
 
-                found = evidence.gather(job, hosts, step, launch.dumps_stacks, ranks)
+                found = evidence.gather(job, hosts, step, ranks, stop)
                 files.write(log.with_name("evidence.txt"), hide(found.text, secrets))
                 brief = tuple(hide(line, secrets) for line in found.brief)
                 ended = replace(ended, suspect=found.suspect, evidence=brief)
@@ -73,7 +74,9 @@ def run_step(
             ranks.close()
 
 
-def _watch(job: Job, ranks: Ranks, watchdog: Watchdog, keep: Callable[[list[str]], None]) -> Exit:
+def _watch(
+    stop: Event, ranks: Ranks, watchdog: Watchdog, keep: Callable[[list[str]], None]
+) -> Exit:
     first_output, status, looked = None, 0, time.monotonic()
     give_up = float("inf")
     while True:
@@ -86,11 +89,11 @@ def _watch(job: Job, ranks: Ranks, watchdog: Watchdog, keep: Callable[[list[str]
             first_output = time.time()
         before, looked = looked, time.monotonic()
         if not status:
-            status, obituary = ranks.failure()
-            keep(obituary)
+            status, message = ranks.failure()
+            keep(message)
             # As --kill-on-bad-exit does, once the other ranks have had their say.
             give_up = looked + _GRACE_S if status else give_up
-        if job.ending and (status or not done):
+        if stop.is_set() and (status or not done):
             return Exit(time.time(), None, "signal", first_output)
         if done or looked > give_up:
             return Exit(time.time(), status, None, first_output)

@@ -6,12 +6,11 @@ import sys
 import time
 from pathlib import Path
 
-from nightring import notify
-from nightring.errors import UserError
+from nightring.errors import SchedulerError, UserError
+from nightring.runs.store import RunStore
 from nightring.schedule import jobs, night, record, turns
-from nightring.schedulers import Unreachable
-from nightring.store import RunStore
 from nightring.suites.load import load_site
+from nightring.workflows.channels import checked_channels
 
 
 def _log(message: str) -> None:
@@ -21,7 +20,7 @@ def _log(message: str) -> None:
 def _test_notice(schedule: record.Schedule) -> int:
     here, failures = socket.gethostname(), 0
     title = f"TEST: {schedule.suite} on {schedule.site}"
-    for channel in notify.checked_channels(load_site(Path(schedule.site_file))):
+    for channel in checked_channels(load_site(Path(schedule.site_file))):
         sent = channel.send(title, f"nightring can reach you from {here}.", "info")
         print(f"{here} {'reached' if sent else 'could not reach'} {channel.name}.")
         failures += not sent
@@ -46,7 +45,7 @@ def main(folder: str, verb: str, run: str = "") -> int:
                 turns.take(schedule, RunStore(Path(schedule.runs, run)), _log)
             case "test-notice":
                 return _test_notice(schedule)
-    except (UserError, Unreachable) as error:
+    except (UserError, SchedulerError) as error:
         _log(f"{verb} {run}".strip() + f": {error}")
         return 1
     return 0

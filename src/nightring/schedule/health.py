@@ -1,18 +1,20 @@
 """How a schedule stands: its entry, its next start, its last night, and what is amiss."""
 
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightring.errors import UserError
+from nightring.analysis import verdicts
+from nightring.errors import SchedulerError, UserError
+from nightring.model import RunVerdict
+from nightring.runs.store import RunStore
 from nightring.schedule import record, table
-from nightring.schedule.install import Tables, has_job
+from nightring.schedule.install import Tables, find, has_job
 from nightring.schedule.night import is_overdue, is_stopped
 from nightring.schedule.record import Schedule, served, utc
-from nightring.schedulers import Unreachable
-from nightring.store import RunStore
 from nightring.suites.load import load_suite
 
 GRACE_S = 1800.0  # a night may wait this long for a CPU before it counts as missing
@@ -25,6 +27,15 @@ class Health:
     next_start: float | None
     night: RunStore | None
     problems: tuple[str, ...]
+
+    @property
+    def verdict(self) -> RunVerdict | None:
+        return verdicts.of_run(self.night.run) if self.night else None
+
+
+def examine_all(runs: Path, anywhere: bool, suite: str | None) -> list[Health]:
+    tables = table.read_all()
+    return [examine(folder, tables, time.time()) for folder in find(runs, anywhere, suite, tables)]
 
 
 def examine(folder: Path, tables: Tables, now: float) -> Health:
@@ -58,7 +69,7 @@ def _night_faults(schedule: Schedule, night: RunStore | None, now: float) -> Ite
     log = f"See {schedule.folder / 'schedule.log'}."
     if night and night.run.info.ended_at is None:
         info = night.run.info
-        with suppress(Unreachable):
+        with suppress(SchedulerError):
             if is_stopped(night):
                 yield (
                     f"The night {info.id} was interrupted. The entry's next firing resumes it, "

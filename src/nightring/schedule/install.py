@@ -11,18 +11,21 @@ from pathlib import Path
 
 import psutil
 
-from nightring import files, notify, plan
-from nightring.coordinator.start import load_tasks
-from nightring.errors import UserError
+from nightring import files
+from nightring.errors import Refused, UserError
+from nightring.planning import plan
+from nightring.runs import catalogue
+from nightring.runs.records import save_record
 from nightring.schedule import jobs, record, table
 from nightring.schedule.night import require_production
 from nightring.schedule.record import Kind, Schedule
-from nightring.schedulers import Unreachable, slurm
+from nightring.schedulers import client
 from nightring.schedulers.discover import parse_limit
 from nightring.schedulers.submit import clean_env
-from nightring.store import save_record
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
+from nightring.workflows.channels import checked_channels
+from nightring.workflows.run import load_tasks
 
 Tables = Mapping[Kind, str]
 _TEST_WAIT_S = 120
@@ -41,7 +44,7 @@ def prepare(
     require_production(site)
     if suite.schedule is None:
         raise UserError(f'{suite.file}: it has no time. Write schedule = "0 8 * * *" at the top.')
-    notify.checked_channels(site)
+    checked_channels(site)
     _, _, cluster, tasks = load_tasks(suite_name, site_file, "slurm", only, tags)
     usable = [found for found in table.read_all() if kind in (None, found)]
     if not usable:
@@ -80,11 +83,11 @@ def prepare(
 def _tried(schedule: Schedule, partition: str | None) -> Schedule:
     """With its partition's time limit, once Slurm has said that it would take its jobs."""
     try:
-        limit = parse_limit(slurm.call(["sinfo", "-h", f"-p{partition}", "-o%l"]))
+        limit = parse_limit(client.call(["sinfo", "-h", f"-p{partition}", "-o%l"]))
         schedule = replace(schedule, max_minutes=int(limit // 60) if limit else None)
         options = jobs.batch_options(schedule, schedule.job_name)
-        slurm.call(["sbatch", "--test-only", *options, "--wrap=true"])
-    except Unreachable as error:
+        client.call(["sbatch", "--test-only", *options, "--wrap=true"])
+    except Refused as error:
         raise UserError(
             f"Slurm would not run the coordinator's job of one CPU ({error}). Say where it may "
             f"run with schedule_partition and schedule_options in {schedule.site_file}."
@@ -131,10 +134,7 @@ def install(schedule: Schedule) -> bool:
 
 def has_job(schedule: Schedule) -> bool:
     """Whether the job behind a scrontab entry will start again."""
-    try:
-        return not all(map(jobs.is_held, jobs.named(schedule.job_name)))
-    except Unreachable as error:
-        raise UserError(f"Slurm does not answer ({error}). Try again once it does.") from None
+    return not all(map(jobs.is_held, jobs.named(schedule.job_name)))
 
 
 def test_notice(schedule: Schedule) -> tuple[bool, list[str]]:
@@ -157,7 +157,7 @@ def find(runs: Path, anywhere: bool, suite: str | None, tables: Tables) -> list[
     """The folders of the schedules of `runs`; if it has none and `anywhere`, of all the user's."""
     listed = {folder for text in tables.values() for folder in table.folders(text).values()}
     home = runs.resolve() / "schedule"
-    found = {path.parent for path in home.glob(f"*/{record.FILE}")}
+    found = catalogue.schedule_folders(runs.resolve())
     found |= {folder for folder in listed if folder.parent == home}
     if anywhere and not found:
         found = listed

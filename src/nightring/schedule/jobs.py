@@ -6,10 +6,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nightring import hostlist
+from nightring.errors import SchedulerError
 from nightring.model import Cluster, JobStatus
 from nightring.schedule.record import Schedule
-from nightring.schedulers import Unreachable, slurm
+from nightring.schedulers import client
+from nightring.schedulers.options import as_words, for_site
 from nightring.secrets import is_secret
 from nightring.suites.site import Site
 
@@ -23,17 +24,11 @@ https_proxy no_proxy"""
 
 def site_options(site: Site, cluster: Cluster) -> tuple[str, ...]:
     """Where the jobs may run. A partition of their own has its own QOS and no reservation."""
-    shared = not site.schedule_partition
+    where = for_site(site, cluster) | {"constraint": None}  # that picks the nodes to be tested
+    if site.schedule_partition:
+        where |= {"partition": site.schedule_partition, "qos": None, "reservation": None}
     memory = min(_MEMORY_MB, (cluster.memory_bytes or 0) >> 20)  # 0 where Slurm counts none
-    options = {
-        "partition": site.schedule_partition or cluster.partition,
-        "account": site.account,
-        "qos": shared and site.qos,
-        "reservation": shared and site.reservation,
-        "exclude": hostlist.compress(site.exclude),
-        "mem": memory and f"{memory}M",
-    }
-    return (*(f"--{k}={v}" for k, v in options.items() if v), *site.schedule_options)
+    return *as_words(where | {"mem": memory and f"{memory}M"}), *site.schedule_options
 
 
 def options(schedule: Schedule, name: str, minutes: int = TURN_MINUTES) -> list[str]:
@@ -69,7 +64,7 @@ def queue(
 ) -> None:
     """Submit `job.sh WORDS`. Slurm starts it again if its node dies."""
     flags = [*batch_options(schedule, name, minutes), "--requeue", *when]
-    slurm.call(["sbatch", *flags, str(schedule.folder / "job.sh"), *words])
+    client.call(["sbatch", *flags, str(schedule.folder / "job.sh"), *words])
 
 
 def after(seconds: float) -> str:
@@ -78,9 +73,7 @@ def after(seconds: float) -> str:
 
 def named(name: str) -> list[JobStatus]:
     """The user's live jobs of that name, with Slurm's reason for those that wait."""
-    selection = ["--all", f"--user={os.getuid()}", f"--name={name}"]
-    listing = slurm.call(["squeue", "--noheader", *selection, "--format=%i|%T|%r"])
-    return [JobStatus(job, state, reason) for job, state, reason in slurm.rows(listing, 3)]
+    return [job for _, job in client.list_jobs([name])]
 
 
 def is_held(job: JobStatus) -> bool:
@@ -89,7 +82,7 @@ def is_held(job: JobStatus) -> bool:
 
 def waited_since(now: float) -> float:
     """When the job that this process runs in could first have started."""
-    with suppress(KeyError, Unreachable, ValueError):
+    with suppress(KeyError, SchedulerError, ValueError):
         query = ["--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--Format=EligibleTime"]
-        return min(now, float(slurm.call(["env", "SLURM_TIME_FORMAT=%s", "squeue", *query])))
+        return min(now, float(client.call(["env", "SLURM_TIME_FORMAT=%s", "squeue", *query])))
     return now

@@ -4,17 +4,17 @@ import os
 import time
 from pathlib import Path
 
-from nightring.coordinator import lock, policy
-from nightring.coordinator.drive import drive
-from nightring.coordinator.engine import request_cancel
-from nightring.coordinator.finish import turn_name
-from nightring.coordinator.start import load_tasks, start_run
+from nightring.analysis import verdicts
+from nightring.coordinator import policy
 from nightring.errors import Say, UserError
-from nightring.model import Outcome, Run, RunInfo, Task
+from nightring.model import Run, RunInfo, Task
+from nightring.runs import catalogue, lock
+from nightring.runs.store import RunStore
 from nightring.schedule import jobs, turns
 from nightring.schedule.record import Schedule, served, utc
-from nightring.store import RunStore, new_id
 from nightring.suites.site import Site
+from nightring.workflows.finish import turn_name
+from nightring.workflows.run import load_tasks, run_to_completion
 
 _LAG_S = 120.0  # between a slot and the firing that belongs to it
 _AHEAD_S = 50 * 60.0  # a zone may be 15, 30 or 45 minutes off UTC's hours
@@ -97,9 +97,9 @@ def _goes_on(schedule: Schedule, night: RunStore, now: float, say: Say) -> bool:
 
 def _close(night: RunStore, say: Say) -> None:
     say(f"Closing {night.folder.name}, which takes no turns and is past its deadline.")
-    request_cancel(night)
+    night.request_cancel()
     try:
-        drive(night, say)
+        run_to_completion(night, say)
     except Exception as error:  # whatever broke that night must not cost the next
         say(f"It could not be closed: {error!r}")
 
@@ -119,23 +119,18 @@ def _open(schedule: Schedule, say: Say) -> RunStore:
             )
     except (UserError, OSError) as error:
         say(f"The night could not start: {error}")
-        return RunStore.create(runs, _unstarted(schedule, str(error)))
-    night = start_run(runs, site, cluster, tasks, suite, scheduled=True)
+        return _unstarted(schedule, str(error))
+    night = catalogue.create(runs, "suite", site, cluster, tasks, suite, scheduled=True)
     say(f"Started {night.folder.name}. The next is due at {utc(schedule.next_slot(time.time()))}.")
     return night
 
 
-def _unstarted(schedule: Schedule, why: str) -> RunInfo:
+def _unstarted(schedule: Schedule, why: str) -> RunStore:
     """A run with no cluster, so that the failure is reported and told like any bad night."""
-    now, outcome = time.time(), Outcome("skipped", f"the night could not start: {why}")
-    return RunInfo(
-        new_id(schedule.suite, now),
-        "suite",
-        schedule.suite,
-        schedule.site,
-        now,
-        tasks=(Task("start", "start", "start", "command", 1, settled=outcome),),
-        production=True,
-        scheduled=True,
-        site_file=schedule.site_file,
+    outcome = verdicts.skipped(f"the night could not start: {why}")
+    task = Task("start", "start", "start", "command", 1, settled=outcome)
+    named = {"suite": schedule.suite, "site": schedule.site, "site_file": schedule.site_file}
+    site = Site(production=True)
+    return catalogue.create(
+        Path(schedule.runs), "suite", site, None, [task], scheduled=True, **named
     )

@@ -1,6 +1,5 @@
 """An installed schedule: its folder, runs/schedule/<name>/, its times and its nights."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Literal
 from cronsim import CronSim
 
 from nightring import files
-from nightring.errors import UserError
-from nightring.store import RunStore, load_record, run_folders
+from nightring.runs import catalogue
+from nightring.runs.records import load_record
+from nightring.runs.store import RunStore
 
 Kind = Literal["scrontab", "crontab"]
 FILE, REMOVED = "schedule.json", "removed.json"
@@ -62,14 +62,8 @@ class Schedule:
         return slot if slot >= self.installed_at else None
 
     def last_night(self) -> RunStore | None:
-        for folder in reversed(run_folders(Path(self.runs))):
-            if f"Z-{files.slug(self.suite)}-" in folder.name:
-                with suppress(UserError):  # a damaged run must not stop the nights after it
-                    store = RunStore(folder)
-                    info = store.run.info
-                    if info.scheduled and (info.suite, info.site) == (self.suite, self.site):
-                        return store
-        return None
+        stores = catalogue.newest_first(Path(self.runs), self.suite, self.site)
+        return next((store for store in stores if store.run.info.scheduled), None)
 
 
 def load(folder: Path, name: str = FILE) -> Schedule | None:

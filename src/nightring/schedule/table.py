@@ -11,7 +11,7 @@ from pathlib import Path
 from nightring.errors import UserError
 from nightring.schedule import jobs
 from nightring.schedule.record import Kind, Schedule
-from nightring.schedulers.slurm import CALL_LIMIT_S
+from nightring.schedulers.client import CALL_LIMIT_S
 from nightring.schedulers.submit import clean_env
 
 KINDS: tuple[Kind, ...] = ("scrontab", "crontab")

@@ -10,16 +10,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nightring.coordinator import lock, policy
-from nightring.coordinator.drive import fetch_images
+from nightring.coordinator import policy
 from nightring.coordinator.engine import Engine
-from nightring.coordinator.finish import drop_turns, finish, turn_name
-from nightring.errors import Say
+from nightring.errors import Say, SchedulerError
 from nightring.model import Node, Run
+from nightring.runs import lock
+from nightring.runs.store import RunStore
 from nightring.schedule import jobs
 from nightring.schedule.record import Schedule
-from nightring.schedulers import Unreachable, slurm
-from nightring.store import RunStore
+from nightring.schedulers import client, slurm
+from nightring.workflows.finish import drop_turns, finish, turn_name
+from nightring.workflows.run import fetch_images
 
 SOON_S, PENDING_LOOK_S = 20.0, 900.0
 _FIRST_MINUTES = 120  # the first turn imports the images
@@ -34,11 +35,12 @@ def take(schedule: Schedule, store: RunStore, say: Say) -> None:
                 return
             _turn(store, say)
             if store.run.finished:
-                say(f"{store.folder.name} is {store.run.verdict}: {finish(store, say)}")
+                verdict = finish(store, say).verdict
+                say(f"{store.folder.name} is {verdict}: {store.folder / 'report.pdf'}")
                 return
             drop_turns(store.run.info)
     except lock.Busy:
-        if not (store.folder / "cancel").exists():  # the lock may be a dead turn's
+        if not store.is_cancelled():  # the lock may be a dead turn's
             queue(schedule, store, jobs.after(lock.LEASE_S))
         return
     # With the lock free, as the next turn may start at once.
@@ -48,7 +50,7 @@ def take(schedule: Schedule, store: RunStore, say: Say) -> None:
     if ends := "?".join(f"afterany:{job}" for job in awaited):
         try:
             queue(schedule, store, f"--dependency={ends}", pauses=[0])
-        except Unreachable:  # Slurm may have forgotten the job already
+        except SchedulerError:  # Slurm may have forgotten the job already
             queue(schedule, store, jobs.after(SOON_S), pauses=[0])
 
 
@@ -56,7 +58,7 @@ def _turn(store: RunStore, say: Say) -> None:
     info = store.run.info
     if not any(store.run.attempts.values()):
         fetch_images(store, say)
-    inside = _FromInside(info.cluster, info.site_settings) if info.cluster else None
+    inside = _FromInside(info.cluster, store.site) if info.cluster else None
     Engine(store, say, inside).turn()
 
 
@@ -69,7 +71,7 @@ def queue(
         time.sleep(pause)
         try:
             return jobs.queue(schedule, name, words, *when, minutes=minutes)
-        except Unreachable as error:
+        except SchedulerError as error:
             failure = error
     raise failure
 
@@ -97,9 +99,11 @@ class _FromInside(slurm.Slurm):
 
     def nodes(self) -> list[Node]:
         nodes, here = super().nodes(), os.environ.get("SLURMD_NODENAME")
-        with suppress(Unreachable):
+        with suppress(SchedulerError):
             if any(node.name == here for node in nodes):
-                listing = slurm.call(["squeue", "--all", "-h", f"--nodelist={here}", "--format=%j"])
+                listing = client.call(
+                    ["squeue", "--all", "-h", f"--nodelist={here}", "--format=%j"]
+                )
                 if all(name.endswith("-turn") for name in listing.splitlines()):
                     return [replace(n, state="idle") if n.name == here else n for n in nodes]
         return nodes

@@ -7,14 +7,6 @@ from nightring.driver.launch import Job
 from nightring.model import Attempt, JobStatus, Node
 
 
-class Unreachable(Exception):
-    """The scheduler gave no answer. That says nothing about any job."""
-
-
-class Rejected(Exception):
-    """The scheduler refused a job, in these words."""
-
-
 class Scheduler(Protocol):
     def submit(self, job: Job, attempt: Attempt, secrets: Mapping[str, str]) -> str:
         """The new job's id. After Unreachable, the job may or may not exist."""

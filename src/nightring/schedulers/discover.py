@@ -14,10 +14,10 @@ import psutil
 
 from nightring import hostlist
 from nightring.containers.runtime import find_runtime
-from nightring.errors import UserError, nearest
+from nightring.errors import Refused, Unreachable, UserError, nearest
 from nightring.jobs.nccl import COLLECTIVES
 from nightring.model import Cluster, Node
-from nightring.schedulers import Unreachable, slurm
+from nightring.schedulers import client
 from nightring.suites.site import Site
 
 SLURM_COMMANDS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
@@ -64,14 +64,16 @@ def _local(site: Site) -> Cluster:
 
 
 def _patiently(site: Site, until: float) -> Cluster:
+    fix = "Check `sinfo`, or pass --backend local to use this machine alone."
     while True:
         try:
             return _slurm(site)
+        except Refused as error:
+            raise UserError(f"Slurm refused to list its nodes ({error}). {fix}") from None
         except Unreachable as error:
-            if time.monotonic() >= until or not slurm.NO_ANSWER.search(str(error)):
+            if time.monotonic() >= until:
                 raise UserError(
-                    f"Slurm is installed but does not answer ({error}). Check `sinfo`, "
-                    "or pass --backend local to use this machine alone."
+                    f"Slurm is installed but does not answer ({error}). {fix}"
                 ) from None
             time.sleep(2)
 
@@ -80,24 +82,23 @@ def _slurm(site: Site) -> Cluster:
     partitions: dict[str, list[Node]] = {}
     default = None
     reserved = _reserved(site)
-    for name, features, node in slurm.list_nodes():
+    for name, features, node in client.list_nodes():
         default = name[:-1] if name.endswith("*") else default
         members = partitions.setdefault(name.rstrip("*"), [])
         if _satisfies(features, site.constraint) and (reserved is None or node.name in reserved):
             members.append(node)
     partition = site.partition or _best_partition(partitions, default)
-    for name in set(partition.split(",")) - set(partitions):
+    if unknown := set(partition.split(",")) - set(partitions):
+        name = min(unknown)
         raise UserError(
             f"{site.file}: key 'partition': Slurm has no partition {name!r}. "
             + nearest(name, partitions)
         )
     everyone = {node.name for members in partitions.values() for node in members}
-    if not site.constraint and not site.reservation:
-        for name in sorted(set(site.exclude) - everyone)[:1]:
-            raise UserError(
-                f"{site.file}: key 'exclude': Slurm has no node {name!r}. "
-                + nearest(name, sorted(everyone)[:50])
-            )
+    if (unknown := set(site.exclude) - everyone) and not (site.constraint or site.reservation):
+        name = min(unknown)
+        hint = nearest(name, sorted(everyone)[:50])
+        raise UserError(f"{site.file}: key 'exclude': Slurm has no node {name!r}. {hint}")
     listed = {n.name: n for name in partition.split(",") for n in partitions[name]}
     nodes = [listed[n] for n in sorted(listed.keys() - set(site.exclude), key=hostlist.natural)]
     gpus = site.gpus_per_node
@@ -133,10 +134,8 @@ def _with_gpus(nodes: list[Node], gpus: int) -> tuple[Node, ...]:
 def _ask(*argv: str) -> str:
     """For what Slurm may not have, or may not tell this user."""
     try:
-        return slurm.call(argv)
-    except Unreachable as error:
-        if slurm.NO_ANSWER.search(str(error)):
-            raise
+        return client.call(argv)
+    except Refused:
         return ""
 
 

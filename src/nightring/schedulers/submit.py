@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from nightring.driver.launch import Job
-from nightring.schedulers import Rejected, Unreachable
+from nightring.errors import Refused, Unreachable
 
 LIMIT_S = 150  # sbatch itself tries a full queue for about two minutes
 _INHERITED = (
@@ -50,7 +50,7 @@ def submit(job: Job, parameters: Mapping[str, Any], secrets: Mapping[str, str]) 
     if child.returncode < 0:
         raise Unreachable(f"the submission was ended by signal {-child.returncode}")
     if child.returncode:
-        raise Rejected(text)
+        raise Refused(text)
     return text.split()[-1]
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from nightring.cli.common import json_option, print_json, printable, runs_option
+from nightring.cli.common import echo, json_option, print_json, runs_option
 from nightring.cli.host import host_option
 
 
@@ -28,7 +28,7 @@ def command(task: str, reason: str, run: str | None, runs: Path, as_json: bool) 
     Example:
       nightring accept all-reduce --reason "adaptive routing is off until the firmware is fixed"
     """
-    from nightring.history import accept
+    from nightring.workflows.history import accept
 
     trends = accept(runs, task, reason, run)
     accepted = [
@@ -46,4 +46,4 @@ def command(task: str, reason: str, run: str | None, runs: Path, as_json: bool) 
         print_json(accepted)
         return
     for entry in accepted:
-        click.echo(printable(f"Accepted for {entry['task']}: {entry['regression']}."))
+        echo(f"Accepted for {entry['task']}: {entry['regression']}.")

@@ -1,15 +1,9 @@
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from nightring.cli import common
 from nightring.cli.host import host_option
-
-if TYPE_CHECKING:
-    from nightring.store import RunStore
 
 
 @click.command("cancel")
@@ -28,38 +22,12 @@ def command(run: str | None, runs: Path, as_json: bool) -> None:
       nightring cancel
     """
     from nightring.cli import show
-    from nightring.coordinator.engine import cancel_jobs
-    from nightring.errors import UserError
-    from nightring.store import RunStore
+    from nightring.runs import catalogue
+    from nightring.workflows.run import cancel
 
-    store = RunStore.find(runs, run)
-    if store.run.info.ended_at is not None:
-        common.say("That run had already ended.")
+    store = catalogue.find(runs, run)
+    if store.run.info.ended_at is None:
+        cancel(store, common.say)
     else:
-        try:
-            _see_ended(store)
-        except (UserError, OSError):  # as on a full disk, which must not keep the jobs running
-            cancel_jobs(store)
-            common.say("The run's jobs were told to end, but its report could not be written.")
-            raise
-    show.conclude(store, as_json)
-
-
-def _see_ended(store: "RunStore") -> None:
-    from nightring.coordinator import lock
-    from nightring.coordinator.drive import drive
-    from nightring.coordinator.engine import cancel_jobs, request_cancel
-
-    request_cancel(store)
-    began = time.monotonic()
-    while store.run.info.ended_at is None:
-        with suppress(lock.Busy):
-            drive(store, common.say)
-            break
-        time.sleep(0.5)
-        store.reload()
-        if store.run.info.kind == "python" and store.run.finished:
-            break  # the run stays open for as long as its program does
-        if time.monotonic() > began + 10:  # its coordinator may have died on another host
-            began = float("inf")
-            cancel_jobs(store)
+        common.say("That run had already ended.")
+    show.print_and_exit(store, as_json)

@@ -3,11 +3,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nightring.cli.common import json_option, print_json, printable, runs_option
+from nightring.cli.common import echo, json_option, print_json, runs_option
 from nightring.cli.host import host_option
+from nightring.wording import plain
 
 if TYPE_CHECKING:
-    from nightring.analysis.compare import Pair
+    from nightring.analysis.trends.compare import Pair
 
 
 @click.command("compare")
@@ -26,11 +27,11 @@ def command(old: str, new: str, runs: Path, as_json: bool) -> None:
     Example:
       nightring compare 20260301 latest
     """
-    from nightring import digest
-    from nightring.analysis.compare import compare, sides
-    from nightring.store import RunStore
+    from nightring.analysis import verdicts
+    from nightring.analysis.trends.compare import compare, sides
+    from nightring.runs import catalogue, digest
 
-    stores = RunStore.find(runs, old), RunStore.find(runs, new)
+    stores = catalogue.find(runs, old), catalogue.find(runs, new)
     pairs = compare(*(list(sides(s.run, digest.load(s.folder, s).readings)) for s in stores))
     if as_json:
         tasks = [_as_data(pair) for pair in pairs]
@@ -38,8 +39,10 @@ def command(old: str, new: str, runs: Path, as_json: bool) -> None:
         return
     for label, store in zip(("Old", "New"), stores, strict=True):
         note = ", on CPUs" if store.run.on_cpus else ""
-        heading = f"{store.folder.name} on {store.run.info.site}{note}: {store.run.verdict}"
-        click.echo(printable(f"{label}: {heading}"))
+        heading = (
+            f"{store.folder.name} on {store.run.info.site}{note}: {verdicts.of_run(store.run)}"
+        )
+        echo(f"{label}: {heading}")
     _print_figures(pairs)
     _print_changes(pairs)
 
@@ -56,18 +59,18 @@ def _as_data(pair: "Pair") -> dict[str, object]:
 
 
 def _print_figures(pairs: list["Pair"]) -> None:
-    from nightring.analysis.trends import UNITS, label
+    from nightring.analysis.trends.series import UNITS, label
     from nightring.units import format_figure
 
     rows = [["Task", "", "Old", "New", "Change"]]
     for pair in pairs:
         verdicts = (side.verdict if side else "-" for side in (pair.old, pair.new))
-        rows.append([printable(pair.name), "verdict", *verdicts, ""])
+        rows.append([plain(pair.name), "verdict", *verdicts, ""])
         for figure in pair.figures:
             what = f"{label(figure.collective, figure.metric, figure.size)}, {UNITS[figure.metric]}"
             values = (format_figure(value) if value else "-" for value in (figure.old, figure.new))
             change = "" if figure.change is None else f"{figure.change:+.1%}"
-            rows.append(["", printable(what), *values, change])
+            rows.append(["", plain(what), *values, change])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     click.echo()
     for row in rows:
@@ -88,4 +91,4 @@ def _print_changes(pairs: list["Pair"]) -> None:
         click.echo(f"\n{same if both else 'The runs have no task in common.'}")
     for text, names in where.items():
         tasks = "" if len(names) == len(both) else f" ({', '.join(names)})"
-        click.echo(printable(f"  {text}{tasks}"))
+        echo(f"  {text}{tasks}")

@@ -3,11 +3,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nightring.cli.common import json_option, print_json, printable, site_option, warn
+from nightring.cli.common import echo, json_option, print_json, site_option, warn
 from nightring.errors import UserError
+from nightring.wording import plain
 
 if TYPE_CHECKING:
-    from nightring.analysis.diagnose import Diagnosis
+    from nightring.analysis.diagnose.diagnosis import Diagnosis
 
 
 @click.command("diagnose")
@@ -28,7 +29,7 @@ def command(logs: tuple[str, ...], site_file: Path | None, as_json: bool) -> Non
       nightring diagnose slurm-1234.out
       cat job.out job.err | nightring diagnose - --json
     """
-    from nightring.analysis.diagnose import diagnose_file, find_outputs
+    from nightring.analysis.diagnose.diagnosis import diagnose_file, find_outputs
     from nightring.suites.load import load_site
 
     site = load_site(site_file)
@@ -61,15 +62,15 @@ def command(logs: tuple[str, ...], site_file: Path | None, as_json: bool) -> Non
 
 def _show(path: Path, found: "Diagnosis") -> None:
     if found.cause is None:
-        click.echo(printable(f"{path}: no failure"))
+        echo(f"{path}: no failure")
         return
     where = f" on {found.node}" if found.node else ""
     retry = f"can help, without {found.node}" if found.node else "can help"
-    click.secho(printable(f"{path}: {found.cause}{where} ({found.kind})"), fg="red", bold=True)
+    click.secho(plain(f"{path}: {found.cause}{where} ({found.kind})"), fg="red", bold=True)
     for line in (
         f"  {found.summary}",
         *(f"    | {line}" for line in found.evidence),
         f"  Retry: {retry if found.retry else 'is unlikely to help'}.",
         f"  Next: {found.advice}",
     ):
-        click.echo(printable(line))
+        echo(line)

@@ -5,6 +5,7 @@ import click
 
 from nightring.cli import common
 from nightring.cli.host import host_option
+from nightring.wording import plain
 
 
 @click.command("doctor")
@@ -26,26 +27,23 @@ def command(deep: bool, runs: Path, site_file: Path | None, backend: str, as_jso
     """
     from dataclasses import asdict
 
-    from nightring.doctor import Check, examine
     from nightring.schedulers.discover import discover
     from nightring.suites.load import load_site
+    from nightring.workflows.doctor import examine
+    from nightring.workflows.doctor_jobs import prove
 
     site = load_site(site_file)
     cluster = discover(site, backend)
-    checks = [Check("site file", "ok", str(site.file or "none: all is found by looking"))]
-    checks += examine(site, cluster, runs)
+    checks = list(examine(site, cluster, runs))
     if deep:
-        from nightring.coordinator.deep import prove
-
-        proofs = prove(site, cluster, runs, common.say)
-        checks += [Check("deep", "ok" if good else "problem", text) for good, text in proofs]
+        checks += prove(site, cluster, runs, common.say)
     healthy = all(check.status != "problem" for check in checks)
     if as_json:
         common.print_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
     for check in [] if as_json else checks:
         colour = {"ok": "green", "note": "yellow", "problem": "red"}[check.status]
         status = click.style(f"{check.status:8}", fg=colour)
-        click.echo(f"{status}{check.name:12}{common.printable(check.found)}")
+        click.echo(f"{status}{check.name:12}{plain(check.found)}")
         if check.fix:
-            click.echo(f"{'':20}{common.printable(check.fix)}")
+            click.echo(f"{'':20}{plain(check.fix)}")
     sys.exit(0 if healthy else 1)

@@ -76,23 +76,36 @@ def command(
       nightring hunt --nodes 'worker-[0-63]'
       nightring hunt --from pairs/*.log
     """
-    from nightring.cli import hunts
+    from nightring.cli import hunts, progress
+    from nightring.suites.load import load_site
+    from nightring.workflows.hunt import Hunter, HuntResult, NothingToHunt
+    from nightring.workflows.hunt_logs import hunt_logs
 
     _check_options(click.get_current_context())
     if first_logs:
-        hunts.from_logs([*first_logs, *more_logs], topology, runs, site_file, as_json)
-    hunter = hunts.Hunter(suite, rounds, all_pairs, runs, site_file, backend, as_json)
-    if recheck:
-        hunter.recheck(resume)
-    hunter.hunt(nodes, drain)
+        store = hunt_logs(
+            [*first_logs, *more_logs], topology, runs, load_site(site_file), common.warn
+        )
+        common.say(f"Run folder: {store.folder}")
+        hunts.print_and_exit(HuntResult.of(store), as_json)
+    hunter = Hunter(
+        suite, rounds, all_pairs, runs, site_file, backend, common.say, progress.announced
+    )
+    try:
+        result = hunter.recheck(resume) if recheck else hunter.hunt(nodes, drain)
+    except NothingToHunt as reason:
+        hunts.explain_and_exit(reason, as_json)
+    hunts.print_and_exit(result, as_json)
 
 
 def _check_options(context: click.Context) -> None:
     given = {name for name, value in context.params.items() if value}
     spelt = {p.name: p.opts[0] for p in context.command.params} | {"more_logs": "a log"}
     for name, others in _CLASHES.items():
-        for other in given.intersection(others) if name in given else ():
-            raise click.UsageError(f"{spelt[name]} does not go with {spelt[other]}. Drop one.")
+        if name in given and (clashing := given.intersection(others)):
+            raise click.UsageError(
+                f"{spelt[name]} does not go with {spelt[min(clashing)]}. Drop one."
+            )
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
             raise click.UsageError(f"{spelt[name]} needs {spelt[needed]}.")

@@ -1,21 +1,17 @@
-import shutil
-import signal
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from nightring.cli.common import (
     backend_option,
+    echo,
     json_option,
     print_json,
-    printable,
     say,
     site_option,
 )
 from nightring.cli.host import host_option
-from nightring.errors import UserError
 
 _cuda = click.option(
     "--cuda", "cudas", multiple=True, metavar="V", help="Only this CUDA version, such as 12.4.1."
@@ -33,8 +29,6 @@ _out = click.option(
     metavar="DIR",
     help="Where builds are kept.  [default: ./dist]",
 )
-_PARTS = ("archive", "nccl", "jax")
-Step = tuple[Mapping[str, object], Callable[[], dict[str, object]]]
 
 
 @click.group("image")
@@ -45,25 +39,13 @@ def command() -> None:
     """
 
 
-def _carry_out(steps: Iterable[Step], as_json: bool, line: str) -> None:
-    """Do every step, whatever became of the others; print each as `line`; exit 1 if one failed."""
-    from nightring.containers.programs import ImageError
-
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that we clean up
-    results = []
-    try:
-        for what, step in steps:
-            try:
-                results.append({**what, **step(), "error": None})
-            except (ImageError, OSError) as error:
-                results.append({**what, "error": str(error)})
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _print(results: Sequence[Mapping[str, object]], as_json: bool, line: str) -> None:
+    """Each as `line`; then exit with 1 if one failed."""
     for result in results:
         if result["error"]:
             say(f"Failed: {': '.join(map(str, result.values()))}")
         elif not as_json:
-            click.echo(printable(line.format_map(result)))
+            echo(line.format_map(result))
     if as_json:
         print_json(results)
     raise click.exceptions.Exit(int(any(result["error"] for result in results)))
@@ -85,31 +67,10 @@ def import_(names: tuple[str, ...], site_file: Path | None, backend: str, as_jso
     Example:
       nightring image import ghcr.io/nvidia/jax:jax
     """
-    from nightring.containers.cache import Cache
-    from nightring.containers.images import fetch
-    from nightring.containers.runtime import DEFAULT_IMAGES
-    from nightring.model import Container
-    from nightring.schedulers.discover import discover
     from nightring.suites.load import load_site
-    from nightring.suites.site import Site
+    from nightring.workflows.images import import_images
 
-    site = load_site(site_file)
-    cluster, cache = discover(site, backend), Cache(site, say)
-    if cluster.runtime == "none":
-        raise UserError(
-            "there is no container runtime to import for. Install pyxis or apptainer, "
-            'or name it in the site file: runtime = "enroot".'
-        )
-
-    def one(name: str) -> dict[str, object]:
-        image = fetch(Container(cluster.runtime, name), cache, site, cluster)
-        cache.prune()
-        return {"path": image.path, "identity": image.identity}
-
-    known = DEFAULT_IMAGES | site.images
-    named = {name: known.get(name, name) for name in filter(str.strip, names or known)}
-    wanted = dict.fromkeys(Site(images=named).images.values())  # files become absolute paths
-    _carry_out((({"image": name}, partial(one, name)) for name in wanted), as_json, "{path}")
+    _print(import_images(names, load_site(site_file), backend, say), as_json, "{path}")
 
 
 @command.command()
@@ -121,7 +82,7 @@ def import_(names: tuple[str, ...], site_file: Path | None, backend: str, as_jso
 )
 @click.option(
     "--only",
-    type=click.Choice(_PARTS),
+    type=click.Choice(["archive", "nccl", "jax"]),
     multiple=True,
     help="Only the archive of programs, or the .sqsh for nccl-tests or for JAX.",
 )
@@ -151,31 +112,16 @@ def build(
     Example:
       nightring image build --cuda 12.4.1 --only archive
     """
-    from nightring.containers.build import Build, find_engine
-    from nightring.containers.matrix import select, this_arch
+    from nightring.containers.build.matrix import select, this_arch
+    from nightring.workflows.images import build_images
 
     every = arch == "all" or (listing and not arch)
     chosen = select(matrix, cudas, [] if every else [arch or this_arch()])
     if listing:
-        rows = (({"arch": a}, partial(e.model_dump, exclude={"arch"})) for e, a in chosen)
-        return _carry_out(
-            rows, as_json, "CUDA {cuda}  {arch}  nccl-tests {nccl_tests}  {base_image}"
-        )
-    engine = find_engine(engine)
-    if set(only) != {"archive"} and not shutil.which("mksquashfs"):
-        raise UserError("a .sqsh needs mksquashfs. Install squashfs-tools, or pass --only archive.")
-
-    def one(build: Build, part: str) -> dict[str, object]:
-        say(f"Building {part} for CUDA {build.entry.cuda} on {build.arch}, with {engine}")
-        return {"file": str(build.make(part))}
-
-    steps: list[Step] = [
-        ({"cuda": e.cuda, "arch": a, "part": part}, partial(one, Build(engine, e, a, out), part))
-        for e, a in chosen
-        for part in _PARTS
-        if (part in only if only else part != "jax" or e.jax)
-    ]
-    return _carry_out(steps, as_json, "{file}")
+        rows = [{"arch": a, **e.model_dump(exclude={"arch"}), "error": None} for e, a in chosen]
+        _print(rows, as_json, "CUDA {cuda}  {arch}  nccl-tests {nccl_tests}  {base_image}")
+    else:
+        _print(build_images(chosen, only, engine, out, say), as_json, "{file}")
 
 
 @command.command()
@@ -207,16 +153,8 @@ def release(
     Example:
       nightring image release --repo me/nccl-builds --dry-run
     """
-    from nightring.containers.matrix import select
-    from nightring.containers.release import Release, find_built
+    from nightring.containers.build.matrix import select
+    from nightring.workflows.images import release_images
 
-    built = find_built(out, select(matrix, cudas, []))
-    if not built:
-        raise UserError(f"{out} holds no such archive. Run `nightring image build` first.")
-    if not dry_run and not shutil.which("gh"):
-        raise UserError("releasing needs GitHub's `gh`. Install it, or pass --dry-run.")
-
-    def one(tag: str) -> dict[str, object]:
-        return {"done": Release(tag, repo, dry_run, say).publish(built[tag], replace)}
-
-    _carry_out((({"tag": tag}, partial(one, tag)) for tag in built), as_json, "{tag}: {done}")
+    results = release_images(select(matrix, cudas, []), out, repo, replace, dry_run, say)
+    _print(results, as_json, "{tag}: {done}")

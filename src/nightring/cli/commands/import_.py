@@ -40,14 +40,11 @@ def command(
     Example:
       nightring import logs/2026-03-02/ --date 2026-03-02
     """
-    from nightring.analysis.diagnose import find_outputs
-    from nightring.analysis.parse_banner import check_collective
+    from nightring.analysis.logs.parse_banner import check_collective
     from nightring.cli import show
-    from nightring.importer import import_logs
     from nightring.suites.load import load_site
+    from nightring.workflows.importer import import_logs
 
     site, collective = load_site(site_file), check_collective(collective)
-    stored = runs.resolve()  # `nightring import .` must not read its own runs back in
-    paths = [p for p in find_outputs(logs) if str(p) in logs or stored not in p.resolve().parents]
-    store = import_logs(paths, runs, site, common.warn, date and date.date(), collective)
-    show.conclude(store, as_json)
+    store, summary = import_logs(logs, runs, site, common.warn, date and date.date(), collective)
+    show.print_and_exit(store, as_json, summary)

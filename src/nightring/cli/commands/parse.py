@@ -27,7 +27,7 @@ def command(logs: tuple[str, ...], collective: str | None, as_json: bool) -> Non
       nightring parse logs/ > measurements.csv
       srun all_reduce_perf -b 8 -e 8G -f 2 | nightring parse -
     """
-    from nightring.analysis.measurements import rows_of_files, write_csv
+    from nightring.analysis.logs.measurements import rows_of_files, write_csv
 
     rows = rows_of_files(logs, collective, warn)
     if (first := next(rows, None)) is None:

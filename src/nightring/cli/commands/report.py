@@ -13,17 +13,16 @@ from nightring.cli.host import host_option
 @common.json_option
 @host_option
 def command(run: str | None, runs: Path, as_json: bool) -> None:
-    """Write a run's CSV, plots and PDF again from its logs.
+    """Write a run's CSV, plots and PDF again, from its stored figures.
 
     RUN is a run's folder or id; the default is the latest. Exits as `run` did.
 
     \b
       nightring report runs/latest
     """
-    from nightring.analysis.report import write_report
     from nightring.cli import show
-    from nightring.store import RunStore
+    from nightring.runs import catalogue
+    from nightring.workflows.report import rewrite_report
 
-    store = RunStore.find(runs, run)
-    write_report(store)
-    show.conclude(store, as_json)
+    store = catalogue.find(runs, run)
+    show.print_and_exit(store, as_json, rewrite_report(store))

@@ -21,9 +21,9 @@ def command(run: str | None, runs: Path, as_json: bool) -> None:
     \b
       nightring resume
     """
-    from nightring.cli import show
-    from nightring.store import RunStore
+    from nightring.cli import progress, show
+    from nightring.runs import catalogue
+    from nightring.workflows.run import run_to_completion
 
-    store = RunStore.find(runs, run)
-    show.see_through(store)
-    show.conclude(store, as_json)
+    store = catalogue.find(runs, run)
+    show.print_and_exit(store, as_json, run_to_completion(store, common.say, progress.announced))

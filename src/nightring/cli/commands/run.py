@@ -37,15 +37,15 @@ def command(
       nightring run smoke
       nightring run nightly --tag nccl --site cluster.toml
     """
-    from nightring import plan
-    from nightring.cli import show
-    from nightring.coordinator.start import load_tasks, start_run
+    from nightring.cli import progress, show
+    from nightring.planning import plan
+    from nightring.runs import catalogue
+    from nightring.workflows.run import load_tasks, run_to_completion
 
     loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags)
     if warning := plan.shortage(tasks, cluster):
         common.warn(warning)
     if (question := plan.question(tasks, cluster)) and os.isatty(0) and not yes:
         common.confirm(question)
-    store = start_run(runs, site, cluster, tasks, loaded)
-    show.see_through(store)
-    show.conclude(store, as_json)
+    store = catalogue.create(runs, "suite", site, cluster, tasks, loaded)
+    show.print_and_exit(store, as_json, run_to_completion(store, common.say, progress.announced))

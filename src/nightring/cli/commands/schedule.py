@@ -8,7 +8,7 @@ import click
 
 from nightring.cli import common
 from nightring.cli.host import host_option
-from nightring.errors import UserError
+from nightring.errors import SchedulerError, UserError
 
 if TYPE_CHECKING:
     from nightring.schedule.health import Health
@@ -109,7 +109,9 @@ def show(suite: str | None, runs: Path, as_json: bool) -> None:
     \b
       nightring schedule show
     """
-    _report(_examine(runs, suite), {runs.resolve()}, as_json)
+    from nightring.schedule.health import examine_all
+
+    _report(examine_all(runs, _anywhere(), suite), {runs.resolve()}, as_json)
 
 
 @_on_installed
@@ -122,12 +124,13 @@ def check(suite: str | None, runs: Path, as_json: bool) -> None:
     \b
       nightring schedule check || echo "no night" | mail -s nightring ops@example.org
     """
-    from nightring.coordinator import notices
+    from nightring.schedule.health import examine_all
+    from nightring.workflows import notices
 
     notices.deliver(runs.resolve(), common.say)  # first, as it needs no Slurm
     try:
-        found = _examine(runs, suite)
-    except UserError as error:  # a purged runs folder or a dead controller starts no night either
+        found = examine_all(runs, _anywhere(), suite)
+    except (UserError, SchedulerError) as error:  # with those, no night starts either
         common.say(f"PROBLEM: {error}")
         sys.exit(1)
     for other in {Path(health.schedule.runs) for health in found} - {runs.resolve()}:
@@ -161,17 +164,9 @@ def _anywhere() -> bool:
     return source is click.core.ParameterSource.DEFAULT
 
 
-def _examine(runs: Path, suite: str | None) -> "list[Health]":
-    from nightring.schedule import health, install, table
-
-    tables = table.read_all()
-    folders = install.find(runs, _anywhere(), suite, tables)
-    return [health.examine(folder, tables, time.time()) for folder in folders]
-
-
 def _report(found: "list[Health]", runs: set[Path], as_json: bool) -> list[str]:
     """Returns the runs whose notice is kept."""
-    from nightring.coordinator import notices
+    from nightring.workflows import notices
 
     runs = runs | {Path(health.schedule.runs) for health in found}
     kept = [str(folder) for each in sorted(runs) for folder in notices.kept(each)]
@@ -190,7 +185,7 @@ def _lines(health: "Health") -> list[str]:
     where = f"crontab on {schedule.host}" if schedule.kind == "crontab" else schedule.kind
     last = "none yet"
     if night:
-        last = f"{night.run.verdict}, started {utc(night.run.info.started_at)} ({night.folder})"
+        last = f"{health.verdict}, started {utc(night.run.info.started_at)} ({night.folder})"
     return [
         f'{schedule.suite} on {schedule.site}: "{schedule.times}" in UTC, from your {where}',
         f"  Next start: {utc(health.next_start) if health.next_start else 'none'}",
@@ -203,7 +198,7 @@ def _data(health: "Health") -> dict[str, object]:
     schedule, night = health.schedule, health.night
     last = night and {
         "run": str(night.folder),
-        "verdict": night.run.verdict,
+        "verdict": health.verdict,
         "started": _iso(night.run.info.started_at),
     }
     return {
@@ -223,4 +218,4 @@ def _iso(moment: float) -> str:
 
 def _print(*lines: str) -> None:
     for line in lines:
-        click.echo(common.printable(line))
+        common.echo(line)

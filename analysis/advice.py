@@ -1,0 +1,58 @@
+"""What to do about a task that needs attention."""
+
+import re
+
+from nightring import hostlist
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.review import Result, Review
+from nightring.wording import listing
+
+_ADVICE = {
+    "wrong": CAUSES["wrong-values"].advice,
+    "hung": CAUSES["hang"].advice,
+    "timeout": CAUSES["time-limit"].advice,
+    "failed": "Read its log.",
+    "no-capacity": "Look at the partition with `sinfo`; if it is only busy, raise queue_timeout.",
+    "cancelled": "Run it again, as it has no answer.",
+    "skipped": "Put that right or take it out of the suite; `nightring doctor` checks the site.",
+    "inconclusive": "Hunt again.",
+    "watch": "Nothing yet: it counts as a regression only if it lasts.",
+    "retried": "Look into it if it happens again.",
+}
+
+
+def _word(text: str, otherwise: str) -> str:
+    """`text` as one word of a command, if it is short and harmless."""
+    if not re.fullmatch(r"\w[\w.,\[\]/+:=-]{0,79}", text, re.ASCII):
+        return otherwise
+    return f"'{text}'" if "[" in text else text
+
+
+def advice(review: Review, result: Result, others: bool = False) -> str:
+    outcome = result.fault
+    started = {hunt.task.follows: hunt for hunt in review.hunts}
+    hunt = started.get(result.task.name)
+    if hunt and hunt.hunt and (hunt.hunt.nodes or hunt.hunt.switches):
+        blamed = [_word(name, "its culprit") for name in (*hunt.hunt.nodes, *hunt.hunt.switches)]
+        return f"Deal with {listing(blamed)}, which the hunt found, then run it again."
+    if cause := CAUSES.get(outcome.cause or ""):
+        return cause.advice
+    if result.state not in ("slow", "regressed"):
+        return _ADVICE.get(result.state, "")
+    nodes = _word(hostlist.compress(result.hosts), "NODES")
+    step = f"Look for a bad node or link with `nightring hunt --nodes {nodes}`."
+    if result.task.nodes == 1:
+        step = "Check that node's GPUs and NVLink."
+    elif hunt and hunt.state == "passed":
+        step = "The hunt found no bad node or switch, so look at software, settings and load."
+    elif hunt and hunt.hunt:
+        step = "Start from what the hunt on its nodes found."
+    if result.state == "slow":
+        return step
+    figures = review.figures.get(result.task.name)
+    changes = figures.trends[0].changes if figures else ()
+    if any(change.name not in ("nodes", "switches") for change in changes):
+        step = "Undo that change on a few nodes and measure again."
+    accept = f"nightring accept {_word(result.task.name, 'TASK')} --reason TEXT"
+    which = " for each task" if others else ""
+    return f"{step} If the new level is expected, run `{accept}`{which}."

@@ -1,0 +1,1 @@
+"""What one run's figures say without any history."""

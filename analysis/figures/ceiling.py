@@ -1,0 +1,83 @@
+"""The most bus bandwidth that the nodes' network cards allow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nightring.analysis.figures.curves import SMALL, Curve
+
+_RINGS = ("all_reduce", "all_gather", "reduce_scatter")
+
+
+@dataclass(frozen=True)
+class Network:
+    """What the site file says of the network. It wins over what the nodes show."""
+
+    nics_per_node: int | None = None
+    link_rate: float | None = None  # GB/s
+    sharp: bool = False
+    nvlink_domain: int = 1
+
+
+@dataclass(frozen=True)
+class Share:
+    """A bandwidth against its ceiling. Over 1 is no error: NCCL may have found a shorter way."""
+
+    busbw: float
+    ceiling: float
+    basis: str  # how the ceiling comes about
+
+    @property
+    def share(self) -> float:
+        return self.busbw / self.ceiling
+
+
+def share(curve: Curve, facts: Mapping[str, str], network: Network) -> Share | None:
+    """None where the NICs are unknown, or do not bound this test."""
+    shown = {} if curve.device == "cpu" else facts  # CPU ranks do not use the RDMA cards
+    nics = network.nics_per_node or _number(shown.get("nics"))
+    gbps = 8 * (network.link_rate or 0) or _number(shown.get("link_gbps"))
+    busbw, domain = curve.busbw[-1], network.nvlink_domain
+    if domain == 1 and any(model in (curve.device or "") for model in ("GB200", "GB300")):
+        return None  # its NVLink spans nodes, and the site does not say how many
+    if not (nics and gbps and busbw and curve.ranks) or curve.nodes <= domain:
+        return None
+    line = nics * gbps / 8
+    if not (bound := _bound(curve, facts, network.sharp, busbw > line, nics)):
+        return None
+    factor, how = bound
+    note = ", though messages this small are bound by latency" if curve.sizes[-1] <= SMALL else ""
+    return Share(busbw, line * factor, f"{nics:g} × {gbps:g} Gb/s, {how}{note}")
+
+
+def _bound(
+    curve: Curve, facts: Mapping[str, str], sharp: bool, over_line: bool, nics: float
+) -> tuple[float, str] | None:
+    """The ceiling as a multiple of one node's line rate, and its reason."""
+    ranks, nodes = curve.ranks or 0, curve.nodes
+    per_node = ranks / nodes
+    if per_node < 1:
+        return None
+    split = facts.get("NCCL_TESTS_SPLIT") or "AND " + facts.get("NCCL_TESTS_SPLIT_MASK", "0")
+    if (words := split.upper().replace(" ", "")) not in ("AND0", "AND0X0"):
+        groups = round(per_node if per_node > 1 else nics)
+        rails = {f"MOD{groups}", f"%{groups}"}
+        rails |= {
+            op + mask for op in ("AND", "&") for mask in (f"{groups - 1}", f"0X{groups - 1:X}")
+        }
+        return (1 / groups, f"shared by {groups} groups") if words in rails else None
+    if curve.collective == "alltoall":
+        return (ranks - 1) / (ranks - per_node) / per_node, "all-to-all"
+    if curve.collective == "all_reduce" and curve.device != "cpu":
+        ring = facts.get("NCCL_ALGO", "").lower() == "ring"
+        if sharp and not ring:
+            return 2 * (ranks - 1) / ranks, "reduced in the switches"
+        if (nodes == 2 or over_line) and per_node > 1 and not ring:
+            return (ranks - 1) / ranks * nodes / (nodes - 1), "reduced inside each node first"
+    return (1.0, "as a ring") if curve.collective in _RINGS else None
+
+
+def _number(value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        return 0.0

@@ -1,0 +1,118 @@
+"""What a hunt measured and concluded. It is stored by field name, as an attempt's hunt.json."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nightring import hostlist
+from nightring.analysis.locate import wording
+from nightring.model import Finding, Trial
+from nightring.units import count, format_figure, format_size
+
+FILE = "hunt.json"
+ROUNDS = 4
+NO_SWITCH = "unknown"  # stands for the switch of nodes that the topology leaves out
+SMALL_COST = 0.15  # of crossing switches; any more makes the switches islands
+Pair = tuple[str, str]
+Fault = Literal["slow", "dead", "flaky"]
+
+
+@dataclass(frozen=True)
+class Culprit:
+    node: str
+    kind: Fault  # a dead node fails or hangs; a flaky one, at times
+    low: int  # so many of its `tests` with sound partners
+    tests: int
+    loss: float  # the share of the healthy level that its middle low test lacks
+    where: Literal["node", "network"] | None = None  # as its single-node test shows
+
+    @property
+    def confirmed(self) -> bool:
+        """Sure enough to be drained."""
+        return self.low >= (5 if self.kind == "flaky" else 3)
+
+
+@dataclass(frozen=True)
+class HuntReport:
+    topology: dict[str, tuple[str, ...]]  # every node, by leaf switch; one entry if unknown
+    tests: tuple[Trial, ...] = ()
+    rounds: int = 0  # of pairs
+    level: float | None = None  # GB/s of a healthy pair, under one switch
+    tolerance: float = 0.05  # a test that lacks more than this share of the level is low
+    cross_switch_cost: float | None = None  # the share that every pair across switches lacks
+    culprits: tuple[Culprit, ...] = ()
+    switches: tuple[str, ...] = ()
+    islands: tuple[tuple[str, ...], ...] = ()
+    suspects: tuple[str, ...] = ()  # neither cleared nor blamed
+    slow_pairs: tuple[Pair, ...] = ()  # low, and nothing explains it
+    doubt: str = ""  # why else there is no full answer
+    probe: str = ""  # what was measured, such as "all_reduce at 256MB"
+    under_floor: bool = False  # the doubt is that even the good pairs miss the suite's floor
+
+    @property
+    def hosts(self) -> list[str]:
+        """Every node, switch by switch."""
+        return [node for nodes in self.topology.values() for node in nodes]
+
+    @property
+    def nodes(self) -> list[str]:
+        """The nodes to blame."""
+        return [culprit.node for culprit in self.culprits]
+
+    @property
+    def pairs(self) -> list[Trial]:
+        return [test for test in self.tests if len(test.nodes) == 2]
+
+    @property
+    def failed_pairs(self) -> list[Pair]:
+        """Less those that passed in a later round: a launch can fail for no lasting reason."""
+        passed = {frozenset(t.nodes): t.round for t in self.pairs if not t.low}
+        failed = (
+            sorted(t.nodes, key=hostlist.natural)
+            for t in self.pairs
+            if t.busbw is None and passed.get(frozenset(t.nodes), 0) <= t.round
+        )
+        return list(dict.fromkeys((a, b) for a, b in failed))
+
+    @property
+    def inconclusive(self) -> bool:
+        """Some of the evidence fits no culprit. There may be culprits as well."""
+        return bool(self.suspects or self.slow_pairs or self.doubt)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Most useful first; none if all is well."""
+        return wording.findings(self)
+
+    @property
+    def summary(self) -> str:
+        """What was tested and what healthy looks like, in one sentence."""
+        text = f"{count(len(self.pairs), 'test')} of pairs among {count(len(self.hosts), 'node')}"
+        if self.rounds:
+            text += f" in {count(self.rounds, 'round')}"
+        if self.level:
+            text += f"; a typical good pair gives {format_figure(self.level)} GB/s"
+        if self.level and self.probe:
+            text += f" ({self.probe})"
+        if 0.01 <= (cost := self.cross_switch_cost or 0) <= SMALL_COST:
+            text += f", and {cost:.0%} less across switches, which is no fault"
+        if self.tolerance > 0.1:
+            text += f"; tests scatter so much that a loss under {self.tolerance:.0%} would not show"
+        return f"{text}."
+
+
+def describe_probe(collective: str | None, size: int) -> str:
+    return f"{collective or 'the probe'} at {format_size(size)}"
+
+
+def by_switch(
+    hosts: Sequence[str], switches: Mapping[str, Sequence[str]]
+) -> dict[str, tuple[str, ...]]:
+    """The part of a topology that holds `hosts`, each once."""
+    left = set(hosts)
+    topology: dict[str, tuple[str, ...]] = {}
+    for switch, nodes in [*switches.items(), (NO_SWITCH, hosts)]:
+        if own := tuple(node for node in dict.fromkeys(nodes) if node in left):
+            topology[switch] = (*topology.get(switch, ()), *own)
+            left.difference_update(own)
+    return topology

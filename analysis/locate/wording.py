@@ -1,0 +1,98 @@
+"""A hunt's conclusions as findings: a sentence for each, and what to do."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from nightring import hostlist
+from nightring.model import Finding, Part
+from nightring.units import count
+from nightring.wording import listing
+
+if TYPE_CHECKING:
+    from nightring.analysis.locate.report import Culprit, HuntReport
+
+_MOST_NAMES, _WIDTH = 6, 10_000  # a host list that is cut short cannot be pasted
+
+
+def findings(report: "HuntReport") -> list[Finding]:
+    return [
+        *(_node(report, culprit) for culprit in report.culprits),
+        *(_switch(report, switch) for switch in report.switches),
+        *_islands(report),
+        *_failures(report),
+        *_doubts(report),
+    ]
+
+
+def _node(report: "HuntReport", culprit: "Culprit") -> Finding:
+    tally = f"in {culprit.low} of {count(culprit.tests, 'test')}"
+    what = "failed or hung" if culprit.loss == 1 else f"was {culprit.loss:.0%} slow"
+    place, advice = {
+        "node": (", and is bad alone too", "its GPUs, NVLink and kernel log"),
+        "network": ("; the fault is in its network", "its NICs, cables and switch ports"),
+        None: ("", "its NICs, cables and GPUs"),
+    }[culprit.where]
+    return Finding(
+        "node",
+        f"{culprit.node} {what} {tally}{place}.",
+        f"Keep jobs off it, and check {advice}.",
+        tuple(test for test in report.tests if culprit.node in test.nodes),
+        Part("node", culprit.node),
+        culprit.kind,
+    )
+
+
+def _switch(report: "HuntReport", switch: str) -> Finding:
+    under = set(report.topology[switch])
+    tests = [t for t in report.pairs if len(under.intersection(t.nodes)) == 1]
+    inside = [t for t in report.pairs if under.issuperset(t.nodes)]
+    tally = f"{sum(t.low for t in tests)} of {count(len(tests), 'test')}"
+    if all(t.low for t in inside):
+        text = f"Every node under switch {switch} is slow or fails, with any partner."
+        advice = "Check the switch, and whatever else those nodes share."
+    else:
+        text = f"Switch {switch} is fine inside, but {tally} through its uplink were bad."
+        advice = "Check its uplink ports and cables, and leave its nodes in service."
+    return Finding("switch", text, advice, (*tests, *inside), Part("switch", switch), "uplink")
+
+
+def _islands(report: "HuntReport") -> Iterator[Finding]:
+    if islands := report.islands:
+        home = {node: i for i, island in enumerate(islands) for node in island}
+        across = [t for t in report.pairs if len({home[n] for n in t.nodes if n in home}) == 2]
+        names = listing([hostlist.compress(island) for island in islands], _MOST_NAMES, _WIDTH)
+        text = f"{len(islands)} islands are fast inside and slow or cut off across: {names}."
+        advice = "Check the links and routing between them; until then, keep each job in one."
+        yield Finding("islands", text, advice, tuple(across))
+
+
+def _failures(report: "HuntReport") -> Iterator[Finding]:
+    known = {*report.nodes, *(node for s in report.switches for node in report.topology[s])}
+    if pairs := [" + ".join(pair) for pair in report.failed_pairs if known.isdisjoint(pair)]:
+        failed = [t for t in report.pairs if t.busbw is None and known.isdisjoint(t.nodes)]
+        if report.level is None:
+            text = f"Every pair failed, so no node stands out: {failed[0].failure or 'no figure'}."
+            advice = "Read one of their logs, and check that the probe can run on this cluster."
+        else:
+            names = listing(pairs, _MOST_NAMES, _WIDTH)
+            text = f"{count(len(pairs), 'pair')} failed, with no node to blame: {names}."
+            advice = "Read their logs, and check the path between the nodes of each."
+        yield Finding("failed-pairs", text, advice, tuple(failed))
+
+
+def _doubts(report: "HuntReport") -> Iterator[Finding]:
+    if report.doubt:
+        advice = "Hunt again, on three nodes or more and to the end."
+        if report.under_floor:
+            advice = "Look at what the nodes share: software, settings, switches, and the floor."
+        yield Finding("inconclusive", report.doubt, advice)
+    if suspects := set(report.suspects):
+        text = f"The tests neither clear nor blame {hostlist.compress(suspects)}."
+        tests = tuple(t for t in report.tests if not suspects.isdisjoint(t.nodes))
+        yield Finding("inconclusive", text, "Hunt again with more --rounds.", tests)
+    if slow := {frozenset(pair) for pair in report.slow_pairs}:
+        names = listing([" + ".join(pair) for pair in report.slow_pairs], _MOST_NAMES, _WIDTH)
+        text = f"No node or switch explains {count(len(slow), 'slow pair')}: {names}."
+        advice = "Hunt again with --all-pairs, when the fabric is quiet."
+        tests = tuple(t for t in report.pairs if frozenset(t.nodes) in slow)
+        yield Finding("inconclusive", text, advice, tests)

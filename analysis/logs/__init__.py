@@ -1,0 +1,1 @@
+"""Reading logs of nccl-tests tables, however they were captured."""

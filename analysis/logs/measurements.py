@@ -1,0 +1,125 @@
+"""The table of measurements: one row for each table, size and placement of a log."""
+
+import csv
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from nightring.analysis.logs.parse import parse_log
+from nightring.analysis.logs.parse_banner import check_collective
+from nightring.analysis.logs.tables import Log
+from nightring.analysis.logs.text import find_logs
+from nightring.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas
+
+Cell = str | int | float | None
+_TYPES = {
+    "file": "string",
+    "table": "int64",
+    "tool": "string",
+    "collective": "string",
+    "nodes": "Int64",
+    "ranks": "Int64",
+    "size_bytes": "int64",
+    "dtype": "string",
+    "placement": "string",
+    "time_us": "float64",
+    "algbw_GBps": "float64",
+    "busbw_GBps": "float64",
+    "wrong": "Int64",
+    "steps": "Int64",
+    "p99_us": "float64",
+    "worst_us": "float64",
+    "cputime_us": "float64",
+}
+COLUMNS = tuple(_TYPES)
+
+
+def rows(log: Log, **extra: Cell) -> Iterator[dict[str, Cell]]:
+    """A log's rows. `extra` adds columns, or replaces the log's own."""
+    for table in log.tables:
+        for row in table.measurements:
+            yield {
+                "file": log.file,
+                "table": table.number,
+                "tool": table.tool,
+                "collective": table.collective,
+                "nodes": len(table.hosts) or None,
+                "ranks": table.ranks,
+                "size_bytes": row.size_bytes,
+                "dtype": row.dtype,
+                "placement": row.placement or None,
+                "time_us": row.time_us,
+                "algbw_GBps": row.algbw,
+                "busbw_GBps": row.busbw,
+                "wrong": row.wrong,
+                "steps": row.steps,
+                "p99_us": row.p99_us,
+                "worst_us": row.worst_us,
+                "cputime_us": row.cputime_us,
+                **extra,
+            }
+
+
+def write_csv(
+    out: TextIO, rows: Iterable[Mapping[str, Cell]], columns: Sequence[str] = COLUMNS
+) -> int:
+    """Write a header and `rows`, and return how many there were."""
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(columns)
+    count = 0
+    for row in rows:
+        writer.writerow([_inert(row.get(column)) for column in columns])
+        count += 1
+    return count
+
+
+def _inert(cell: Cell) -> Cell:
+    """Text as a spreadsheet will not run it, nor a terminal obey it."""
+    if not isinstance(cell, str):
+        return cell
+    if not cell.isprintable():
+        cell = "".join(c if c.isprintable() else " " for c in cell)
+    return f"'{cell}" if cell != "-" and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def rows_of_files(
+    paths: Iterable[str | os.PathLike[str]], collective: str | None, warn: Callable[[str], None]
+) -> Iterator[dict[str, Cell]]:
+    """The rows of files and folders. Each doubt and each bad file goes to `warn`."""
+    collective = check_collective(collective)
+    for path in find_logs(paths):
+        try:
+            log = parse_log(path, collective)
+        except UserError as error:
+            warn(str(error))
+            continue
+        for warning in log.warnings:
+            warn(f"{path}: {warning}")
+        if not log.measurements:
+            warn(f"{path}: holds no measurements; if its run failed, try `nightring diagnose`")
+        yield from rows(log)
+
+
+def read_logs(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], collective: str | None = None
+) -> "pandas.DataFrame":
+    """The measurements in logs and folders of logs, with the columns of `nightring parse`.
+
+    `collective` is for old logs that do not name theirs. What cannot be read is a warning,
+    unless none of the paths exists: that is a UserError.
+    """
+    import pandas
+
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    given = [os.path.expanduser(path) for path in several]
+    if given and not any(path == "-" or os.path.exists(path) for path in given):
+        raise UserError(f"{given[0]}: no such file or folder.")
+    doubts: list[str] = []
+    found = list(rows_of_files(given, collective, doubts.append))
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return pandas.DataFrame(found, columns=list(COLUMNS)).astype(_TYPES)

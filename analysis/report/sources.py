@@ -1,0 +1,14 @@
+"""What the pages quote besides the review."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from nightring.analysis.logs.tables import Log
+
+
+@dataclass(frozen=True)
+class Sources:
+    logs: Mapping[str, Log]  # by task: the figures of the attempt that its verdict rests on
+    files: Collection[str]  # those of the attempts, from the run's folder
+    commands: Mapping[str, Sequence[str]]  # by task: the command line that started its ranks
+    drain_commands: Mapping[str, str]  # by hunt

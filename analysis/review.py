@@ -1,0 +1,195 @@
+"""A run with all that is said of it: its results, and its figures against their history."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from nightring.analysis import verdicts
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.figures import ceiling, presets
+from nightring.analysis.figures.curves import Curve, Metric, Reading
+from nightring.analysis.locate.report import HuntReport
+from nightring.analysis.trends.nights import Night
+from nightring.analysis.trends.series import History, Trend, unjudged, worst_first
+from nightring.model import FINDINGS, Attempt, Outcome, Run, Task
+from nightring.wording import sentence
+
+
+def reason(outcome: Outcome) -> str:
+    cause = CAUSES.get(outcome.cause or "")
+    return sentence(outcome.reason or (cause.summary if cause else ""))
+
+
+@dataclass(frozen=True)
+class Result:
+    """A task as it stands."""
+
+    task: Task
+    outcome: Outcome
+    attempts: list[Attempt]
+    standing: Attempt | None
+    hunt: HuntReport | None
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.standing.hosts if self.standing else ()
+
+    @property
+    def other_failures(self) -> list[tuple[Attempt, Outcome]]:
+        """The other attempts that went wrong."""
+        ended = ((a, a.outcome) for a in self.attempts if a.outcome and a is not self.standing)
+        return [(a, outcome) for a, outcome in ended if outcome.verdict != "passed"]
+
+    @property
+    def fault(self) -> Outcome:
+        """What went wrong, even if a later attempt passed."""
+        if self.state != "retried":
+            return self.outcome
+        return max(
+            (outcome for _, outcome in self.other_failures), key=lambda o: o.node is not None
+        )
+
+    @property
+    def state(self) -> str:
+        """The verdict, or else what sets a pass apart: "watch" or "retried"."""
+        if self.outcome.verdict != "passed":
+            return self.outcome.verdict
+        return "watch" if self.outcome.watch else "retried" if self.other_failures else "passed"
+
+    @property
+    def urgency(self) -> int:
+        """The lowest comes first."""
+        if self.state in FINDINGS:
+            return 0 if self.state == "wrong" else 1
+        return {"running": 3, "passed": 4, "pending": 5, "skipped": 5}.get(self.state, 2)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """The same from night to night, even where an imported log's name holds its job id."""
+        return self.task.benchmark, self.task.nodes, self.task.sizes
+
+
+@dataclass(frozen=True)
+class Figures:
+    """What a task measured, if that is to be trusted."""
+
+    result: Result
+    reading: Reading
+    trends: list[Trend]  # the worst first
+    share: ceiling.Share | None
+    floor: presets.Floor | None
+
+    @property
+    def name(self) -> str:
+        return self.result.task.name
+
+    @property
+    def curve(self) -> Curve:
+        """Of a log with several collectives, the one that fared worst."""
+        return self.trends[0].curve
+
+    def trend(self, metric: Metric) -> Trend | None:
+        alike = (t for t in self.trends if t.curve is self.curve)
+        size = self.curve.sizes[-1 if metric == "bandwidth" else 0]
+        return next((t for t in alike if (t.metric, t.size) == (metric, size)), None)
+
+    def baseline(self, curve: Curve) -> Curve | None:
+        known = (t.baseline_curve for t in self.trends if t.curve is curve)
+        return next(filter(None, known), None)
+
+    @property
+    def judged(self) -> bool:
+        by_preset = self.floor is not None and self.floor.busbw is not None
+        return self.result.task.min_busbw is not None or by_preset or not unjudged(self.trends)
+
+
+class Results:
+    """A run's tasks as they stand. `name` is that of its folder, and `hunts` is by task."""
+
+    def __init__(self, name: str, run: Run, hunts: Mapping[str, HuntReport]) -> None:
+        self.name, self.run, self.info = name, run, run.info
+        self.verdict = verdicts.of_run(run)
+        self.results = [
+            Result(t, run.outcome(t), run.tried(t), run.standing(t), hunts.get(t.name))
+            for t in run.info.tasks
+        ]
+        self.benchmarks = [result for result in self.results if result.task.kind != "hunt"]
+        self.hunts = [result for result in self.results if result.task.kind == "hunt"]
+
+    @cached_property
+    def culprits(self) -> dict[str, str]:
+        """Each name that a hunt or a log blames, and whether it is a "node" or a "switch"."""
+        reports = [result.hunt for result in self.hunts if result.hunt]
+        outcomes = [a.outcome for r in self.benchmarks for a in r.attempts if a.outcome]
+        outcomes += [result.outcome for result in self.benchmarks]
+        return (
+            {node: "node" for report in reports for node in report.nodes}
+            | {switch: "switch" for report in reports for switch in report.switches}
+            | {outcome.node: "node" for outcome in outcomes if outcome.node}
+        )
+
+
+class Review(Results):
+    """`previous` is the latest finished run of this suite on this site before this one."""
+
+    def __init__(
+        self,
+        run: Run,
+        hunts: Mapping[str, HuntReport],
+        tonight: Night,
+        history: History,
+        previous: Results | None,
+        network: ceiling.Network,
+    ) -> None:
+        super().__init__(tonight.run, run, hunts)
+        self.tonight, self.history, self.previous = tonight, history, previous
+        self.nights = [*history.nights, tonight]
+        self.now = self.info.ended_at or time.time()
+        self.figures: dict[str, Figures] = {}  # by task, those that matter most first
+        for result in sorted(self.benchmarks, key=lambda result: result.urgency):
+            task = result.task
+            if reading := tonight.readings.get(task.name):
+                trends = worst_first(history.trends(tonight, reading, task.min_change))
+                share = ceiling.share(trends[0].curve, reading.facts, network)
+                floor = presets.check(task.preset, reading.curves) if task.preset else None
+                self.figures[task.name] = Figures(result, reading, trends, share, floor)
+
+    @property
+    def in_order(self) -> list[Figures]:
+        """The figures, in the suite's order."""
+        names = (task.name for task in self.info.tasks)
+        return [self.figures[name] for name in names if name in self.figures]
+
+    @cached_property
+    def excused(self) -> dict[str, Literal["accepted", "unjudged"]]:
+        """The tasks that had regressed in the previous run, and have left that unrecovered."""
+        found: dict[str, Literal["accepted", "unjudged"]] = {}
+        if not (previous := self.previous):
+            return found
+        for old in (result for result in previous.benchmarks if result.state == "regressed"):
+            heirs = (r for r in self.benchmarks if r.key == old.key or r.task.name == old.task.name)
+            now = next(heirs, None)
+            if now and now.outcome.verdict != "passed":
+                continue
+            name = (now or old).task.name
+            trends = self.figures[name].trends if name in self.figures else []
+            if not trends or unjudged(trends):
+                found[name] = "unjudged"
+            elif any(a.run == previous.name for t in trends for a in t.accepted):
+                found[name] = "accepted"
+        return found
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether the run can pass with a task skipped."""
+        return not self.info.production and any(r.state != "skipped" for r in self.results)
+
+    @property
+    def node_hours(self) -> float:
+        return self.run.node_hours(self.now)
+
+    @property
+    def on_cpus(self) -> bool:
+        return self.run.on_cpus or any(f.curve.device == "cpu" for f in self.figures.values())

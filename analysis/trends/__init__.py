@@ -1,0 +1,1 @@
+"""Figures over the nights: what is normal, and what changed."""

@@ -1,0 +1,85 @@
+"""What differs between two measurements besides their figures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nightring import hostlist
+from nightring.analysis.figures.curves import Reading
+
+_NAMES = {
+    "gpu": "the GPU model",
+    "driver": "the driver",
+    "cuda": "CUDA",
+    "nccl": "NCCL",
+    "jax": "JAX",
+    "kernel": "the kernel",
+    "slurm": "Slurm",
+    "image": "the image",
+    "rdma": "RDMA",
+    "nics": "the NIC count",
+    "link_gbps": "the link rate in Gb/s",
+    "switches": "the leaf switches spanned",
+    "nodes": "the nodes",
+}
+SETTINGS = ("NCCL_", "XLA_")
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str  # a key of an attempt's facts, or "nodes"
+    old: str | None  # None: not set, or not recorded
+    new: str | None
+    when: str = ""  # if not on the night in question
+
+    def __str__(self) -> str:
+        name = _NAMES.get(self.name, self.name)
+        return (
+            f"{name} went from {self.old or 'unset'} to {self.new or 'unset'} {self.when}".strip()
+        )
+
+
+def between(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Change, ...]:
+    """The facts that differ. A setting can be unset, but a missing version is only unknown."""
+    return tuple(
+        Change(name, old.get(name), new.get(name))
+        for name in sorted({*old, *new}, key=lambda name: (name.startswith(SETTINGS), name))
+        if old.get(name) != new.get(name)
+        and (name.startswith(SETTINGS) or (name in old and name in new))
+    )
+
+
+def at_onset(readings: Sequence[Reading], onset: int) -> tuple[Change, ...]:
+    """What changed as a drop began. If nothing did, its first night may be one off."""
+    changes = _on(readings, onset)
+    if all(change.name == "switches" for change in changes):
+        for night, when in ((onset - 1, "the night before"), (onset + 1, "the night after")):
+            nearby = _on(readings, night) if 0 < night < len(readings) else ()
+            changes += tuple(replace(c, when=when) for c in nearby if c.name != "switches")
+    usual = {frozenset(reading.hosts) for reading in readings[max(0, onset - 3) : onset]}
+    if len(usual) == 1:  # otherwise they change every night
+        was, now = usual.pop(), set(readings[onset].hosts)
+        if was - now and now - was:
+            swap = Change("nodes", hostlist.compress(was - now), hostlist.compress(now - was))
+            return *changes, swap
+    return changes
+
+
+def _on(readings: Sequence[Reading], night: int) -> tuple[Change, ...]:
+    """A log may not show its versions, and so the last that did stands in for the night before."""
+    known = {
+        name: value
+        for reading in readings[max(0, night - 7) : night]
+        for name, value in reading.facts.items()
+        if not name.startswith(SETTINGS)
+    }
+    return between(known | readings[night - 1].facts, readings[night].facts)
+
+
+def shared_nodes(readings: Sequence[Reading], slow: Sequence[int]) -> tuple[str, ...]:
+    """The nodes that were in every slow night, and that set those nights apart from the others."""
+    if len(slow) < 2:
+        return ()
+    shared = set.intersection(*(set(readings[night].hosts) for night in slow))
+    for night in set(range(max(0, slow[0] - 1), len(readings))).difference(slow):
+        shared.difference_update(readings[night].hosts)
+    return tuple(sorted(shared, key=hostlist.natural))

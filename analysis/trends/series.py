@@ -1,0 +1,263 @@
+"""A task's figures over the nights: whether the latest is normal, and what changed if it is not."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from nightring import hostlist, units
+from nightring.analysis.figures.curves import SMALL, Curve, Metric, Reading
+from nightring.analysis.trends import regressions
+from nightring.analysis.trends.changes import Change, at_onset, shared_nodes
+from nightring.analysis.trends.nights import Night
+
+UNITS: dict[Metric, str] = {"bandwidth": "GB/s", "latency": "µs"}
+_RECENT = 14  # nights that give the baseline's curve
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    at: float
+    run: str
+    value: float
+    reading: Reading  # the night's nodes and facts
+    curve: Curve
+
+    @property
+    def date(self) -> str:
+        return units.format_date(self.at)
+
+
+@dataclass(frozen=True)
+class Drop:
+    """One lasting step for the worse."""
+
+    first: Point
+    change: float  # of the nights until the next drop, against the baseline; -0.15 is 15% less
+    changes: tuple[Change, ...]  # what else changed then
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """The user's word that a series' level, as of one run, is the new normal."""
+
+    series: str
+    run: str
+    run_at: float
+    reason: str
+    by: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Trend:
+    series: str  # what its nights have in common
+    metric: Metric  # bus bandwidth at the largest size, or time at the smallest
+    size: int
+    points: tuple[Point, ...]  # oldest first; the last is this run's
+    status: regressions.Status
+    baseline: float | None = None  # None while unjudged, like the band and the curve
+    band: tuple[float, float] | None = None  # lowest and highest value of a normal night
+    baseline_curve: Curve | None = None  # by size, the median of the latest normal nights
+    drops: tuple[Drop, ...] = ()  # of the open regression; the first is its onset
+    onsets: tuple[Point, ...] = ()  # of every lasting drop, recovered and accepted ones too
+    changes: tuple[Change, ...] = ()  # at the onset; of a watch, since the night before
+    shared_nodes: tuple[str, ...] = ()  # what the slow nights have in common
+    accepted: tuple[Acceptance, ...] = ()
+
+    @property
+    def unit(self) -> str:
+        return UNITS[self.metric]
+
+    @property
+    def label(self) -> str:
+        return label(self.curve.collective, self.metric, self.size)
+
+    @property
+    def curve(self) -> Curve:
+        return self.points[-1].curve
+
+    @property
+    def value(self) -> float:
+        return self.points[-1].value
+
+    @property
+    def change(self) -> float | None:
+        """This run against the baseline; -0.15 is 15% less."""
+        return self.value / self.baseline - 1 if self.baseline else None
+
+    @property
+    def onset(self) -> Point | None:
+        return self.drops[0].first if self.drops else None
+
+    @property
+    def sentence(self) -> str:
+        """The status in words: how much, since when, and what changed then."""
+        if self.baseline is None:
+            earlier = units.count(len(self.points) - 1, "earlier night")
+            return f"{self.label} was not judged: {earlier}, of the {regressions.MIN_NIGHTS} needed"
+        baseline = f"its baseline of {units.format_figure(self.baseline)} {self.unit}"
+        if not self.drops:
+            text = f"{self.label} is {_share(self.value / self.baseline - 1)} {baseline}"
+            text += "".join(f"; {change}" for change in self.changes)
+        else:
+            first, *later = self.drops
+            text = f"{self.label} has been {_share(first.change)} {baseline} since {_when(first)}"
+            text += "".join(f"; {_share(drop.change)} it since {_when(drop)}" for drop in later)
+        if self.shared_nodes:
+            text += f"; the slow nights share {hostlist.compress(self.shared_nodes)}"
+        return text
+
+
+def label(collective: str | None, metric: Metric, size: int) -> str:
+    figure = "bus bandwidth" if metric == "bandwidth" else "time"
+    return f"{collective or ''} {figure} at {units.format_size(size)}".strip()
+
+
+def _share(change: float) -> str:
+    return f"{abs(change):.1%} {'below' if change < 0 else 'above'}"
+
+
+def _when(drop: Drop) -> str:
+    if not drop.changes:
+        return f"{drop.first.date}, when nothing recorded changed"
+    return f"{drop.first.date}, when {', '.join(map(str, drop.changes))}"
+
+
+class History:
+    """A site's earlier nights, oldest first, and filed so that like is compared with like."""
+
+    def __init__(
+        self, nights: Sequence[Night], accepted: Sequence[Acceptance], damaged: Sequence[str]
+    ) -> None:
+        self.nights, self._accepted = nights, accepted
+        self.damaged = damaged  # a sentence for each record that had to be left out
+        self._filed: dict[tuple[object, ...], list[tuple[Night, list[tuple[Reading, Curve]]]]] = {}
+        self._sweeps: dict[tuple[object, ...], dict[tuple[int, ...], Curve]] = {}  # by their sizes
+        for night in nights:
+            for reading in night.readings.values():
+                for curve in reading.curves:
+                    key = _key(night, reading, curve)
+                    self._sweeps.setdefault(key, {})[curve.sizes] = curve
+                    filed = self._filed.setdefault(key, [])
+                    if not filed or filed[-1][0] is not night:
+                        filed.append((night, []))
+                    filed[-1][1].append((reading, curve))
+
+    def trends(self, night: Night, reading: Reading, min_change: float) -> list[Trend]:
+        """A reading against these nights: for each collective, its bandwidth and its latency."""
+        return [t for c in reading.curves for t in self._of_curve(night, reading, c, min_change)]
+
+    def _of_curve(
+        self, night: Night, reading: Reading, curve: Curve, min_change: float
+    ) -> list[Trend]:
+        key = _key(night, reading, curve)
+        mine, nights = (reading.hosts, curve.sizes), []
+        for then, measured in (*self._filed.get(key, ()), (night, [(reading, curve)])):
+            # Among logs of one name, other nodes' figures would outvote a drop on these.
+            same = [(r, c) for r, c in measured if (r.hosts, c.sizes) == mine]
+            nights.append((then, same or measured))
+
+        def follow(metric: Metric, size: int) -> Trend:
+            series = "|".join(str(part) for part in (*key, metric, size))
+            accepted = (a for a in self._accepted if a.series == series and a.run_at <= night.at)
+            points = (_point(then, measured, metric, size) for then, measured in nights)
+            trend = Trend(series, metric, size, tuple(filter(None, points)), "unjudged")
+            return _judged(replace(trend, accepted=tuple(accepted)), min_change)
+
+        ends = list(followed(curve))
+        trends = [follow(*end) for end in ends]
+        # Where the sweep has grown, its former ends hold the history, and any open regression.
+        former = {end for sweep in self._sweeps.get(key, {}).values() for end in followed(sweep)}
+        for old in (follow(*end) for end in sorted(former - set(ends)) if curve.figure(*end)):
+            if old.status == "regressed" or (old.baseline and old.metric in unjudged(trends)):
+                trends.append(old)
+        return sorted(trends, key=lambda trend: trend.metric)
+
+
+def worst_first(trends: Sequence[Trend]) -> list[Trend]:
+    order = ("regressed", "watch", "normal", "unjudged")
+    return sorted(trends, key=lambda trend: order.index(trend.status))
+
+
+def unjudged(trends: Sequence[Trend]) -> set[Metric]:
+    """The metrics of which some curve has too little history at every size that is followed."""
+    judged = [(t.curve, t.metric) for t in trends if t.baseline]
+    return {t.metric for t in trends if (t.curve, t.metric) not in judged}
+
+
+def _key(night: Night, reading: Reading, curve: Curve) -> tuple[object, ...]:
+    return night.site, night.partition, night.on_cpus, reading.benchmark, *curve.kind
+
+
+def followed(curve: Curve, among: Sequence[int] = ()) -> Iterator[tuple[Metric, int]]:
+    """The figures that stand for a curve: bandwidth at its largest size, time at its smallest."""
+    sizes = among or curve.sizes
+    smallest, largest = sizes[0], sizes[-1]
+    if largest > SMALL or largest != smallest:
+        yield "bandwidth" if curve.figure("bandwidth", largest) else "latency", largest
+    if smallest <= SMALL:
+        yield "latency", smallest
+
+
+def _point(
+    night: Night, measured: list[tuple[Reading, Curve]], metric: Metric, size: int
+) -> Point | None:
+    """The night's figure at that size; the middle one, if several of its tasks are alike."""
+    points = []
+    for reading, curve in measured:
+        if value := curve.figure(metric, size):
+            points.append(Point(night.at, night.run, value, reading, curve))
+    return sorted(points, key=lambda point: point.value)[len(points) // 2] if points else None
+
+
+def _judged(trend: Trend, min_change: float) -> Trend:
+    points = trend.points
+    verdict = regressions.assess(
+        [point.value for point in points],
+        min_change,
+        lower_is_better=trend.metric == "latency",
+        accepted={sum((p.at, p.run) <= (a.run_at, a.run) for p in points) for a in trend.accepted},
+    )
+    if verdict.baseline is None or verdict.band is None:
+        return trend
+    low, high = verdict.band
+    readings = [point.reading for point in points]
+    drops = tuple(
+        Drop(
+            points[start],
+            median(point.value for point in points[start:end]) / verdict.baseline - 1,
+            at_onset(readings, start),
+        )
+        for start, end in zip(verdict.open, (*verdict.open[1:], len(points)), strict=False)
+    )
+    changes: tuple[Change, ...] = ()
+    slow: Sequence[int] = ()
+    if drops:
+        changes, slow = drops[0].changes, range(verdict.open[0], len(points))
+    elif verdict.status == "watch":
+        changes = at_onset(readings, len(points) - 1)
+        recent = list(enumerate(points))[verdict.normal.start :][-2 * _RECENT :]
+        latency = trend.metric == "latency"
+        slow = [i for i, p in recent if (p.value > high if latency else p.value < low)]
+    return replace(
+        trend,
+        status=verdict.status,
+        baseline=verdict.baseline,
+        band=verdict.band,
+        baseline_curve=_median_curve([points[i].curve for i in verdict.normal[-_RECENT:]]),
+        drops=drops,
+        onsets=tuple(points[i] for i in verdict.onsets),
+        changes=changes,
+        shared_nodes=shared_nodes(readings, slow),
+    )
+
+
+def _median_curve(curves: list[Curve]) -> Curve:
+    alike = [curve for curve in curves if curve.sizes == curves[-1].sizes]
+    times = zip(*(curve.times_us for curve in alike), strict=True)
+    rates = zip(*(curve.busbw for curve in alike), strict=True)
+    return replace(
+        alike[-1],
+        times_us=tuple(median(column) for column in times),
+        busbw=tuple(median(filter(None, column)) if any(column) else None for column in rates),
+    )

@@ -1,0 +1,1 @@
+"""Building and releasing nightring's own images."""

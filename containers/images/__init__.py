@@ -1,0 +1,1 @@
+"""Importing the images that a run needs into a shared cache."""

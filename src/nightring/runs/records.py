@@ -1,0 +1,48 @@
+"""Dataclasses as JSON files."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from nightring import files
+from nightring.errors import UserError
+from nightring.model import RunInfo
+
+FORMAT = RunInfo.format
+T = TypeVar("T")
+
+
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def save_record(path: Path, record: object, indent: int | None = 1) -> None:
+    plain = adapter(type(record)).dump_python(record)
+    files.write(path, json.dumps(plain, indent=indent) + "\n")
+
+
+def load_record(path: Path, kind: type[T]) -> T | None:
+    """The dataclass stored at `path`, or None if there is no such file."""
+    try:
+        plain = json.loads(path.read_bytes())
+        version = plain.get("format") if isinstance(plain, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise UserError(
+                f"{path} has format {version}, and this nightring reads up to format {FORMAT}. "
+                "Upgrade nightring to open it."
+            )
+        record: T = adapter(kind).validate_python(plain)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        detail = str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise UserError(
+            f"{path} is damaged ({detail}). Restore it, or move the run out of the runs folder."
+        ) from None
+    return record

@@ -1,0 +1,123 @@
+"""Slurm's commands, as an ordinary user and without accounting. Each call has a time limit."""
+
+import getpass
+import logging
+import math
+import os
+import re
+import shlex
+import subprocess
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from nightring import hostlist
+from nightring.errors import Refused, SchedulerError, Unreachable
+from nightring.model import JobStatus, Node
+from nightring.schedulers.submit import clean_env
+
+logger = logging.getLogger(__name__)
+
+CALL_LIMIT_S = 75  # soperator's MessageTimeout is 60 s
+_NO_ANSWER = re.compile(
+    r"Unable to contact slurm controller|timed out|Zero Bytes were|Connection (refused|reset)"
+    r"|Transport endpoint|temporarily unavailable|Communication connection|standby mode"
+    r"|Unexpected (message|missing socket)|Unable to create job record|MaxSubmitJob"
+    r"|Could not make sense of sbatch output|no answer in|Unable to establish control machine"
+    r"|Unable to resolve|rate limit exceeded",
+    re.IGNORECASE,
+)
+_USABLE = ("idle", "alloc", "mix", "comp", "planned", "reserved", "power", "blocked")
+
+
+def failure(command: str, said: str) -> SchedulerError:
+    """Whether a command that failed with these words met silence or a refusal."""
+    kind = Unreachable if _NO_ANSWER.search(said) else Refused
+    return kind(said.splitlines()[-1] if said else f"{command} failed without a word")
+
+
+def call(argv: Sequence[str], limit_s: float = CALL_LIMIT_S) -> str:
+    """A Slurm command's output. Raises Unreachable or Refused, with its message, if it fails."""
+    logger.debug("%s", shlex.join(argv))
+    began = time.monotonic()
+    try:
+        done = subprocess.run(
+            argv,
+            env=clean_env(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=limit_s,
+            start_new_session=True,  # Ctrl-C is for the coordinator alone
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        said = f"{argv[0]}: {getattr(error, 'strerror', 'no answer in time')}"
+        logger.debug("  %s", said)
+        raise failure(argv[0], said) from None
+    said = done.stderr.strip()
+    logger.debug("  status %d after %.2f s. %s", done.returncode, time.monotonic() - began, said)
+    if done.returncode < 0:
+        raise Unreachable(f"{argv[0]} was ended by signal {-done.returncode}")
+    if done.returncode:
+        raise failure(argv[0], said or done.stdout.strip())
+    return done.stdout
+
+
+def _rows(text: str, fields: int) -> list[list[str]]:
+    """Lines of `|`-separated fields, of which only the last is free text."""
+    split = (line.split("|", fields - 1) for line in text.splitlines())
+    return [[field.strip() for field in row] for row in split if len(row) == fields]
+
+
+def list_nodes() -> list[tuple[str, set[str], Node]]:
+    """Each node with its features, once for each partition. The default one ends in `*`."""
+    listing = call(["sinfo", "--all", "--noheader", "--Node", "--format=%N|%P|%T|%G|%m|%f|%E"])
+    found = []
+    for name, partition, state, gres, memory, features, reason in _rows(listing, 7):
+        plain = state.lower().rstrip("*~#!%$@^-+")
+        counts = re.findall(r"(?:^|,)gpu(?::[^:,]+)?:(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", gres))
+        node = Node(
+            name,
+            plain,
+            usable=plain.startswith(_USABLE) and "*" not in state and "drain" not in plain,
+            gpus=sum(map(int, counts)),
+            memory_mb=int(memory.rstrip("+") or 0),
+            reason="" if reason == "none" else reason,
+            lost=plain == "down" or "*" in state,
+        )
+        found.append((partition, set(features.split(",")), node))
+    return found
+
+
+def list_jobs(names: Collection[str], ended_too: bool = False) -> list[tuple[str, JobStatus]]:
+    """The user's jobs of these names, each with its name."""
+    which = [f"--user={os.getuid()}", f"--name={','.join(names)}"]
+    which += ["--states=all"] if ended_too else []
+    listing = call(["squeue", "--all", "--noheader", *which, "--format=%j|%i|%T|%N|%r"])
+    jobs = []
+    for name, job_id, state, nodes, reason in _rows(listing, 5):
+        hosts = tuple(hostlist.expand(nodes)) if nodes[:1].isalnum() else ()
+        jobs.append((name, JobStatus(job_id, state, "" if reason == "None" else reason, hosts)))
+    return jobs
+
+
+def cancel(name: str, *filters: str) -> None:
+    call(["scancel", f"--user={os.getuid()}", f"--name={name}", *filters])
+
+
+def state_command(nodes: Collection[str], state: str, reason: str = "") -> list[str]:
+    words = ["scontrol", "update", f"NodeName={hostlist.compress(nodes)}", f"State={state}"]
+    return [*words, f"Reason={reason}"] if reason else words
+
+
+@contextmanager
+def reservation(name: str, hosts: Collection[str], seconds: float) -> Iterator[None]:
+    """Keep other users' jobs off `hosts`."""
+    when = ["StartTime=now", f"Duration={math.ceil(seconds / 60)}", "Flags=MAINT,IGNORE_JOBS"]
+    what = [f"Users={getpass.getuser()}", f"Nodes={hostlist.compress(hosts)}"]
+    call(["scontrol", "create", "reservation", f"ReservationName={name}", *when, *what])
+    try:
+        yield
+    finally:
+        with suppress(SchedulerError):  # it expires by itself
+            call(["scontrol", "delete", f"ReservationName={name}"])

@@ -1,0 +1,93 @@
+"""Taking a hunt's culprits out of service, and borrowing them again to test them."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from nightring import hostlist
+from nightring.analysis.locate.report import HuntReport
+from nightring.model import Cluster, Node
+from nightring.schedulers.client import call, state_command
+from nightring.schedulers.slurm import Slurm
+from nightring.suites.site import Site
+
+# soperator replaces or reboots a machine on certain words in a reason, so a reason holds only
+# this, fixed words and a run's id.
+MARK = "nightring:"
+
+
+def _drain(nodes: Sequence[str], run_id: str) -> list[str]:
+    return state_command(nodes, "DRAIN", f"{MARK} bad in pair tests, run {run_id}")
+
+
+def drain_command(nodes: Sequence[str], run_id: str) -> str:
+    return shlex.join(_drain(nodes, run_id))
+
+
+def resume_command(nodes: Sequence[str]) -> str:
+    return shlex.join(state_command(nodes, "RESUME"))
+
+
+def is_ours(node: Node) -> bool:
+    return node.state.startswith("drain") and node.reason.startswith(MARK)
+
+
+def current(cluster: Cluster) -> list[Node]:
+    return Slurm(cluster, Site()).nodes()
+
+
+def choose(report: HuntReport, nodes: Sequence[Node], cap: int | None) -> tuple[list[str], str]:
+    """Those of the partition's `nodes` to drain, or else why none is."""
+    cap = max(2, len(nodes) // 50) if cap is None else cap
+    earlier = {node.name for node in nodes if is_ours(node)}
+    bad = {*report.nodes, *report.suspects, *earlier}
+    if len(bad) > cap:
+        before = f", with {hostlist.compress(earlier)} drained earlier" if earlier else ""
+        return [], f"more nodes look bad ({len(bad)}{before}) than the site's max_drain of {cap}"
+    if report.doubt:
+        return [], "the hunt has no full answer"
+    confirmed = [culprit.node for culprit in report.culprits if culprit.confirmed]
+    if not confirmed:
+        return [], "no node was bad in enough tests"
+    in_service = {node.name for node in nodes if node.usable}  # another's reason must stand
+    chosen = [node for node in confirmed if node in in_service]
+    return chosen, "" if chosen else "they are out of service already"
+
+
+def drain(nodes: Sequence[str], run_id: str) -> None:
+    """Raises Refused, with Slurm's words, if the user may not."""
+    call(_drain(nodes, run_id))
+
+
+def resume(names: Sequence[str], cluster: Cluster) -> list[str]:
+    """Return to service those of the nodes that still bear our reason."""
+    ours = [node.name for node in current(cluster) if node.name in names and is_ours(node)]
+    if ours:
+        call(state_command(ours, "RESUME"))
+    return ours
+
+
+def cleared(report: HuntReport, node: str) -> bool:
+    own = [test for test in report.pairs if node in test.nodes]
+    return len(own) >= 3 and not report.doubt and not any(test.low for test in own)
+
+
+@contextmanager
+def borrowed(nodes: Sequence[Node], cluster: Cluster) -> Iterator[Callable[[], None]]:
+    """Resume nodes that we drained, as Slurm starts no job on them otherwise.
+
+    Yields a function that drains them again as they were, which a job that has started survives.
+    """
+    reasons = {node.name: node.reason for node in nodes}
+    out = resume(list(reasons), cluster)
+
+    def give_back() -> None:
+        for node in current(cluster) if out else ():
+            if node.name in out and not node.state.startswith("drain"):
+                call(state_command([node.name], "DRAIN", reasons[node.name]))
+        out.clear()
+
+    try:
+        yield give_back
+    finally:
+        give_back()

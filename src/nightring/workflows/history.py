@@ -1,0 +1,84 @@
+"""Looking back over stored runs: their measurements, and accepting a regression."""
+
+import getpass
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from nightring.analysis.figures.curves import Reading
+from nightring.analysis.logs.measurements import Cell
+from nightring.analysis.report.rows import measurement_rows
+from nightring.analysis.trends.nights import Night
+from nightring.analysis.trends.series import Acceptance, Trend
+from nightring.errors import Say, UserError, nearest
+from nightring.runs import catalogue, digest
+from nightring.runs.figures import CSV, StoredFigures
+from nightring.runs.history import load_history, load_nights, save_acceptance
+from nightring.runs.store import RunStore
+from nightring.units import format_date
+
+
+def stored_rows(runs: Path, name: str | None, since: str, warn: Say) -> Iterator[dict[str, Cell]]:
+    """Those of a task or benchmark, or of all, from a date on."""
+    for folder in catalogue.folders(runs):
+        try:
+            figures = StoredFigures(store := RunStore(folder))
+        except UserError as error:
+            warn(f"run {folder.name} is left out: {error}")
+            continue
+        if format_date(store.run.info.started_at) < since:
+            continue
+        wanted = {t.name for t in store.run.info.tasks if name in (None, t.name, t.benchmark)}
+        logs = {task: log for task, log in figures.by_task().items() if task in wanted}
+        if figures.csv_is_damaged:
+            warn(f"{folder / CSV} is damaged. To write it again: nightring report {folder}")
+        yield from ({**row, "run": folder.name} for row in measurement_rows(store.run, logs))
+
+
+def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[Trend]:
+    """Make the open regressions of a task, or of a benchmark's tasks, the new normal."""
+    if not reason.strip():
+        raise UserError(
+            "--reason is empty. Say why the new level is right, for those who come after."
+        )
+
+    def meant(night: Night) -> list[Reading]:
+        if name in night.readings:
+            return [night.readings[name]]
+        return [reading for reading in night.readings.values() if reading.benchmark == name]
+
+    named = catalogue.find(runs, run) if run else None
+    nights = [digest.load(named.folder, named)] if named else load_nights(runs, None)[0]
+    night = next(filter(meant, reversed(nights)), None)
+    if night is None:
+        known = dict.fromkeys(task for night in nights[-3:] for task in night.readings)
+        raise UserError(f"no run in {runs} has measured a task {name!r}. {nearest(name, known)}")
+    store = named or RunStore(runs / night.run)
+    history, least = load_history(store), {t.name: t.min_change for t in store.run.info.tasks}
+    trends = [
+        t for reading in meant(night) for t in history.trends(night, reading, least[reading.task])
+    ]
+    regressed = {
+        trend.series: trend
+        for trend in trends
+        if trend.status == "regressed" and all(a.run != night.run for a in trend.accepted)
+    }
+    if not regressed:
+        states = {trend.status for trend in trends}
+        why = "it has no open regression"
+        if "regressed" in states:
+            why = "its regression has been accepted already"
+        elif "watch" in states:
+            why = "it has been low for one night, and only a lasting drop can be accepted"
+        raise UserError(f"there is nothing to accept for {name!r} as of run {night.run}: {why}.")
+    for series in regressed:
+        acceptance = Acceptance(series, night.run, night.at, reason.strip(), _user(), time.time())
+        save_acceptance(runs, name, acceptance)
+    return list(regressed.values())
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"

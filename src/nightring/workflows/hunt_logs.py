@@ -1,0 +1,78 @@
+"""`hunt --from`: a hunt's verdict on two-node logs that exist already, stored as a run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from nightring import files
+from nightring.analysis import verdicts
+from nightring.analysis.diagnose.diagnosis import diagnose
+from nightring.analysis.locate.from_logs import Source, explain_logs
+from nightring.analysis.locate.report import FILE
+from nightring.analysis.logs import text
+from nightring.analysis.logs.parse import parse_log
+from nightring.analysis.logs.redact import safe_copy
+from nightring.errors import Say, UserError
+from nightring.model import Attempt, Hunt, Limits, Task
+from nightring.runs import catalogue
+from nightring.runs.records import save_record
+from nightring.runs.store import RunStore
+from nightring.schedulers.discover import parse_topology
+from nightring.secrets import secrets_in
+from nightring.suites.site import Site
+from nightring.workflows.finish import finish
+from nightring.workflows.importer import find_inputs
+
+
+def hunt_logs(
+    names: Sequence[str], topology: Path | None, runs: Path, site: Site, warn: Say
+) -> RunStore:
+    """Judge the logs, and store copies of them with the verdict and its report."""
+    switches = parse_topology("\n".join(text.lines(topology))) if topology else {}
+    if topology and not switches:
+        raise UserError(f"{topology} names no switch. Save `scontrol show topology` in it.")
+    paths = find_inputs(names, runs)
+    runs.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=runs, prefix=".hunt-") as scratch:
+        report = explain_logs(_read(paths, Path(scratch), site, warn), switches, warn)
+        hosts = tuple(report.hosts)
+        task = Task("hunt", "hunt", "hunt", "nccl", len(hosts), hunt=Hunt(Limits()))
+        # With no site file stored, nobody gets a notice about logs of the past.
+        store = catalogue.create(runs, "hunt", site, None, [task], site_file=None)
+        save_record(store.path(task, 1, FILE), report)
+        Path(scratch, "tests").replace(store.path(task, 1, "tests"))
+    outcome, now = verdicts.of_hunt(report), store.run.info.started_at
+    store.save_attempt(task, Attempt(task.name, 1, task.slug, now, hosts=hosts, outcome=outcome))
+    store.save_result(task, replace(outcome, attempt=1))
+    finish(store)
+    return store
+
+
+def _read(paths: Sequence[Path], folder: Path, site: Site, warn: Say) -> list[Source]:
+    secrets = list(secrets_in({**os.environ, **site.env}).values())
+    (folder / "tests").mkdir()
+    sources, slugs, seen = [], set[str](), set[int]()
+    for path in paths:
+        slugs.add(slug := files.slug(path.stem, slugs))
+        copy = folder / "tests" / f"{slug}.log"
+        try:
+            with copy.open("w", encoding="utf-8") as written:
+                written.writelines(safe_copy(path, secrets))
+            log = parse_log(copy)
+        except UserError as error:
+            warn(f"{error} It is left out.")
+            copy.unlink()
+            continue
+        found = diagnose([copy], log=log)
+        digest = hash(copy.read_bytes()) if log.hosts else hash(path)
+        if digest in seen:  # a test must not count twice
+            copy.unlink()
+            continue
+        seen.add(digest)
+        # Sockets in place of RDMA are no failure here: the pair's figure shows them.
+        failure = "" if found.cause in (None, "socket-fallback") else str(found.cause)
+        failure = "it ended early" if failure == "unknown" else failure
+        sources.append(Source(path, f"tests/{copy.name}", log, failure))
+    return sources

@@ -1,0 +1,72 @@
+"""Assembling a run's report: reading all that it needs, and writing its files."""
+
+import shutil
+from contextlib import suppress
+
+from nightring import files
+from nightring.analysis.figures.ceiling import Network
+from nightring.analysis.report.sources import Sources
+from nightring.analysis.review import Results, Review
+from nightring.analysis.summary import Summary, summarise
+from nightring.driver.launch import command_line
+from nightring.errors import UserError
+from nightring.runs import catalogue, digest, figures
+from nightring.runs.history import load_history
+from nightring.runs.store import RunStore
+from nightring.workflows.drain import drain_command
+
+
+def load_review(store: RunStore) -> Review:
+    site, tonight = store.site, digest.load(store.folder, store)
+    network = Network(site.nics_per_node, site.link_rate, site.sharp, site.nvlink_domain)
+    history = load_history(store)
+    return Review(store.run, store.hunt_reports(), tonight, history, _previous(store), network)
+
+
+def _previous(store: RunStore) -> Results | None:
+    for other in catalogue.alike(store, earlier=True):
+        with suppress(UserError):  # the history reports what is damaged
+            return Results(other.folder.name, other.run, other.hunt_reports())
+    return None
+
+
+def load_summary(store: RunStore) -> Summary:
+    return summarise(load_review(store))
+
+
+def rewrite_report(store: RunStore) -> Summary:
+    review = load_review(store)
+    write_report(store, review, summary := summarise(review))
+    return summary
+
+
+def write_report(store: RunStore, review: Review, summary: Summary) -> None:
+    from nightring.analysis.report.render import PLOT_PREFIXES, render  # matplotlib is slow to load
+
+    plots, written = store.folder / "plots", set()
+    for name, content in render(review, summary, _sources(store, review)):
+        files.write(store.folder / name, content)
+        written.add(store.folder / name)
+    plots.mkdir(exist_ok=True)
+    for stale in set(plots.glob("*.svg")) - written:
+        if stale.name.startswith(PLOT_PREFIXES):
+            stale.unlink(missing_ok=True)
+
+
+def _sources(store: RunStore, review: Review) -> Sources:
+    info, stored = store.run.info, figures.StoredFigures(store)
+    logs = stored.by_task()
+    if stored.csv_is_damaged:
+        shutil.copy(store.folder / figures.CSV, store.folder / f"{figures.CSV}.damaged")
+        note = f"{figures.CSV} was damaged, and is kept as {figures.CSV}.damaged"
+        next(iter(logs.values())).warnings.append(note)
+    commands = {
+        task.name: command_line(
+            task.launch, 2 if task.kind == "hunt" else task.nodes, info.cluster.backend
+        )
+        for task in info.tasks
+        if task.launch and info.cluster
+    }
+    drains = {r.task.name: drain_command(r.hunt.nodes, info.id) for r in review.hunts if r.hunt}
+    kept = {path.relative_to(store.folder).as_posix() for path in store.folder.glob("tasks/*/*/*")}
+    return Sources(logs, kept, commands, drains)

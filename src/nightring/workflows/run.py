@@ -1,0 +1,128 @@
+"""Running a suite: planning it, driving it to its end, following it, and cancelling it."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+
+from nightring.analysis.summary import Summary
+from nightring.containers.images.prepare import prepare
+from nightring.coordinator.engine import Engine, cancel_jobs
+from nightring.errors import Say, UserError
+from nightring.model import Cluster, Task
+from nightring.planning import plan
+from nightring.runs import lock
+from nightring.runs.store import RunStore
+from nightring.schedulers.discover import discover
+from nightring.suites.load import load_site, load_suite
+from nightring.suites.site import Site
+from nightring.suites.suite import Suite
+from nightring.workflows.finish import current_site, finish
+
+# Gives a function that shows how the run stands, and is called at each turn.
+Progress = Callable[[RunStore], AbstractContextManager[Callable[[], None]]]
+_RESTART_S = 60  # long enough for a controller to restart
+
+
+def load_tasks(
+    suite_name: str,
+    site_file: Path | None,
+    backend: str,
+    only: Sequence[str] = (),
+    tags: Sequence[str] = (),
+) -> tuple[Suite, Site, Cluster, list[Task]]:
+    """Both files are checked in full before Slurm is asked anything."""
+    suite, site = load_suite(suite_name), load_site(site_file)
+    plan.check(suite, site)
+    cluster = discover(site, backend, _RESTART_S)
+    return suite, site, cluster, plan.select(plan.make_tasks(suite, site, cluster), only, tags)
+
+
+def run_to_completion(
+    store: RunStore, say: Say, progress: Progress | None = None
+) -> Summary | None:
+    """Ends with the report written. None if the run was over; lock.Busy if it is taken."""
+    shown = progress(store) if progress else nullcontext(lambda: None)
+    with shown as each_turn, lock.driving(store.folder) as held, _signals(store, say):
+        store.reload()
+        if store.run.info.ended_at is not None:
+            return None
+        if store.run.info.kind == "import":
+            raise UserError(f"{store.folder} is an unfinished import. Import its logs again.")
+        fetch_images(store, say)
+        Engine(store, say, guard=lambda: lock.check(held)).drive(each_turn)
+        return finish(store, say)
+
+
+def follow(store: RunStore, progress: Progress) -> None:
+    """Show a run that another process drives, until it ends or has no coordinator."""
+    with suppress(KeyboardInterrupt), progress(store) as show:
+        unattended = 0  # seconds; a coordinator that is starting has yet to take the lock
+        while store.run.info.ended_at is None and unattended < 10:
+            show()
+            time.sleep(1)
+            attended = store.run.info.scheduled or lock.is_driven(store.folder)
+            unattended = 0 if attended else unattended + 1
+            store.reload()
+        show()
+
+
+def cancel(store: RunStore, say: Say) -> None:
+    """End the run, whether or not its coordinator is alive."""
+    try:
+        store.request_cancel()
+        impatient_at = time.monotonic() + 10
+        while store.run.info.ended_at is None:
+            with suppress(lock.Busy):
+                run_to_completion(store, say)
+                return
+            time.sleep(0.5)
+            store.reload()
+            if store.run.info.kind == "python" and store.run.finished:
+                return  # the run stays open for as long as its program does
+            if time.monotonic() > impatient_at:  # its coordinator may have died on another host
+                impatient_at = float("inf")
+                cancel_jobs(store)
+    except (UserError, OSError):  # as on a full disk, which must not keep the jobs running
+        cancel_jobs(store)
+        say("The run's jobs were told to end, but its report could not be written.")
+        raise
+
+
+def fetch_images(store: RunStore, say: Say) -> None:
+    """Bring in, once for the run, the images that its remaining tasks lack."""
+    info = store.run.info
+    left = (task for task in info.tasks if task.name not in store.run.results)
+    todo = [task for task in left if task.launch and task.launch.container and not task.settled]
+    if todo and info.cluster and not store.is_cancelled():
+        prepared = prepare(todo, current_site(store), info.cluster, say, store.is_cancelled)
+        ready = {task.name: task for task in prepared}
+        store.save_info(replace(info, tasks=tuple(ready.get(t.name, t) for t in info.tasks)))
+
+
+@contextmanager
+def _signals(store: RunStore, say: Say) -> Iterator[None]:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, lambda *_: sys.exit(3))
+        store.request_cancel()
+        with suppress(RuntimeError):  # the signal came in the middle of other output
+            say("Cancelling this run's jobs, then writing its report. Ctrl-C again leaves at once.")
+
+    def carry_on(number: int, frame: FrameType | None) -> None:
+        """The terminal has gone, and the night goes on without it."""
+        null = os.open(os.devnull, os.O_WRONLY)
+        for stream in filter(lambda fd: not os.path.isfile(f"/dev/fd/{fd}"), (1, 2)):
+            os.dup2(null, stream)
+
+    handlers = {signal.SIGINT: interrupt, signal.SIGTERM: interrupt, signal.SIGHUP: carry_on}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,226 @@
+"""The decision of a hunt, on simulated clusters."""
+
+import itertools
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+from fabrics import border, fabric, leaves, node
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nightring import locate
+from nightring.analysis.locate import alone
+from nightring.model import Trial
+
+SHAPES = [(3, 3), (4, 2), (5, 5), (8, 4), (8, 8), (17, 17), (33, 32), (100, 32)]
+
+
+def blamed(report):
+    return [*report.nodes, *report.switches]
+
+
+@pytest.mark.parametrize(("count", "size"), [*SHAPES, (1024, 32)])
+def test_a_healthy_cluster_takes_two_rounds_and_no_node_is_left_out(count, size):
+    report = locate(leaves(count, size), fabric())
+    assert (report.findings, report.rounds) == ([], 3 if count == 3 else 2)
+    assert {n for test in report.tests for n in test.nodes} == set(report.hosts)
+    assert report.level == pytest.approx(100, rel=0.02)
+
+
+@pytest.mark.parametrize(("count", "size"), SHAPES[:-1])
+@pytest.mark.parametrize(("share", "kind"), [(0.8, "slow"), (0, "dead")])
+def test_a_bad_node_is_named_wherever_it_is(count, size, share, kind):
+    for bad in range(count):
+        report = locate(leaves(count, size), fabric(node(f"n{bad}", share), seed=bad))
+        assert [finding.kind for finding in report.findings] == ["node"]
+        (culprit,) = report.culprits
+        assert (culprit.node, culprit.kind, culprit.confirmed) == (f"n{bad}", kind, True)
+        assert culprit.loss == pytest.approx(1 - share, abs=0.03)
+        assert report.rounds <= 4
+
+
+@pytest.mark.parametrize(("count", "size"), [(3, 3), (8, 4), (17, 17), (256, 32)])
+def test_a_node_whose_slowness_varies_is_named(count, size):
+    for seed in range(20):
+        rng = random.Random(seed)
+        bad = f"n{rng.randrange(count)}"
+        fault = node(bad, lambda rng=rng: rng.uniform(0.3, 0.88))
+        measure = fabric(fault, strays=0.02 * (count > 100), seed=seed)
+        assert blamed(locate(leaves(count, size), measure)) == [bad]
+
+
+def test_ten_thousand_noisy_nodes():
+    topology, rng = leaves(10240, 32), random.Random(0)
+    faults = node("n7", 0), node("n900", 0.9), node("n9000", lambda: rng.uniform(0.3, 0.9))
+    report = locate(topology, fabric(*faults, border(set(topology["s5"]), 0.8), strays=0.02))
+    assert blamed(report) == ["n7", "n900", "n9000", "s5"]
+
+
+@pytest.mark.parametrize(("count", "size"), [(8, 4), (64, 16)])
+@pytest.mark.parametrize("noise", [0.02, 0.04])
+def test_more_noise_blames_nobody_and_hides_no_deep_fault(count, size, noise):
+    for seed in range(20):
+        assert blamed(locate(leaves(count, size), fabric(noise=noise, seed=seed))) == []
+        measure = fabric(node("n2", 0.6), noise=noise, seed=seed)
+        assert blamed(locate(leaves(count, size), measure)) == ["n2"]
+
+
+def test_one_pair_cannot_be_judged():
+    for faults in ([], [node("n0", 0.5)]):
+        report = locate(leaves(2, 2), fabric(*faults))
+        assert (blamed(report), report.inconclusive) == ([], True)
+    assert locate({}, fabric()).inconclusive and locate(leaves(1, 1), fabric()).inconclusive
+
+
+def test_when_nothing_works_nobody_is_blamed_and_the_hunt_ends_early():
+    report = locate(leaves(16, 4), lambda pairs: [None, float("nan")] * (len(pairs) // 2))
+    assert (blamed(report), report.rounds, len(report.failed_pairs)) == ([], 2, 16)
+    assert report.findings[0].text.startswith("Every pair failed")
+
+
+@pytest.mark.parametrize(("count", "size"), [(8, 2), (12, 4), (96, 32)])
+@pytest.mark.parametrize("share", [0.85, 0])
+def test_a_bad_uplink_is_the_switchs_fault(count, size, share):
+    topology = leaves(count, size)
+    report = locate(topology, fabric(border(topology["s1"], share)))
+    assert (blamed(report), len(report.findings)) == (["s1"], 1)
+    assert "uplink" in report.findings[0].text
+
+
+def test_a_switch_that_is_slow_inside_is_not_blamed_on_its_nodes():
+    topology = leaves(64, 16)
+    report = locate(topology, fabric(*(node(name, 0.5) for name in topology["s2"])))
+    assert (blamed(report), report.inconclusive) == (["s2"], False)
+
+
+def test_between_two_switches_no_uplink_can_be_named():
+    topology = leaves(8, 4)
+    report = locate(topology, fabric(border(topology["s0"], 0.5)))
+    assert (blamed(report), list(map(list, report.islands))) == ([], list(topology.values()))
+
+
+@pytest.mark.parametrize("bad", [[], ["n3"]])
+def test_a_small_cost_of_crossing_is_shown_and_is_no_fault(bad):
+    topology = leaves(32, 8)
+    costs = [border(nodes, 0.92) for nodes in topology.values()]
+    report = locate(topology, fabric(*costs, *(node(name, 0.7) for name in bad)))
+    assert (blamed(report), len(report.findings)) == (bad, len(bad))
+    assert report.cross_switch_cost == pytest.approx(0.08, abs=0.015)
+    assert "% less across switches, which is no fault" in report.summary
+
+
+@pytest.mark.parametrize(("count", "members"), [(8, 2), (8, 4), (17, 8), (64, 16)])
+def test_unknown_islands_are_found_or_doubted_and_never_blamed(count, members):
+    found = 0
+    for seed in range(20):
+        topology = leaves(count, count)
+        island = set(random.Random(seed).sample(topology["s0"], members))
+        report = locate(topology, fabric(border(island, 0.3), seed=seed))
+        assert blamed(report) == []
+        assert all(set(nodes) <= island or island.isdisjoint(nodes) for nodes in report.islands)
+        found += len(report.islands) == 2
+    assert found >= 18
+
+
+def test_all_pairs_are_each_tested_once_and_show_three_islands_and_a_slow_node():
+    names = leaves(13, 13)["s0"]
+    faults = border(names[0::3], 0.3), border(names[1::3], 0.3), node("n12", 0.7)
+    report = locate({"all": names}, fabric(*faults), all_pairs=True)
+    tested = sorted(tuple(sorted(test.nodes)) for test in report.tests)
+    assert (tested, report.rounds) == (sorted(itertools.combinations(sorted(names), 2)), 13)
+    assert report.islands == tuple(tuple(names[start:12:3]) for start in range(3))
+    assert (blamed(report), report.inconclusive) == (["n12"], False)
+
+
+@pytest.mark.parametrize("share", [0.5, 0])
+def test_one_bad_pair_is_nobodys_fault(share):
+    report = locate(leaves(8, 4), fabric(lambda a, b: share if {a, b} == {"n2", "n3"} else 1))
+    assert blamed(report) == []
+    assert [*(report.slow_pairs if share else report.failed_pairs)] == [("n2", "n3")]
+
+
+@pytest.mark.parametrize(("count", "size"), [(8, 4), (64, 32)])
+def test_lucky_tests_do_not_make_the_others_low(count, size):
+    for seed in range(10):
+        rng, usual = random.Random(seed), fabric(node("n5", 0.7), noise=0.003, seed=seed)
+
+        def measure(pairs, rng=rng, usual=usual):
+            return [figure * rng.choice([1, 1, 1, 1, 1.056]) for figure in usual(pairs)]
+
+        report = locate(leaves(count, size), measure)
+        assert (report.nodes, report.switches, report.islands) == (["n5"], (), ())
+        assert count == 8 or not report.inconclusive
+
+
+@pytest.mark.parametrize("share", [0.5, 0])
+def test_a_pair_that_is_bad_once_and_then_fine_is_no_finding(share):
+    shares = iter([share])
+    measure = fabric(lambda a, b: next(shares, 1) if {a, b} == {"n2", "n3"} else 1)
+    assert locate(leaves(8, 4), measure).findings == []
+
+
+def test_a_few_faster_nodes_do_not_make_culprits_of_the_rest():
+    measure = fabric(*(node(f"n{i}", 0.5) for i in range(3, 12)))
+    report = locate(leaves(12, 12), measure, all_pairs=True)
+    assert (blamed(report), report.inconclusive) == ([], True)
+
+
+def test_more_rounds_catch_flaky_nodes():
+    caught = {4: 0, 12: 0}
+    for rounds, seed in itertools.product(caught, range(20)):
+        rng = random.Random(seed)
+        fault = node("n5", lambda rng=rng: rng.choice([1, 0.6]))
+        report = locate(leaves(16, 8), fabric(fault, seed=seed), rounds=rounds)
+        assert blamed(report) in ([], ["n5"])
+        caught[rounds] += len(report.nodes)
+    assert caught[4] < 12 < 17 < caught[12]
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "where"),
+    [
+        (470, 480, "network"),
+        (300, 480, "node"),
+        (None, 480, "node"),
+        (0, 0, "network"),
+        (None, None, None),
+    ],
+)
+def test_a_single_node_test_places_the_fault(own, others, where):
+    report = locate(leaves(8, 4), fabric(node("n2", 0.6)))
+    nodes = alone.worth_testing(report)
+    assert nodes[0] == "n2" and len(nodes) == 4
+    singles = [Trial(4, (name,), own if name == "n2" else others) for name in nodes]
+    assert alone.with_singles(report, singles).culprits[0].where == where
+
+
+def test_of_two_nodes_the_one_that_fails_alone_is_named():
+    report = locate(leaves(2, 2), fabric(node("n1", 0)))
+    singles = [Trial(3, ("n0",), 480), Trial(3, ("n1",), None)]
+    assert (report.nodes, alone.with_singles(report, singles).nodes) == ([], ["n1"])
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.integers(0, 14), st.integers(1, 14), st.integers(1, 7), st.randoms(use_true_random=False))
+def test_any_figures_give_a_report_that_blames_only_nodes_with_low_tests(count, size, rounds, rng):
+    def measure(pairs):
+        assert len({n for pair in pairs for n in pair}) == 2 * len(pairs)
+        return [rng.choice([None, 0, 1e-9, 50, 99, 100, 100, 100, 1e9]) for _ in pairs]
+
+    report = locate(leaves(count, size), measure, rounds=rounds)
+    assert report.rounds <= rounds and report.summary
+    assert all(finding.text for finding in report.findings)
+    for name in report.nodes:
+        assert sum(test.low for test in report.tests if name in test.nodes) >= 2
+
+
+@pytest.mark.parametrize("options", ["--nodes=8", "--nodes=17", "--nodes=96 --trials=120"])
+def test_the_scorer(shared, options):
+    argv = [shared / "scorers/fabric.py", "nightring:locate", "--seed=7", "--trials=400"]
+    score = json.loads(subprocess.check_output([sys.executable, *argv, *options.split()]))
+    assert score["node_recall"] >= 0.98 and score["switch_recall"] in (1, None)
+    assert score["false_blame_quiet"] <= 0.002 and score["false_blame_noisy"] <= 0.01
+    assert (score["rounds_healthy"], score["rounds_max"]) == (2, 4)

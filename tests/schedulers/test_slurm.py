@@ -1,0 +1,156 @@
+"""What is said to Slurm, and how its answers are read."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nightring import hostlist
+from nightring.driver.launch import Job, srun_line
+from nightring.errors import Unreachable, UserError
+from nightring.jobs import jax
+from nightring.model import Attempt, Cluster, Node
+from nightring.planning import plan
+from nightring.schedulers import client, discover, slurm
+from nightring.suites.load import load_suite
+from nightring.suites.site import Site
+
+GOLDEN = Path(__file__).parent / "golden"
+SITE = {
+    "account": "ops",
+    "qos": "high",
+    "constraint": "h100&ib",
+    "exclude": "worker-[8-9]",
+    "mounts": "/data:/data:ro",
+    "env": {"NCCL_DEBUG": "WARN", "HF_TOKEN": "hunter2"},
+}
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    """Puts shell scripts on PATH in place of Slurm's commands."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def install(**scripts):
+        for name, script in (dict.fromkeys(discover.SLURM_COMMANDS, "") | scripts).items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+
+    return install
+
+
+@pytest.mark.parametrize("runtime", ["enroot", "none"])
+@pytest.mark.parametrize("name", ["jax-all-reduce-4n-256MB", "nccl-alltoall-8n"])
+def test_the_batch_script_and_srun_line_match_their_golden_file(programs, tmp_path, name, runtime):
+    """After a change that is meant, run this with UPDATE_GOLDEN=1 and read the difference."""
+    programs(sbatch='cp "$1" script; echo Submitted batch job 7')
+    nodes = tuple(Node(f"worker-{i}", gpus=8) for i in range(8))
+    found = {"jax_python": "python3", "nccl_programs": {"alltoall_perf_mpi": "/usr/bin/a_mpi"}}
+    cluster = Cluster("slurm", "c", "main", nodes, gpus_per_node=8, runtime=runtime, **found)
+    images = (
+        {"jax": "/images/jax.sqsh", "nccl": "reg.example#nccl:1"} if runtime == "enroot" else {}
+    )
+    site = Site(**SITE, images=images)
+    (task,) = plan.select(plan.make_tasks(load_suite("nightly"), site, cluster), [name], [])
+    attempt = Attempt(name, 2, "nightring-tag", 0, exclude=("worker-3",))
+    job = Job("slurm", "run", task, 2, attempt.tag, tmp_path, ".")
+    assert slurm.Slurm(cluster, site).submit(job, attempt, {}) == "7"
+    text = f"{(tmp_path / 'script').read_text()}\n# The driver then runs:\n"
+    text += shlex.join(srun_line(task.launch, task.nodes)) + "\n"
+    text = text.replace(shlex.quote(sys.executable), "PYTHON")
+    text = re.sub(f"'?{re.escape(str(jax._PROGRAMS))}", "PROGRAMS", text)
+    golden = GOLDEN / f"{task.tool}-{runtime}.sbatch"
+    if os.environ.get("UPDATE_GOLDEN"):
+        golden.write_text(text)
+    assert text == golden.read_text()
+
+
+def test_a_usual_cluster_needs_no_site_file(programs):
+    listing = """cpu-1|cpu*|idle|(null)|64000|(null)|none
+gpu-10|h100|allocated+|gpu:nvidia_h100_80gb_hbm3:8(S:0-1)|900000|ib|none
+gpu-2|h100|idle*|gpu:8,shard:64|900000|ib|Not responding
+gpu-3|h100|draining|gpu:h100:8(S:0,1)|900000|eth|bad | cable
+gpu-4|h100|idle~|gpu:8|900000|ib|none
+gpu-5|h100|idle|gpu:7|900000|eth|none"""
+    programs(
+        sinfo=f'case "$*" in *--Node*) echo "{listing}";; *%l) echo 1-02:00:00;; '
+        "*) echo h100;; esac",
+        srun="echo '  --container-image=[USER@][REGISTRY#]IMAGE'",
+        scontrol="echo 'AccountingStorageType = (null)'; echo 'ClusterName             = prod'",
+    )
+    cluster = discover.discover(Site())
+    assert (cluster.name, cluster.partition, cluster.gpus_per_node) == ("prod", "h100", 8)
+    assert (cluster.runtime, cluster.max_time_s, cluster.accounting) == ("enroot", 26 * 3600, False)
+    assert [(node.name, node.usable, node.lost, node.reason) for node in cluster.nodes] == [
+        ("gpu-2", False, True, "Not responding"),
+        ("gpu-3", False, False, "bad | cable"),
+        ("gpu-4", True, False, ""),
+        ("gpu-5", False, False, "it has 7 of 8 GPUs"),
+        ("gpu-10", True, False, ""),
+    ]
+    narrowed = discover.discover(Site(constraint="ib", exclude="gpu-2"))
+    assert [node.name for node in narrowed.nodes] == ["gpu-4", "gpu-10"]
+    with pytest.raises(UserError, match="mean 'h100'"):
+        discover.discover(Site(partition="h10"))
+
+
+@pytest.mark.parametrize("site", [{"partition": "main"}, {"production": True}])
+def test_a_site_that_needs_slurm_never_falls_back_to_this_machine(monkeypatch, tmp_path, site):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UserError, match="needs Slurm"):
+        discover.discover(Site(**site))
+    assert discover.discover(Site(**site), "local").backend == "local"
+    assert discover.discover(Site()).backend == "local"
+
+
+def test_a_restarting_controller_is_waited_for_but_a_missing_configuration_is_not(
+    programs, tmp_path
+):
+    once = f"mkdir {tmp_path}/asked 2>/dev/null && echo '{{}}' >&2 && exit 1"
+    listing = "\necho 'n1|main*|idle|(null)|1000|(null)|none'"
+    programs(sinfo=once.format("error: Could not establish a configuration source") + listing)
+    with pytest.raises(UserError, match="--backend local"):
+        discover.discover(Site(), patience_s=500)
+    (tmp_path / "asked").rmdir()
+    programs(sinfo=once.format("Unable to contact slurm controller (connect failure)") + listing)
+    assert discover.discover(Site(), patience_s=500).partition == "main"
+
+
+def test_a_call_that_hangs_is_no_answer(programs):
+    programs(squeue="exec sleep 60")
+    with pytest.raises(Unreachable, match="no answer"):
+        client.call(["squeue"], limit_s=0.1)
+
+
+def test_leaves_and_blocks_are_read_from_the_topology():
+    shown = """SwitchName=leaf0 Level=0 LinkSpeed=1 Nodes=n[0-1]
+SwitchName=spine Level=1 LinkSpeed=1 Nodes=n[0-3] Switches=leaf[0-1]
+BlockName=b1 BlockIndex=0 Nodes=n[2-3] BlockSize=2
+AggregatedBlock=b[0-1] BlockIndex=2 Nodes=n[0-3]
+RingName=r Nodes=n[0-3]"""
+    assert discover.parse_topology(shown) == {"leaf0": ("n0", "n1"), "b1": ("n2", "n3")}
+
+
+def test_host_lists():
+    assert hostlist.expand("r[0-1]_b[09-10],x, y[1,3]") == [
+        *("r0_b09", "r0_b10", "r1_b09", "r1_b10", "x", "y1", "y3")
+    ]
+    assert (
+        hostlist.compress(["w10", "w9", "w1", "login", "a01", "a02"]) == "a[01-02],login,w[1,9-10]"
+    )
+    for bad in ("n[3-1]", "n[1", "a;b", "n[0-99999999]"):
+        with pytest.raises(UserError):
+            hostlist.expand(bad)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.sets(st.from_regex(r"(a|b-|r[12]n)[019]{0,3}", fullmatch=True)))
+def test_a_compressed_host_list_expands_to_the_same_hosts(hosts):
+    assert set(hostlist.expand(hostlist.compress(hosts))) == hosts
