@@ -54,7 +54,9 @@ def log_text(task, hosts, busbw, device="NVIDIA H100 80GB HBM3"):
     """What nccl-tests prints on links that level off at `busbw`."""
     lines = ["# nightring-jax version 1 jax=0.10.2"] * (task.tool == "jax")
     lines += [f"# Collective test starting: {task.collective}_perf", "# Using devices"]
-    ranks = [host for host in hosts for _ in range(8 if len(hosts) < 64 else 1)]
+    ranks = [
+        host for host in hosts for _ in range(task.launch.tasks_per_node if len(hosts) < 64 else 1)
+    ]
     for rank, host in enumerate(ranks):
         lines.append(f"#  Rank {rank:2} Group  0 Pid  7 on {host} device  0 [0x19] {device}")
     lines.append("#                                           out-of-place")

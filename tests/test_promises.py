@@ -1,6 +1,6 @@
 """What a release offered stays: its names, and the files that its users stored.
 
-stored/names.txt only grows: UPDATE_GOLDEN=1 adds what is new. stored/format-N/ is never edited.
+stored/names.txt only grows: UPDATE_GOLDEN=1 adds what is new. stored/format-*/ is never edited.
 """
 
 import csv
@@ -8,20 +8,27 @@ import inspect
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import click
 import pytest
 from click.testing import CliRunner
+from made_runs import FIRST_NIGHT, Made
 from pretend import CLUSTER, table
+from stored_runs import unpack
 
 import nightring
+from nightring.analysis import fleet
 from nightring.cli import main
 from nightring.planning import plan
 from nightring.runs.records import FORMAT
+from nightring.runs.store import RunStore
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Notify, Retention, Site
 from nightring.suites.suite import Benchmark, Suite
+from nightring.workflows.report import load_review
 
 STORED = Path(__file__).parent / "stored"
 
@@ -119,6 +126,45 @@ def test_what_was_stored_opens_whole(version, tmp_path, monkeypatch):
     for text in ((run / "measurements.csv").read_text(), call("history").stdout):
         for old, new in zip(rows, csv.DictReader(text.splitlines()), strict=True):
             assert old.items() <= new.items()
+
+
+def test_the_first_releases_nights_hunts_and_imports_open_whole_and_unchanged(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(unpack(tmp_path / "old"))
+    stored = {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+    for record in sorted(Path("expected").glob("*.json")):
+        then = json.loads(record.read_text())
+        now = json.loads(call("report", record.stem, "--json").stdout)
+        assert (now["verdict"], now["node_hours"]) == (then["verdict"], then["node_hours"])
+        for old, new in zip(
+            then["tasks"] + then["hunts"], now["tasks"] + now["hunts"], strict=True
+        ):
+            assert old.items() <= new.items()
+        assert "damaged" not in Path("runs", record.stem, "report.md").read_text()
+    assert call("history").stdout == Path("expected/history.csv").read_text()
+    assert {path: path.read_bytes() for path in stored} == stored
+
+
+@pytest.mark.parametrize(("busbw", "is_low"), [(132, False), (100, True)])
+def test_its_nights_and_its_acceptance_judge_a_new_night(tmp_path, busbw, is_low):
+    runs = unpack(tmp_path / "old") / "runs"
+    last = RunStore(max(runs.glob("*-night-*"))).run
+    (task,), night = last.info.tasks, (last.info.started_at - FIRST_NIGHT) / 86400 + 1
+    task = replace(task, sizes=(2**30,), ranks=None)
+    made = Made(runs, (task,), night, suite="night", site="model", cluster=last.info.cluster)
+    made.attempt(task, busbw=busbw, facts={"gpu": "Lab Model GPU"})
+    review = load_review(made.end())
+    (trend,) = review.figures[task.name].trends
+    assert (len(trend.points), trend.baseline) == (11, pytest.approx(131, rel=0.03))
+    assert (review.results[0].outcome.watch, trend.accepted[0].by) == (is_low, "nightring-lab")
+    assert list(fleet.repeat_offenders(review.nights)) == ["worker-1"]
+
+
+def test_the_paths_in_pickles_and_schedules_are_there():
+    names = """cli:main jobs:Tool jobs:Program jobs:Request schedule.__main__:main driver.call:main
+    driver.probe:main driver.job:main driver.launch:Job schedulers.submit:_main model:Task"""
+    assert all(callable(resolve_name(f"nightring.{name}")) for name in names.split())
 
 
 def test_a_run_of_a_newer_format_is_refused(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from made_runs import FACTS, Made, cluster_of, hunt_of, task_of
 
+from nightring import locate
 from nightring.model import Cluster, Outcome
 from nightring.workflows.history import accept
 from nightring.workflows.report import load_summary
@@ -199,3 +200,31 @@ def test_a_pass_whose_figures_are_gone_was_not_judged(tmp_path):
     store.log(A, 1).unlink()
     store.path(A, 1, "figures.json").unlink()
     assert notes(store) == "Speed was not judged for a-4n: no times could be read from the log."
+
+
+def hunt_with(fault):
+    """One in which worker-3 is slow or dead."""
+    bad = {"slow": 250.0, "dead": None}[fault]
+    return locate(
+        cluster_of(8).switches, lambda pairs: [bad if "worker-3" in p else 372 for p in pairs]
+    )
+
+
+@pytest.mark.parametrize("faults", [("slow", "dead"), ("dead", "slow")])
+def test_of_two_hunts_on_one_node_the_worse_is_shown(tmp_path, faults):
+    made = Made(tmp_path, (A, B))
+    for task, fault in zip((A, B), faults, strict=True):
+        made.attempt(task, Outcome("slow"))
+        made.hunt(hunt_with(fault), after=task)
+    (found,) = (finding for finding in load_summary(made.end()).findings if finding.part)
+    assert (found.fault, found.text[:23]) == ("dead", "worker-3 failed or hung")
+
+
+def test_a_node_that_was_slow_and_is_now_dead_is_news(tmp_path):
+    new = []
+    for night, fault in enumerate(["slow", "slow", "dead", "dead"]):
+        made = Made(tmp_path, (A,), night)
+        made.attempt(A, Outcome("slow"))
+        made.hunt(hunt_with(fault), after=A)
+        new.append(load_summary(made.end()).findings[0].new)
+    assert new == [False, False, True, False]

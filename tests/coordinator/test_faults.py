@@ -11,6 +11,7 @@ import pytest
 from pretend import CLUSTER, World, table, task
 
 from nightring.analysis import verdicts
+from nightring.analysis.findings import was_called_off
 from nightring.cli.show import as_data
 from nightring.coordinator.engine import Engine
 from nightring.errors import Refused, UserError
@@ -397,3 +398,43 @@ def test_the_untested_nodes_are_asked_for_even_if_no_other_is_idle(world):
     w.down.update(["n0", "n1", "n2", "n3"])
     w.wait(1)
     assert w.submitted[0][1].nodelist == ("n4", "n5")
+
+
+def refuse_polls(w):
+    def poll(attempts):
+        raise Refused("Access/permission denied")
+
+    w.poll = poll
+
+
+def test_a_lasting_refusal_ends_the_jobs_and_the_run_within_a_minute(world):
+    w = world(task("a"), task("b"))
+    w.begin()
+    refuse_polls(w)
+    w.wait(60)
+    assert [(r.verdict, r.cause) for r in w.store.run.results.values()] == [
+        ("cancelled", "slurm-refused")
+    ] * 2
+    assert [job.state for job in w.jobs.values()] == ["CANCELLED"]
+    assert "refused" in w.said[0] and "permission denied" in w.result().reason
+    assert not was_called_off(w.store.run), "the operator must get a notice"
+
+
+def test_a_passing_refusal_costs_nothing(world):
+    w = world()
+    w.begin()
+    refuse_polls(w)
+    w.wait(10)
+    del w.poll
+    w.wait(100)
+    w.end()
+    w.wait()
+    assert outcomes(w) == [("passed", None)]
+
+
+def test_a_job_that_cannot_be_cancelled_either_is_pointed_out(world):
+    w = world(site_settings={"controller_timeout": 10})
+    w.begin()
+    w.up = False
+    w.wait()
+    assert f"the job {w.job.tag} may still be there" in w.said[-1]

@@ -81,3 +81,6 @@ def test_facts_count_the_compute_cards_and_keep_no_secret(tmp_path):
     facts = node_facts({"NCCL_ALGO": "Ring", "NCCL_TOKEN": "x"}, tmp_path)
     assert (facts["nics"], facts["link_gbps"], facts["driver"]) == ("4", "400", "550.54.15")
     assert facts["NCCL_ALGO"] == "Ring" and "NCCL_TOKEN" not in facts
+
+    for peers, nics in [([["400"] * 5 + ["100"] * 2, ["400"] * 4], "5"), ([["400"] * 3, []], "4")]:
+        assert node_facts({}, tmp_path, peers)["nics"] == nics, "the best node sets the line rate"

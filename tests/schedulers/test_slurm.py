@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightring import hostlist
+from nightring.cli import main
 from nightring.driver.launch import Job, srun_line
-from nightring.errors import Unreachable, UserError
+from nightring.errors import Refused, Unreachable, UserError
 from nightring.jobs import jax
 from nightring.model import Attempt, Cluster, Node
 from nightring.planning import plan
@@ -127,6 +129,66 @@ def test_a_call_that_hangs_is_no_answer(programs):
     programs(squeue="exec sleep 60")
     with pytest.raises(Unreachable, match="no answer"):
         client.call(["squeue"], limit_s=0.1)
+
+
+@pytest.mark.parametrize(
+    ("script", "kind"),
+    [
+        ("echo 'slurm_load_jobs error: Access/permission denied' >&2; exit 1", Refused),
+        ("echo 'error: Invalid user id' >&2; exit 1", Refused),
+        ("exit 1", Refused),
+        ("echo 'Unable to contact slurm controller (connect failure)' >&2; exit 1", Unreachable),
+        ("printf 'Socket timed out on send/recv\\nUnspecified error' >&2; exit 1", Unreachable),
+        ("kill -KILL $$", Unreachable),
+    ],
+)
+def test_a_refusal_is_told_from_silence(programs, script, kind):
+    programs(squeue=script)
+    with pytest.raises(kind):
+        client.list_jobs(["x"])
+
+
+def test_a_refused_sinfo_is_not_called_silence_or_waited_for(programs):
+    programs(sinfo="echo 'Access/permission denied' >&2; exit 1")
+    with pytest.raises(UserError, match=r"Slurm refused .*permission denied"):
+        discover.discover(Site(), patience_s=500)
+
+
+ONE_PARTITION = 'for n in 1 2 3 4; do echo "n$n|main*|$STATE|gpu:8|1000|(null)|$REASON"; done'
+SILENT = "echo 'Unable to contact slurm controller (connect failure)' >&2; exit 1"
+
+
+def nightring(*words):
+    return CliRunner().invoke(main, list(words), catch_exceptions=False)
+
+
+def test_silence_is_not_called_a_refusal(programs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    drained = "echo 'n0|main*|drained|gpu:8|1000|(null)|nightring: bad'"
+    sinfo = f"STATE=idle; {drained}; {ONE_PARTITION}"
+    programs(sinfo=sinfo, sbatch=SILENT, scontrol=f'[ "$1" = show ] || {{ {SILENT}; }}', crontab="")
+    Path("nightring.toml").write_text("production = true")
+    for words in (["hunt", "--recheck"], ["schedule", "install", "--dry-run", "--using=crontab"]):
+        done = nightring(*words)
+        assert done.exit_code in (2, 3) and "Slurm does not answer" in done.stderr, done.stderr
+
+
+def test_doctor_tries_the_options_of_a_real_job(programs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    programs(sinfo=f"STATE=idle; {ONE_PARTITION}", sbatch='echo "$@" >asked')
+    Path("nightring.toml").write_text('exclude = "n2"\nqos = "high"')
+    nightring("doctor")
+    wanted = {"--test-only", "--mem=0", "--exclude=n2", "--qos=high", "--gpus-per-node=8"}
+    assert wanted <= set(Path("asked").read_text().split())
+
+
+@pytest.mark.parametrize("words", [["--verbose", "plan"], ["plan", "-v"], ["-v", "plan", "-v"]])
+def test_verbose_shows_each_call_once_and_leaves_stdout_alone(programs, words):
+    programs(sinfo=f"STATE=idle; {ONE_PARTITION}", scontrol="echo 'No access' >&2; exit 1")
+    done, quiet = nightring(*words, "--json"), nightring("plan", "--json")
+    assert (done.stdout, quiet.stderr) == (quiet.stdout, "")
+    assert done.stderr.count("scontrol show topology") == 1
+    assert re.search(r"status 1 after \S+ s. No access", done.stderr)
 
 
 def test_leaves_and_blocks_are_read_from_the_topology():

@@ -12,6 +12,7 @@ from threading import Event
 import pytest
 from click.testing import CliRunner
 from fabrics import fabric, leaves, node
+from made_runs import Made, cluster_of, task_of
 from pretend import CLUSTER, table, task
 
 from nightring import locate
@@ -26,6 +27,7 @@ from nightring.planning import hunts, probes
 from nightring.runs.records import load_record
 from nightring.suites.site import Site
 from nightring.workflows import drain
+from nightring.workflows.hunt import Hunter
 
 HOSTS = [f"n{i}" for i in range(6)]
 # Stands in for a benchmark. FAULTS maps a node to the figure it allows, or to "hang" or "crash".
@@ -247,6 +249,19 @@ def test_a_budget_means_fewer_nodes_and_less_time():
     assert (made.nodes, made.limits.timeout_s) == (12, 600)
     with pytest.raises(UserError, match="max_node_hours"):
         hunts.make_task(task(), hosts, Site(max_node_hours=1), CLUSTER, 4, False)
+
+
+def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypatch):
+    first, second = (
+        task_of(hosts=tuple(f"worker-{i}" for i in r)) for r in (range(4), range(4, 8))
+    )
+    Made(Path("runs"), (first,), 0, site="a").end()
+    Made(Path("runs"), (second,), 1, site="b").end()
+    Path("nightring.toml").write_text('name = "a"\nmax_node_hours = 0.7')
+    monkeypatch.setattr("nightring.workflows.hunt.discover", lambda *_: cluster_of(8))
+    monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", lambda *_: None)
+    result = Hunter(None, None, False, Path("runs"), None, "auto", print, None).hunt(None, False)
+    assert result.store.run.info.tasks[0].hosts == second.hosts
 
 
 def test_named_nodes_must_exist_and_those_out_of_service_are_left_out():
