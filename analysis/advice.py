@@ -32,8 +32,10 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
     outcome = result.fault
     started = {hunt.task.follows: hunt for hunt in review.hunts}
     hunt = started.get(result.task.name)
-    if hunt and hunt.hunt and (hunt.hunt.nodes or hunt.hunt.switches):
-        blamed = [_word(name, "its culprit") for name in (*hunt.hunt.nodes, *hunt.hunt.switches)]
+    if hunt and hunt.report and (hunt.report.nodes or hunt.report.switches):
+        blamed = [
+            _word(name, "its culprit") for name in (*hunt.report.nodes, *hunt.report.switches)
+        ]
         return f"Deal with {listing(blamed)}, which the hunt found, then run it again."
     if cause := CAUSES.get(outcome.cause or ""):
         return cause.advice
@@ -45,7 +47,7 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
         step = "Check that node's GPUs and NVLink."
     elif hunt and hunt.state == "passed":
         step = "The hunt found no bad node or switch, so look at software, settings and load."
-    elif hunt and hunt.hunt:
+    elif hunt and hunt.report:
         step = "Start from what the hunt on its nodes found."
     if result.state == "slow":
         return step

@@ -32,7 +32,7 @@ def findings(review: Review) -> tuple[Finding, ...]:
 
 def _hunted(run: Results) -> Iterator[tuple[Result, Finding]]:
     return (
-        (result, found) for result in run.hunts if result.hunt for found in result.hunt.findings
+        (result, found) for result in run.hunts if result.report for found in result.report.findings
     )
 
 
@@ -59,7 +59,7 @@ def _of_tasks(review: Review) -> Iterator[Finding]:
     quiet = {"passed", "pending", "running"}
     if review.may_skip:
         quiet.add("skipped")
-    unexplained = [r for r in review.results if not (r.hunt and r.hunt.findings)]
+    unexplained = [r for r in review.results if not (r.report and r.report.findings)]
     previous = review.previous
     known = {(r.key, r.state, r.fault.cause) for r in previous.results} if previous else None
     for group in alike(review, [result for result in unexplained if result.state not in quiet]):

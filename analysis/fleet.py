@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
+from typing import Final
 
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.trends.nights import Night
@@ -30,11 +31,9 @@ def _of_benchmark(task: Task, attempt: Attempt) -> Iterator[PartResult]:
         # All ranks see the same time, so a low figure does not say which node is slow.
         result = "passed" if outcome.verdict == "passed" and not outcome.watch else "unclear"
         busbw = outcome.bandwidth.busbw if outcome.bandwidth else None
+        test: Final = "collective" if task.nodes > 1 else "alone"
         for node in attempt.hosts:
-            part = Part("node", node)
-            yield PartResult(
-                part, "collective" if task.nodes > 1 else "alone", result, busbw, task.name
-            )
+            yield PartResult(Part("node", node), test, result, busbw, task.name)
 
 
 def _of_hunt(task: str, report: HuntReport) -> Iterator[PartResult]:

@@ -30,7 +30,7 @@ class Result:
     outcome: Outcome
     attempts: list[Attempt]
     standing: Attempt | None
-    hunt: HuntReport | None
+    report: HuntReport | None  # of a hunt
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -121,7 +121,7 @@ class Results:
     @cached_property
     def culprits(self) -> dict[str, str]:
         """Each name that a hunt or a log blames, and whether it is a "node" or a "switch"."""
-        reports = [result.hunt for result in self.hunts if result.hunt]
+        reports = [result.report for result in self.hunts if result.report]
         outcomes = [a.outcome for r in self.benchmarks for a in r.attempts if a.outcome]
         outcomes += [result.outcome for result in self.benchmarks]
         return (

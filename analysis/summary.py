@@ -94,7 +94,7 @@ def _headline(review: Review) -> str:
 
 
 def _hunt_headline(review: Review) -> str:
-    reports = [result.hunt for result in review.hunts if result.hunt]
+    reports = [result.report for result in review.hunts if result.report]
     if not reports:
         return "The hunt has not ended" if not review.run.finished else "Nothing was measured"
     nodes = count(len({node for report in reports for node in report.hosts}), "node")
@@ -200,8 +200,8 @@ def _notes(review: Review) -> Iterator[str]:
         names = listing([f"{node} ({len(runs)} runs)" for node, runs in blamed.items()], 4)
         yield f"Blamed repeatedly in the last {fleet.OFFENDER_DAYS} days: {names}."
     for result in review.hunts:
-        if result.hunt and result.state == "passed":
-            yield f"The hunt ran {result.hunt.summary} No node or switch stands out."
+        if result.report and result.state == "passed":
+            yield f"The hunt ran {result.report.summary} No node or switch stands out."
             break
     if review.may_skip:
         skipped = [result for result in review.results if result.state == "skipped"]

@@ -56,9 +56,8 @@ def no_capacity(reason: str, slurms_reason: str = "") -> Outcome:
 
 def no_free_nodes(task: Task, attempt: Attempt) -> Outcome:
     waited = format_duration(task.limits.queue_timeout_s)
-    return no_capacity(
-        f"it did not get {count(task.nodes, 'node')} within {waited}", attempt.waiting_for
-    )
+    reason = f"it did not get {count(task.nodes, 'node')} within {waited}"
+    return no_capacity(reason, attempt.waiting_for)
 
 
 def slurm_refused(words: str) -> Outcome:
@@ -160,14 +159,16 @@ def of_log(task: Task, log: Log, found: Diagnosis, trends: Sequence[Trend]) -> O
 
 def _under_floor(task: Task, log: Log, trends: Sequence[Trend]) -> Outcome | None:
     # Each table is held to the floor, or a fast collective would cover for a slow one.
-    figures = filter(None, map(curves.table_bandwidth, log.tables))
-    lowest = min(figures, key=lambda figure: figure.busbw)
-    if task.min_busbw is not None and lowest.busbw < task.min_busbw:
-        measured = f"{format_figure(lowest.busbw)} GB/s at {format_size(lowest.size)}"
-        return Outcome("slow", f"its {measured} is under the floor of {task.min_busbw:g} GB/s")
+    for table in log.tables if task.min_busbw is not None else ():
+        figure, floor = curves.table_bandwidth(table), f"the floor of {task.min_busbw:g} GB/s"
+        if table.measurements and figure is None:
+            return Outcome("slow", f"table {table.number} has no bandwidth to hold against {floor}")
+        if figure and figure.busbw < (task.min_busbw or 0):
+            measured = f"{format_figure(figure.busbw)} GB/s at {format_size(figure.size)}"
+            return Outcome("slow", f"its {measured} is under {floor}")
     if task.preset:
-        floor = presets.check(task.preset, [trend.curve for trend in trends])
-        return None if floor.met else Outcome("slow", floor.sentence)
+        preset = presets.check(task.preset, [trend.curve for trend in trends])
+        return None if preset.met else Outcome("slow", preset.sentence)
     return None
 
 

@@ -31,7 +31,7 @@ MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 24, 12
 
 def hunts(review: Review, sources: Sources) -> Iterator[Block]:
     for number, result in enumerate(sorted(review.hunts, key=lambda result: result.urgency)):
-        if not (report := result.hunt) or not result.standing:
+        if not (report := result.report) or not result.standing:
             continue
         name = clip(result.task.name, 100)
         text = report.summary
@@ -91,7 +91,7 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
 
 
 def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> Iterator[Block]:
-    results = {r.task.name: r for r in review.results if not (r.hunt and r.hunt.findings)}
+    results = {r.task.name: r for r in review.results if not (r.report and r.report.findings)}
     details = [
         _finding(review, sources, finding, [results[name] for name in finding.tasks])
         for finding in findings

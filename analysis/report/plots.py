@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from nightring.analysis.figures.curves import Curve
 from nightring.analysis.report.blocks import size_name
@@ -38,31 +38,24 @@ def spread(items: Sequence[T], most: int) -> Sequence[T]:
     return [items[i] for i in sorted({round(step * last / (most - 1)) for step in range(most)})]
 
 
-# Logarithmic axes hold logarithms on a plain scale, as matplotlib's own take twice as long to draw.
-
-
 def _log_x(axes: Axes, labels: Mapping[float, str], title: str) -> None:
-    span = math.log10(max(labels) / min(labels))
-    ticks: dict[float, str] = {}
-    for value in sorted(labels, reverse=True):
-        if not ticks or min(ticks) - math.log10(value) >= span / 5.2:
-            ticks[math.log10(value)] = labels[value]
-    axes.set_xticks(list(ticks), list(ticks.values()))
-    axes.set_xlabel(title)
-    margin = 0.05 * span or 0.5
-    axes.set_xlim(math.log10(min(labels)) - margin, math.log10(max(labels)) + margin)
+    """Only values that were measured get a tick. Minor ticks would double the drawing time."""
+    axes.set(xscale="log", xlabel=title)
+    axes.minorticks_off()
+    least_step, ticks = (max(labels) / min(labels)) ** (1 / 5.2), [max(labels)]
+    for value in sorted(labels, reverse=True)[1:]:
+        if ticks[-1] / value >= least_step:
+            ticks.append(value)
+    axes.set_xticks(ticks, [labels[tick] for tick in ticks])
 
 
-def _log_time(axes: Axes, times_us: Sequence[float]) -> None:
-    low, high = math.log10(min(times_us)), math.log10(max(times_us))
-    steps = (1,) if high - low > 2 else (1, 2, 5)
-    powers = range(math.floor(low) - 1, math.ceil(high) + 2)
-    ladder = [math.log10(step) + power for power in powers for step in steps]
-    bottom, top = max(t for t in ladder if t < low), min(t for t in ladder if t > high)
-    ticks = [tick for tick in ladder if bottom <= tick <= top][:: 1 + (top - bottom > 7)]
-    units = [(tick, min(max(int(tick // 3), 0), 2)) for tick in ticks]
-    axes.set_yticks(ticks, [f"{10 ** (t - 3 * u):g} {('µs', 'ms', 's')[u]}" for t, u in units])
-    axes.set(ylim=(bottom, top), ylabel="time per operation")
+def _log_time(axes: Axes) -> None:
+    """For times in seconds."""
+    low, high = axes.dataLim.intervaly
+    axes.set(yscale="log", ylabel="time per operation", ylim=(low / 2, high * 2))
+    axes.minorticks_off()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
+    axes.yaxis.set_major_formatter(EngFormatter("s"))
 
 
 def _from_zero(axes: Axes) -> None:
@@ -73,7 +66,7 @@ def _from_zero(axes: Axes) -> None:
 
 def _draw(axes: Axes, points: Points, look: Look) -> None:
     if points:
-        axes.add_line(Line2D([math.log10(x) for x, _ in points], [y for _, y in points], **look))
+        axes.plot(*zip(*points, strict=True), **look)
 
 
 def _look(number: int) -> Look:
@@ -105,7 +98,7 @@ def against_size(lines: Mapping[str, Sequence[tuple[Curve, Curve | None]]]) -> F
         key.append((" baseline", shade | {"color": GREY}))
     columns = int(WIDTH / (0.35 + max(inches(label) for label, _ in key)))
     figure, (left, right) = panels(2, 1.97, top=0.1 + 0.15 * math.ceil(len(key) / columns))
-    times, sizes = list[float](), set[float]()
+    sizes = set[float]()
 
     def draw(curves: Sequence[Curve], look: Look) -> None:
         rows = sorted(
@@ -115,8 +108,7 @@ def against_size(lines: Mapping[str, Sequence[tuple[Curve, Curve | None]]]) -> F
         if len(rows) == 1 and "marker" not in look:
             look = look | {"marker": "o", "markersize": 7 if "alpha" in look else 2}
         _draw(left, [(size, busbw) for size, _, busbw in rows if busbw], look)
-        _draw(right, [(size, math.log10(time)) for size, time, _ in rows], look)
-        times.extend(time for _, time, _ in rows)
+        _draw(right, [(size, time / 1e6) for size, time, _ in rows], look)
         sizes.update(size for size, _, _ in rows)
 
     for curves, (colour, _, _) in zip(baselines, LINES, strict=False):
@@ -126,7 +118,7 @@ def against_size(lines: Mapping[str, Sequence[tuple[Curve, Curve | None]]]) -> F
     for axes in left, right:
         _log_x(axes, {size: size_name(size) for size in sizes}, "message size")
     _from_zero(left)
-    _log_time(right, times)
+    _log_time(right)
     _legend(figure, key, ncols=columns)
     return figure
 

@@ -80,18 +80,10 @@ def panels(count: int, height: float, top: float = 0.25) -> tuple[Figure, list[A
     rows = (count + 1) // 2
     total = top + rows * height - 0.25
     figure = Figure((WIDTH, total))
-    places = (divmod(i, 2) for i in range(count))
-    return figure, [
-        figure.add_axes(
-            (
-                0.085 + 0.505 * column,
-                (0.4 + (rows - 1 - row) * height) / total,
-                0.385,
-                (height - 0.65) / total,
-            )
-        )
-        for row, column in places
-    ]
+    # Fixed margins, as a layout engine draws the figure twice.
+    margins = {"left": 0.085, "right": 0.975, "bottom": 0.4 / total, "top": 1 - top / total}
+    grid = figure.add_gridspec(rows, 2, wspace=0.31, hspace=0.65 / (height - 0.65), **margins)
+    return figure, [figure.add_subplot(grid[i]) for i in range(count)]
 
 
 def svg(figure: Figure) -> str:

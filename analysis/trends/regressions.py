@@ -70,16 +70,15 @@ def assess(
     sign = -1 if lower_is_better else 1
     least = abs(math.log(max(1 - sign * min_change, 1e-9)))
     levels = [sign * math.log(min(max(value, 1e-30), 1e30)) for value in values]
-    spread = _MAD_TO_SIGMA * median(
-        abs(x - median(levels[:MIN_NIGHTS])) for x in levels[:MIN_NIGHTS]
-    )
-    hypotheses = [
-        chosen := _Hypothesis(0, median(levels[:3]), max(spread, _FIRST_NOISE) ** 2, least)
-    ]
+    first = levels[:MIN_NIGHTS]
+    spread = _MAD_TO_SIGMA * median(abs(level - median(first)) for level in first)
+    chosen = _Hypothesis(0, median(levels[:3]), max(spread, _FIRST_NOISE) ** 2, least)
+    hypotheses = [chosen]
     reported: tuple[int, ...] = ()
     for night, (level, digit) in enumerate(zip(levels, _last_digits(values), strict=True)):
         if night in accepted:
-            hypotheses, reported = [chosen := chosen.accept()], ()
+            chosen = chosen.accept()
+            hypotheses, reported = [chosen], ()
         if night == len(levels) - 1:
             earlier = chosen.copy()
         rounding = min(max(0.4 * digit / math.exp(sign * chosen.level), 0.001), 0.2)
@@ -236,24 +235,14 @@ class _Hypothesis:
         fresh = [(self.baseline if self.erratic and was_open and self.baseline else self).copy()]
         if step * step > 9 * self.noise:
             fresh.append(_Hypothesis(night, level, step * step / 9, self.least))
-        for hypothesis, erratic in zip(fresh, (False, True), strict=False):
-            hypothesis.start, hypothesis.end, hypothesis.level, hypothesis.last = (
-                night,
-                night + 1,
-                level,
-                value,
-            )
-            hypothesis.doubt, hypothesis.prior, hypothesis.erratic, hypothesis.accepted = (
-                1.0,
-                1.0,
-                erratic,
-                False,
-            )
-            hypothesis.before, hypothesis.was_open = self.estimate, was_open
-            hypothesis.baseline = self.copy() if baseline is self else baseline
-            hypothesis.lasted = self.lasted + (was_open[-1:] if self.end - self.start > 2 else ())
-            hypothesis.weight = self.weight * (_ERRATIC * _broad(step) if erratic else 1)
-            hypothesis.weigh_step()
+        for new, erratic in zip(fresh, (False, True), strict=False):
+            new.start, new.end, new.level, new.last = night, night + 1, level, value
+            new.doubt, new.prior, new.erratic, new.accepted = 1.0, 1.0, erratic, False
+            new.before, new.was_open = self.estimate, was_open
+            new.baseline = self.copy() if baseline is self else baseline
+            new.lasted = self.lasted + (was_open[-1:] if self.end - self.start > 2 else ())
+            new.weight = self.weight * (_ERRATIC * _broad(step) if erratic else 1)
+            new.weigh_step()
         return fresh
 
     def accept(self) -> "_Hypothesis":

@@ -59,6 +59,7 @@ class Puller:
         else:
             argv = ["apptainer", "--quiet", "build", "--disable-cache", str(target), uri]
         start = ["timeout", f"{_MINUTES}m", "nice"] if self._here else self._srun()
+        client.logger.debug("%s", " ".join([*start, self.runtime]))
         programs.run([*start, *argv], name=self.runtime, env=clean_env(), meanwhile=meanwhile)
 
     def _srun(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Speaking to the user: of what they can put right, of what Slurm would not do, and of progress."""
+"""Errors that the user sees without a traceback, and progress."""
 
 from collections.abc import Callable, Iterable
 

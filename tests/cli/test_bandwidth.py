@@ -68,3 +68,10 @@ def test_a_hunt_takes_the_same_figure_from_a_log():
     for pair in ("ab", "cd", "ac", "bd"):
         Path(f"{pair}.log").write_text(table(FALLING, hosts=pair))
     assert json.loads(nightring("hunt", "--from", ".", "--json"))["busbw_GBps"] == 120
+
+
+def test_a_table_with_no_readable_bandwidth_does_not_meet_a_floor(tmp_path):
+    world = World(tmp_path, task(min_busbw=100, retries=0))
+    unreadable = table({2**30: 200}, "broadcast").replace("200.00", "nan").replace("220.00", "nan")
+    world.run(output=table(FALLING) + unreadable)
+    assert (world.result().verdict, world.result().reason[:7]) == ("slow", "table 2")

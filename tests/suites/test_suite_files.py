@@ -1,10 +1,13 @@
+import json
+
 import pytest
+from checkout import ROOT
 
 from nightring import units
 from nightring.errors import UserError
 from nightring.model import Cluster
 from nightring.planning import plan
-from nightring.suites.load import load_site, load_suite, storable
+from nightring.suites.load import load_site, load_suite, restore_site, storable
 from nightring.suites.site import Site
 
 GOOD = '[[benchmark]]\nname = "a"\ntool = "jax"\nnodes = 2\nsizes = "1 mb"\n'
@@ -130,3 +133,12 @@ def test_stored_settings_hold_no_secret():
 )
 def test_units(parse, text, value):
     assert parse(text) == value
+
+
+def test_a_runs_copy_of_its_site_is_the_same_typed_site():
+    site = load_site(ROOT / "tests/stored/format-1/site.toml")
+    restored = restore_site(json.loads(json.dumps(storable(site))) | {"of_a_later_release": 1})
+    assert restored.model_dump(exclude={"notify"}) == site.model_dump(exclude={"notify"})
+    assert (restored.link_rate, restored.notify.urls) == (50.0, ())
+    with pytest.raises(UserError, match=r"run.json is damaged .*controller_timeout"):
+        restore_site({"controller_timeout": "soon"})

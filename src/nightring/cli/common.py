@@ -35,7 +35,6 @@ backend_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else, on stdout."
 )
-run_argument = click.argument("run", required=False)
 
 
 def print_json(value: object) -> None:
@@ -59,13 +58,17 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
-suite_argument = click.argument("suite", default="nightly")
-only_option = click.option(
+_only_option = click.option(
     "--only", multiple=True, metavar="NAME", help="Only this benchmark or task; may be repeated."
 )
-tag_option = click.option(
+_tag_option = click.option(
     "--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with this tag; may be repeated."
 )
+
+
+def suite_options(function: F) -> F:
+    """Which tasks of which suite."""
+    return click.argument("suite", default="nightly")(_only_option(_tag_option(function)))
 
 
 def confirm(question: str) -> None:
@@ -82,3 +85,9 @@ def ignored_site_options(function: F) -> F:
     for name in ("--site", "--backend"):
         function = click.option(name, hidden=True, expose_value=False)(function)
     return function
+
+
+def stored_run_options(function: F) -> F:
+    """For the commands that act on one stored run."""
+    function = runs_option(ignored_site_options(json_option(function)))
+    return click.argument("run", required=False)(function)

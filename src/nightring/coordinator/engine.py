@@ -176,16 +176,14 @@ class Engine:
 
     def _refused(self, task: Task, attempt: Attempt, text: str) -> None:
         files.write(self.store.path(task, attempt.number, "output.log"), text + "\n")
+        attempt = replace(attempt, ended_at=(now := self.clock()))
         if _CLOSED_PARTITION in text:
             why = text[text.index(_CLOSED_PARTITION) :]
-            attempt = replace(
-                attempt, outcome=verdicts.no_capacity("the partition takes no jobs", why)
-            )
+            outcome = verdicts.no_capacity("the partition takes no jobs", why)
+            attempt = replace(attempt, outcome=outcome)
         else:
-            attempt = collect.judge_attempt(
-                self.store, self.history, task, attempt, Exit(self.clock(), 1)
-            )
-        self.store.save_attempt(task, replace(attempt, ended_at=self.clock()))
+            attempt = collect.judge_attempt(self.store, self.history, task, attempt, Exit(now, 1))
+        self.store.save_attempt(task, attempt)
 
     def _secrets(self, task: Task) -> Mapping[str, str]:
         """Read afresh from the user's own files, as a run stores only their names."""

@@ -62,9 +62,8 @@ class Observer:
             for moment in (queue_ends, store.run.info.deadline_at or 0):
                 if not attempt.started_at and now < moment < self._due:
                     self._due = moment
-        return Observed(
-            jobs, starts, exits, cancelled, self._give_up(now, cancelled), self._settle_s
-        )
+        abandoned = self._give_up(now, cancelled)
+        return Observed(jobs, starts, exits, cancelled, abandoned, self._settle_s)
 
     def _give_up(self, now: float, cancelled: bool) -> Outcome | None:
         """The verdict on what is left of the run, once the scheduler has failed for too long."""

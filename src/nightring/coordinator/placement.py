@@ -12,13 +12,11 @@ def choose_nodes(
 ) -> tuple[str, ...]:
     """The idle nodes that were tested least recently; none if there are too few.
 
-    Those that a like task has had in this run come last, whatever came of it. Otherwise a broken
-    node, which never gets a result, would spoil every task.
+    Nodes that this run has used come last, whatever came of it. Otherwise a broken node, which
+    never gets a result, would spoil every task. Tasks on one node take their turns apart.
     """
-    busy = {
-        *exclude,
-        *(host for attempt in run.live() for host in attempt.nodelist + attempt.hosts),
-    }
+    busy = {host for attempt in run.live() for host in attempt.nodelist + attempt.hosts}
+    busy.update(exclude)
     alike = (other for other in run.info.tasks if (other.nodes > 1) == (task.nodes > 1))
     attempts = sorted((a for other in alike for a in run.tried(other)), key=lambda a: a.sent_at)
     last_used = {host: attempt.sent_at for attempt in attempts for host in attempt.hosts}

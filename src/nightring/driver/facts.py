@@ -21,7 +21,8 @@ _ACTIVE_RATES = (
 
 def job_facts(job: Job) -> dict[str, str]:
     facts = node_facts(job.launch.env)
-    if facts["rdma"] == "yes" and job.backend == "slurm" and len(job.hosts) > 1:
+    uses_cards = facts["rdma"] == "yes" and job.task.gpus_per_node and len(job.hosts) > 1
+    if uses_cards and job.backend == "slurm":
         facts = node_facts(job.launch.env, peers=_rates_of_peers(job.hosts[1 : 1 + _PEERS]))
     return facts
 

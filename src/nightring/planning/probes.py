@@ -23,13 +23,9 @@ def _standard(cluster: Cluster) -> Benchmark:
 
 def _probe(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
     """The benchmark on two nodes, at its largest size. It may be settled as skipped."""
-    pair = benchmark.model_copy(
-        update={
-            "nodes": (2,),
-            "ranks": benchmark.ranks if benchmark.nodes == (2,) else None,
-            "env": (_RING if cluster.gpus_per_node else {}) | benchmark.env,
-        }
-    )
+    ranks = benchmark.ranks if benchmark.nodes == (2,) else None
+    env = (_RING if cluster.gpus_per_node else {}) | benchmark.env
+    pair = benchmark.model_copy(update={"nodes": (2,), "ranks": ranks, "env": env})
     task = max(plan.benchmark_tasks(pair, site, cluster), key=lambda task: task.sizes)
     given = benchmark.model_fields_set
     limits = Limits(

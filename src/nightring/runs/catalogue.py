@@ -84,9 +84,9 @@ def add(runs: Path, info: RunInfo) -> RunStore:
 
 def folders(runs: Path, holding: str = "") -> list[Path]:
     """Every run's folder, oldest first and damaged ones too; or only those that hold a file."""
-    stamped = (
-        (p for p in runs.iterdir() if re.match(r"\d{8}T\d{6}Z-", p.name)) if runs.is_dir() else ()
-    )
+    if not runs.is_dir():
+        return []
+    stamped = (p for p in runs.iterdir() if re.match(r"\d{8}T\d{6}Z-", p.name))
     return sorted(p for p in stamped if p.is_dir() and os.path.exists(p / holding))
 
 

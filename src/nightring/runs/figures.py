@@ -83,7 +83,7 @@ class StoredFigures:
             with (self.store.folder / CSV).open(encoding="utf-8-sig", newline="") as text:
                 rows = csv.DictReader(text)
                 self.csv_is_damaged = "size_bytes" not in (rows.fieldnames or ())
-                for row in rows:
+                for row in (row for row in rows if any(row.values())):
                     _add_row(found.setdefault(row["file"], []), row)
         except FileNotFoundError:
             pass
@@ -95,7 +95,7 @@ class StoredFigures:
 def _add_row(tables: list[Table], row: dict[str, str]) -> None:
     if None in row.values():
         raise ValueError("the row is cut short")
-    cells = {f.name: row[_COLUMNS.get(f.name, f.name)] or None for f in fields(Measurement)}
+    cells = {f.name: row.get(_COLUMNS.get(f.name, f.name)) or None for f in fields(Measurement)}
     measurement = adapter(Measurement).validate_python(cells | {"placement": row["placement"]})
     if not tables or tables[-1].number != int(row["table"]):
         hosts, ranks = ("",) * int(row["nodes"] or 0), int(row["ranks"] or 0) or None

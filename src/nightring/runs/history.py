@@ -18,7 +18,8 @@ def load_nights(runs: Path, site: str | None, skip: str = "") -> tuple[list[Nigh
     nights, damaged = [], []
     for folder in catalogue.folders(runs):
         try:
-            if folder.name != skip and site in (None, (night := digest.load(folder)).site):
+            night = digest.load(folder) if folder.name != skip else None
+            if night and site in (None, night.site):
                 nights.append(night)
         except (UserError, OSError) as error:
             damaged.append(f"Run {folder.name} is left out of the history: {error}")

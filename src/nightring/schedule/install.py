@@ -143,6 +143,7 @@ def test_notice(schedule: Schedule) -> tuple[bool, list[str]]:
     srun = ["srun", "--quiet", "--mpi=none", f"--immediate={_TEST_WAIT_S}", *options]
     script = '. "$0/env.sh" && exec "$@" test-notice'
     bare = ["/usr/bin/env", "-i", "/bin/sh", "-c", script, str(schedule.folder)]
+    client.logger.debug("%s", " ".join(srun))
     done = subprocess.run(
         [*srun, *bare, *jobs.program(schedule)],
         env=clean_env(),

@@ -11,7 +11,7 @@ from pathlib import Path
 from nightring.errors import UserError
 from nightring.schedule import jobs
 from nightring.schedule.record import Kind, Schedule
-from nightring.schedulers.client import CALL_LIMIT_S
+from nightring.schedulers.client import CALL_LIMIT_S, logger
 from nightring.schedulers.submit import clean_env
 
 KINDS: tuple[Kind, ...] = ("scrontab", "crontab")
@@ -79,6 +79,7 @@ def write(kind: Kind, table: str) -> None:
 
 
 def _call(kind: Kind, option: str, table: str = "") -> tuple[int, str, str]:
+    logger.debug("%s %s", kind, option)
     try:
         done = subprocess.run(
             [kind, option],

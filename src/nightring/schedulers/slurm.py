@@ -1,6 +1,5 @@
 """A run's jobs under Slurm."""
 
-import logging
 import os
 import re
 import shlex
@@ -13,8 +12,6 @@ from nightring.schedulers import client, submit
 from nightring.schedulers.options import as_words, for_task
 from nightring.suites.site import Site
 
-logger = logging.getLogger(__name__)
-
 
 class Slurm:
     def __init__(self, cluster: Cluster, site: Site) -> None:
@@ -22,7 +19,7 @@ class Slurm:
 
     def submit(self, job: Job, attempt: Attempt, secrets: Mapping[str, str]) -> str:
         options = for_task(job.task, attempt, self.site, self.cluster)
-        logger.debug("%s", shlex.join(["sbatch", *as_words(options)]))
+        client.logger.debug("%s", shlex.join(["sbatch", *as_words(options)]))
         setup = ['ln -s job.pkl "submitit/${SLURM_JOB_ID}_submitted.pkl" 2>/dev/null']
         if re.search(r"[%\\]", str(job.folder)):  # Slurm would take the path for a pattern
             setup.insert(0, f"exec >>{options['output']} 2>&1")
@@ -40,7 +37,7 @@ class Slurm:
             return submit.submit(job, parameters, secrets)
         except Refused as refusal:
             error = client.failure("sbatch", str(refusal))
-            logger.debug("  %s", error)
+            client.logger.debug("  %s", error)
             raise (error if isinstance(error, Unreachable) else refusal) from None
 
     def poll(self, attempts: Collection[Attempt]) -> dict[str, JobStatus]:
@@ -61,6 +58,5 @@ class Slurm:
 
     def nodes(self) -> list[Node]:
         ours = {node.name for node in self.cluster.nodes}
-        return list(
-            {node.name: node for *_, node in client.list_nodes() if node.name in ours}.values()
-        )
+        listed = {node.name: node for *_, node in client.list_nodes() if node.name in ours}
+        return list(listed.values())

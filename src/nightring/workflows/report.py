@@ -67,6 +67,6 @@ def _sources(store: RunStore, review: Review) -> Sources:
         for task in info.tasks
         if task.launch and info.cluster
     }
-    drains = {r.task.name: drain_command(r.hunt.nodes, info.id) for r in review.hunts if r.hunt}
+    drains = {r.task.name: drain_command(r.report.nodes, info.id) for r in review.hunts if r.report}
     kept = {path.relative_to(store.folder).as_posix() for path in store.folder.glob("tasks/*/*/*")}
     return Sources(logs, kept, commands, drains)

@@ -7,10 +7,7 @@ from nightring.cli.host import host_option
 
 
 @click.command("cancel")
-@common.run_argument
-@common.runs_option
-@common.ignored_site_options
-@common.json_option
+@common.stored_run_options
 @host_option
 def command(run: str | None, runs: Path, as_json: bool) -> None:
     """End a run's jobs, and no others, and write its report.

@@ -3,14 +3,7 @@ from pathlib import Path
 
 import click
 
-from nightring.cli.common import (
-    backend_option,
-    echo,
-    json_option,
-    print_json,
-    say,
-    site_option,
-)
+from nightring.cli.common import backend_option, echo, json_option, print_json, say, site_option
 from nightring.cli.host import host_option
 
 _cuda = click.option(

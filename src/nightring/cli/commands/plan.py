@@ -8,9 +8,7 @@ from nightring.wording import plain
 
 
 @click.command("plan")
-@common.suite_argument
-@common.only_option
-@common.tag_option
+@common.suite_options
 @click.option("--runs", hidden=True, expose_value=False)
 @common.site_option
 @common.backend_option

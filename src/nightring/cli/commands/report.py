@@ -7,10 +7,7 @@ from nightring.cli.host import host_option
 
 
 @click.command("report")
-@common.run_argument
-@common.runs_option
-@common.ignored_site_options
-@common.json_option
+@common.stored_run_options
 @host_option
 def command(run: str | None, runs: Path, as_json: bool) -> None:
     """Write a run's CSV, plots and PDF again, from its stored figures.

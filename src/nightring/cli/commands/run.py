@@ -8,9 +8,7 @@ from nightring.cli.host import host_option
 
 
 @click.command("run")
-@common.suite_argument
-@common.only_option
-@common.tag_option
+@common.suite_options
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before taking a whole partition.")
 @common.runs_option
 @common.site_option

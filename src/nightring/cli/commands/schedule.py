@@ -27,9 +27,7 @@ def command() -> None:
 
 
 @command.command()
-@common.suite_argument
-@common.only_option
-@common.tag_option
+@common.suite_options
 @click.option("--dry-run", is_flag=True, help="Print the entry, and change nothing.")
 @click.option("--test-notice", is_flag=True, help="Send a notice from where the night will run.")
 @click.option(

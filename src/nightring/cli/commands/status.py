@@ -7,11 +7,8 @@ from nightring.cli.host import host_option
 
 
 @click.command("status")
-@common.run_argument
 @click.option("--follow", "-f", "following", is_flag=True, help="Show its progress until it ends.")
-@common.runs_option
-@common.ignored_site_options
-@common.json_option
+@common.stored_run_options
 @host_option
 def command(run: str | None, following: bool, runs: Path, as_json: bool) -> None:
     """Show where a run stands, from its files alone.
