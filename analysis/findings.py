@@ -9,6 +9,7 @@ from nightring.analysis import verdicts
 from nightring.analysis.advice import advice
 from nightring.analysis.review import Result, Results, Review, reason
 from nightring.model import Finding, Run
+from nightring.units import count
 from nightring.wording import clip, listing
 
 _WHAT = {
@@ -27,7 +28,15 @@ _SEVERITY = {"dead": 2, "slow": 1}  # of a node's faults; any other is less
 
 
 def findings(review: Review) -> tuple[Finding, ...]:
-    return *_of_hunts(review), *_of_tasks(review)
+    found = *_of_hunts(review), *_of_tasks(review), *_dropped(review.run)
+    return tuple(sorted(found, key=lambda finding: finding.kind == "inconclusive"))
+
+
+def _dropped(run: Run) -> Iterator[Finding]:
+    if reasons := list(run.info.dropped.values()):
+        text = f"{count(len(reasons), 'input')} had to be left out. {listing(reasons, 3, 300)}"
+        advice = "Put that right and give them again, or leave them out of the command."
+        yield Finding("inconclusive", text, advice, verdict="inconclusive")
 
 
 def _hunted(run: Results) -> Iterator[tuple[Result, Finding]]:
@@ -59,7 +68,9 @@ def _of_tasks(review: Review) -> Iterator[Finding]:
     quiet = {"passed", "pending", "running"}
     if review.may_skip:
         quiet.add("skipped")
-    unexplained = [r for r in review.results if not (r.report and r.report.findings)]
+    unexplained = [
+        r for r in review.results if r.outcome.cause or not (r.report and r.report.findings)
+    ]
     previous = review.previous
     known = {(r.key, r.state, r.fault.cause) for r in previous.results} if previous else None
     for group in alike(review, [result for result in unexplained if result.state not in quiet]):
@@ -133,7 +144,7 @@ def _passed(run: Run) -> set[str]:
 def was_called_off(run: Run) -> bool:
     """Started and cancelled by hand, with no finding: whoever did that knows."""
     results = run.results.values()
-    cancelled = any(r.verdict == "cancelled" and r.cause != "slurm-refused" for r in results)
+    cancelled = any(r.verdict == "cancelled" and r.cause in (None, "cancelled") for r in results)
     return cancelled and verdicts.of_run(run) == "incomplete" and not run.info.scheduled
 
 

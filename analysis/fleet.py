@@ -5,25 +5,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Final
 
+from nightring.analysis import verdicts
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.trends.nights import Night
-from nightring.model import MEASURED, Attempt, Part, PartResult, Run, Task, Trial
+from nightring.model import MEASURED, Attempt, Outcome, Part, PartResult, Run, Task, Trial
 
 OFFENDER_DAYS = 30
 
 
 def part_results(run: Run, hunts: Mapping[str, HuntReport]) -> Iterator[PartResult]:
     """A node that only held a job has no row. `hunts` is by task."""
-    for task in run.info.benchmarks:
-        for attempt in run.tried(task):
-            yield from _of_benchmark(task, attempt)
+    for task in (*run.info.benchmarks, *run.info.hunts):
+        tried = run.tried(task)
+        for attempt, outcome in zip(tried, verdicts.outcomes(tried), strict=False):
+            if task.kind == "benchmark" or outcome.cause:
+                yield from _of_attempt(task, attempt, outcome)
     for name, report in hunts.items():
         yield from _of_hunt(name, report)
 
 
-def _of_benchmark(task: Task, attempt: Attempt) -> Iterator[PartResult]:
-    if not (outcome := attempt.outcome):
-        return
+def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[PartResult]:
     if outcome.node:
         fault = outcome.cause or outcome.verdict
         yield PartResult(Part("node", outcome.node), "log", fault, None, task.name)

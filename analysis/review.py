@@ -39,8 +39,8 @@ class Result:
     @property
     def other_failures(self) -> list[tuple[Attempt, Outcome]]:
         """The other attempts that went wrong."""
-        ended = ((a, a.outcome) for a in self.attempts if a.outcome and a is not self.standing)
-        return [(a, outcome) for a, outcome in ended if outcome.verdict != "passed"]
+        ended = zip(self.attempts, verdicts.outcomes(self.attempts), strict=False)
+        return [(a, o) for a, o in ended if a is not self.standing and o.verdict != "passed"]
 
     @property
     def fault(self) -> Outcome:
@@ -61,7 +61,7 @@ class Result:
     @property
     def urgency(self) -> int:
         """The lowest comes first."""
-        if self.state in FINDINGS:
+        if self.state in FINDINGS or (self.state == "retried" and self.fault.node):
             return 0 if self.state == "wrong" else 1
         return {"running": 3, "passed": 4, "pending": 5, "skipped": 5}.get(self.state, 2)
 
@@ -122,7 +122,7 @@ class Results:
     def culprits(self) -> dict[str, str]:
         """Each name that a hunt or a log blames, and whether it is a "node" or a "switch"."""
         reports = [result.report for result in self.hunts if result.report]
-        outcomes = [a.outcome for r in self.benchmarks for a in r.attempts if a.outcome]
+        outcomes = [o for r in self.results for o in verdicts.outcomes(r.attempts) if o.cause]
         outcomes += [result.outcome for result in self.benchmarks]
         return (
             {node: "node" for report in reports for node in report.nodes}

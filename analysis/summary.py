@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from nightring.analysis import fleet
+from nightring.analysis import fleet, verdicts
 from nightring.analysis.figures import insights
 from nightring.analysis.findings import alike, describe, findings
 from nightring.analysis.review import Review
@@ -90,14 +90,19 @@ def _headline(review: Review) -> str:
     }
     text = f"All {total}" if passed == len(results) > 1 else f"{passed:,} of {total}"
     text += " passed" + "".join(f", {n:,} {what}" for what, n in rest.items() if n)
-    return text if review.verdict != "failed" else f"{text}, but a hunt found a fault"
+    if verdicts.faults_in_service(review.run):
+        return f"{text}, but a node is at fault"
+    if review.verdict == "failed":
+        return f"{text}, but a hunt found a fault"
+    return f"{text}, but not every input was read" if review.info.dropped else text
 
 
 def _hunt_headline(review: Review) -> str:
     reports = [result.report for result in review.hunts if result.report]
     if not reports:
         return "The hunt has not ended" if not review.run.finished else "Nothing was measured"
-    nodes = count(len({node for report in reports for node in report.hosts}), "node")
+    hunted = {node for report in reports for node in (*report.hosts, *report.untested)}
+    nodes = count(len(hunted), "node")
     if review.culprits:
         return f"The hunt found {count(len(review.culprits), 'culprit')} among {nodes}"
     if islands := sum(len(report.islands) for report in reports):

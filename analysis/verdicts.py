@@ -1,15 +1,28 @@
 """Every rule that gives a verdict: on a job, on its figures, on a hunt, a task and a whole run."""
 
+import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.diagnosis import Diagnosis
 from nightring.analysis.figures import curves, presets
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import Trend, worst_first
-from nightring.model import FINDINGS, Attempt, Exit, Outcome, Run, RunVerdict, Task, Verdict
+from nightring.model import (
+    FINDINGS,
+    Attempt,
+    Bandwidth,
+    Exit,
+    Node,
+    Outcome,
+    Run,
+    RunVerdict,
+    Task,
+    Verdict,
+)
 from nightring.units import count, format_duration, format_figure, format_size
 
 _BY_STATE = {
@@ -24,8 +37,9 @@ _BY_CAUSE: dict[str, Verdict] = {
     "time-limit": "timeout",
     "hang": "hung",
     "startup-hang": "hung",
-    "cancelled": "cancelled",
+    "slurmctld-unreachable": "no-capacity",
 }
+_WHY_HUNG = {"startup": "no output", "stall": "no progress", "silence": "silent beside good pairs"}
 CANCELLED = Outcome("cancelled", "the run was cancelled")
 SLURM_SILENT = Outcome(
     "no-capacity",
@@ -35,7 +49,8 @@ SLURM_SILENT = Outcome(
 
 
 def caused_by(cause: str, node: str | None = None, evidence: Sequence[str] = ()) -> Outcome:
-    entry, verdict = CAUSES[cause], _BY_CAUSE.get(cause, "failed")
+    entry = CAUSES[cause]
+    verdict = _BY_CAUSE.get(cause, "cancelled" if entry.void else "failed")
     return Outcome(verdict, entry.summary, cause, node, entry.retry, evidence=tuple(evidence))
 
 
@@ -65,7 +80,21 @@ def slurm_refused(words: str) -> Outcome:
     return Outcome("cancelled", reason, "slurm-refused")
 
 
+def submission_refused(words: str, found: Diagnosis) -> Outcome:
+    """Nothing was measured, so this is no finding. `found` is the diagnosis of the words."""
+    if (at := words.find("Required partition not available")) >= 0:
+        return no_capacity("the partition takes no jobs", words[at:])
+    lines = words.splitlines() or ["it gave no reason"]
+    cause = found.cause if found.is_void else "submission-refused"
+    reason = f"Slurm refused the job ({lines[-1].removeprefix('sbatch: error: ')})"
+    return Outcome("no-capacity", reason, cause, evidence=tuple(lines[-4:]))
+
+
 def overdue(attempt: Attempt) -> Outcome:
+    if attempt.state == "SUSPENDED":
+        return replace(caused_by("suspended"), retry=False)
+    if attempt.started_at is None:
+        return no_capacity("the job never began", attempt.state or "")
     reason = f"Slurm still showed the job as {attempt.state} long after its time limit"
     return Outcome("timeout", reason, "time-limit")
 
@@ -74,10 +103,10 @@ def overdue(attempt: Attempt) -> Outcome:
 
 
 def interruption(
-    task: Task, attempt: Attempt, ended: Exit | None, found: Diagnosis, lost: Sequence[str] = ()
+    task: Task, attempt: Attempt, ended: Exit | None, found: Diagnosis, out: Sequence[Node] = ()
 ) -> Outcome | None:
-    """Why the job did not end well, or None if it did. `lost` is its nodes that are now down."""
-    if ended and ended.status == 0:
+    """Why the job did not end well, or None if it did. `out` is its nodes now out of service."""
+    if ended and ended.status == 0 and not ended.void:
         return None
     shown = None
     if found.cause and found.cause != "unknown":
@@ -88,21 +117,58 @@ def interruption(
         return attempt.stopping
     if attempt.state == "DEADLINE":
         return no_free_nodes(task, attempt)
-    cause = "node-failure" if lost else _BY_STATE.get(attempt.state or "")
-    if shown and ((found.kind == "hardware" and found.node) or shown.cause == cause == "host-oom"):
-        return _stopped_by_driver(task, ended, shown) if not cause and ended else shown
-    if cause:
-        evidence = [f"Slurm ended the job as {attempt.state}"] if attempt.state in _BY_STATE else []
-        evidence += [f"Slurm shows {node} as down or not responding" for node in lost[:4]]
-        return caused_by(cause, lost[0] if len(lost) == 1 else None, evidence)
+    by_slurm = _ended_by_slurm(attempt, ended, out)
+    both_oom = by_slurm and by_slurm.cause == found.cause == "host-oom"
+    if shown and ((found.kind == "hardware" and found.node) or both_oom):
+        if by_slurm and (by_slurm.cause, by_slurm.node) == (shown.cause, shown.node):
+            return by_slurm
+        return _stopped_by_driver(task, ended, shown) if not by_slurm and ended else shown
+    if by_slurm:
+        return by_slurm
     if attempt.state == "CANCELLED" and not (shown and shown.cause == "preempted"):
         return Outcome("cancelled", "the job was cancelled from outside the run")
     if ended is None:
-        return shown or caused_by("job-lost", evidence=found.evidence)
+        return _left_no_record(attempt, found, shown)
+    if ended.void:
+        return caused_by(ended.void, evidence=ended.evidence)
     if ended.stopped == "signal" and not (shown and found.kind == "scheduler"):
         return Outcome("cancelled", "the job was ended by a signal from outside the run")
     unknown = caused_by("unknown", evidence=[*found.evidence, f"exit status {ended.status}"])
     return _stopped_by_driver(task, ended, shown) or unknown
+
+
+def _ended_by_slurm(attempt: Attempt, ended: Exit | None, out: Sequence[Node]) -> Outcome | None:
+    """What Slurm itself says of the job and its nodes."""
+    cause = _BY_STATE.get(attempt.state or "")
+    evidence = [f"Slurm ended the job as {attempt.state}"] if cause else []
+    is_void = ended is not None and ended.void is not None
+    # Just after an outage of its own, Slurm may not have heard from healthy nodes.
+    was_silent = ended is not None and ended.void == "slurmctld-unreachable"
+    lost = [node for node in out if node.lost and (node.state == "down" or not was_silent)]
+    if nodes := lost or [node for node in out if "prolog" in node.reason.lower()]:
+        cause = "node-failure" if lost else "prolog-failed"
+        evidence += [f"Slurm shows {node.name} as {_condition(node)}" for node in nodes[:4]]
+        outcome = caused_by(cause, nodes[0].name if len(nodes) == 1 else None, evidence)
+        names = hostlist.compress(node.name for node in nodes)
+        reason = f"{outcome.reason.removesuffix('.')}: {names} is {_condition(nodes[0])}."
+        return replace(outcome, reason=reason, avoid=tuple(node.name for node in nodes))
+    if cause == "time-limit" and (is_void or attempt.started_at is None):
+        return None if is_void else caused_by("step-not-started", evidence=evidence)
+    return caused_by(cause, evidence=evidence) if cause else None
+
+
+def _condition(node: Node) -> str:
+    state = "not responding" if node.lost and node.state != "down" else node.state
+    return f"{state} ({node.reason})" if node.reason else state
+
+
+def _left_no_record(attempt: Attempt, found: Diagnosis, shown: Outcome | None) -> Outcome:
+    if attempt.started_at is None and attempt.hosts and attempt.state in ("FAILED", "COMPLETED"):
+        first = attempt.hosts[0]  # where Slurm runs the batch script
+        said = found.last_line or "it left no message"
+        reason = f"nightring could not start on {first}: {said}"
+        return replace(caused_by("driver-not-started", first, [said]), reason=reason)
+    return shown or caused_by("job-lost", evidence=found.evidence)
 
 
 def _stopped_by_driver(task: Task, ended: Exit, shown: Outcome | None) -> Outcome | None:
@@ -180,9 +246,36 @@ def _against_history(trends: Sequence[Trend]) -> Outcome:
     return Outcome("passed")
 
 
+def kept_from_running(ended: Exit, found: Diagnosis) -> bool:
+    """Whether a hunt's test is void because its program could not start, or was told to end."""
+    if found.cause == "rank-killed":
+        return ended.status == 128 + signal.SIGTERM
+    return found.cause in ("program-missing", "missing-library", "node-failure", "time-limit")
+
+
+def why_void(cause: str, evidence: Sequence[str]) -> str:
+    return evidence[0] if evidence else CAUSES[cause].summary
+
+
+def trial_failure(
+    task: Task, nodes: int, ended: Exit, log: Log, found: Diagnosis, figure: Bandwidth | None
+) -> str:
+    """How a hunt's test on so many nodes failed, in a few words. Empty if it measured."""
+    if ended.stopped:
+        return f"hung: {_WHY_HUNG.get(ended.stopped, 'too long')}"
+    if found.cause not in (None, "unknown"):
+        return str(found.cause)
+    if ended.status != 0 or found.cause:
+        return f"exit {ended.status}" if ended.status else "it ended early"
+    ranks = task.ranks and task.ranks // task.nodes * nodes
+    if ranks and log.tables and log.ranks != ranks:
+        return f"{log.ranks or 'no'} ranks, where {ranks} were expected"
+    return "" if figure and (figure.busbw or nodes == 1) else "it printed no bandwidth"
+
+
 def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcome:
     """A hunt that `trouble` cut short still has its culprits, but it clears nobody."""
-    if report is None:
+    if report is None or (trouble and (trouble.node or trouble.avoid)):
         return trouble or Outcome("inconclusive", "The hunt ended before it had tested any pair.")
     verdict: Verdict = "inconclusive"
     if report.failed_pairs:
@@ -208,8 +301,23 @@ def is_low(outcome: Outcome) -> bool:
     return outcome.verdict == "slow" or outcome.watch
 
 
-def of_task(attempts: Sequence[Attempt]) -> Outcome:
-    *earlier, last = (replace(a.outcome, attempt=a.number) for a in attempts if a.outcome)
+def outcomes(attempts: Sequence[Attempt]) -> list[Outcome]:
+    """Those of one task's attempts, each naming a node only if that node is to blame.
+
+    A node on which nightring could not start is to blame only if it did start on another.
+    """
+    ended = [replace(a.outcome, attempt=a.number) for a in attempts if a.outcome]
+    if any(attempt.started_at for attempt in attempts):
+        return ended
+    return [replace(o, node=None) if o.cause == "driver-not-started" else o for o in ended]
+
+
+def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
+    *earlier, last = outcomes(attempts)
+    lost = next((outcome for outcome in earlier if outcome.node), None)
+    if task.kind == "hunt" and lost and attempts[-1].started_at and last.verdict not in FINDINGS:
+        # The hunt went on without that node, which is still its answer.
+        return replace(lost, verdict="failed", attempt=last.attempt)
     if last.watch and last.verdict == "passed" and any(map(is_low, earlier)):
         reason = f"{last.reason}; a second measurement on the same nodes was low too"
         return replace(last, verdict="slow", reason=reason, watch=False)
@@ -220,11 +328,28 @@ def of_task(attempts: Sequence[Attempt]) -> Outcome:
     return last
 
 
+def faults_in_service(run: Run) -> list[Outcome]:
+    """The attempts that found a node broken which Slurm still gives jobs, whatever came after.
+
+    The suspect of a hang is not among them, as one stopped process is no broken node.
+    """
+    return [
+        outcome
+        for task in run.info.benchmarks
+        for outcome in outcomes(run.tried(task))
+        if outcome.node
+        and not outcome.node_is_out
+        and outcome.cause not in ("hang", "startup-hang", "time-limit", "node-failure")
+    ]
+
+
 def of_run(run: Run) -> RunVerdict:
     if not run.finished:
         return "running"
     verdicts = {outcome.verdict for outcome in run.results.values()}
-    if verdicts & FINDINGS:
+    if verdicts & FINDINGS or faults_in_service(run):
         return "failed"
+    if run.info.dropped:
+        return "incomplete"
     harmless = {"passed"} if run.info.production else {"passed", "skipped"}
     return "passed" if "passed" in verdicts and verdicts <= harmless else "incomplete"

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from nightring import units
 
 T = TypeVar("T")
+LARGEST_COUNT = 2**63 - 1  # as in TOML itself
 STORED = Path("/")  # the context for a run's own copy of its site, whose paths are absolute
 
 
@@ -71,8 +72,8 @@ Many = Annotated[tuple[T, ...], BeforeValidator(listed)]  # `nodes = 2` means `n
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[Text, AfterValidator(_filled)]
 SlurmWord = Annotated[Name, AfterValidator(_slurm_word)]
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
-Positive = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=0, le=LARGEST_COUNT)]
+Positive = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=LARGEST_COUNT)]
 Size = Annotated[int, BeforeValidator(units.parse_size)]
 Seconds = Annotated[float, _with_unit(units.parse_duration)]
 Rate = Annotated[float, _with_unit(units.parse_rate)]  # GB/s

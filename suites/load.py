@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from glob import escape, glob
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -16,17 +17,21 @@ from nightring.secrets import HIDDEN, is_secret
 from nightring.suites.fields import STORED
 from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
+from nightring.wording import clip
 
 M = TypeVar("M", bound=BaseModel)
 BUNDLED = Path(__file__).parent
+LARGEST_FILE, MOST_ERRORS = 1_000_000, 20
+# The time that tomllib takes grows with the square of the number of a key's parts.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 def load_suite(name: str | Path) -> Suite:
     """A bundled suite by its name, or a suite file."""
     bundled = {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
-    path = bundled.get(str(name), Path(name).expanduser())
-    if not path.exists():
-        choices = [*bundled, *map(str, path.parent.glob("*.toml"))]
+    path = bundled.get(str(name), Path(os.path.expanduser(name)))
+    if not os.path.lexists(path):
+        choices = [*bundled, *glob(os.path.join(escape(str(path.parent)), "*.toml"))]
         raise UserError(f"{name}: no such suite or file. {nearest(str(name), choices)}")
     suite = load_file(Suite, path, name=path.stem)
     suite._file = path.absolute()
@@ -75,9 +80,20 @@ def restore_site(settings: Mapping[str, object]) -> Site:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_FILE + 1)
+        if len(raw) > LARGEST_FILE:
+            raise UserError(
+                f"{path}: larger than the limit of 1 MB. Check that it is the right file."
+            )
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig")))
+        text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
+        if long_key := _LONG_KEY.search(text):
+            line = text.count("\n", 0, long_key.start()) + 1
+            raise UserError(
+                f"{path}, line {line}: a key has over 100 parts. None needs more than two."
+            )
+        return tomllib.loads(text)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the file's name and rights.") from None
     except UnicodeDecodeError as error:
@@ -92,18 +108,27 @@ def _read(path: Path) -> dict[str, Any]:
             '(timeout = "60m"), and each key stands once under its heading. '
             "Retype the spaces and quotes of a line that was pasted from a web page."
         ) from None
+    except ValueError:
+        raise UserError(f"{path}: a number has thousands of digits. Correct it.") from None
 
 
 def load_file(model: type[M], path: Path, **defaults: object) -> M:
-    data = defaults | _read(path)
     try:
+        data = defaults | _read(path)
         return model.model_validate(data, context=path.parent)
+    except RecursionError:
+        raise UserError(
+            f"{path}: its lists or tables are nested too deeply. No key needs a list in a list."
+        ) from None
     except ValidationError as failure:
         errors = failure.errors()
         # A list whose items are all wrong is reported as too short as well.
         errors = [e for e in errors if e["type"] != "too_short"] or errors
         errors.sort(key=lambda error: error["type"] == "missing")
-        lines = [f"{path}: {_place(e, data)}{_problem(e, model)}" for e in errors]
+        problems = (_place(e, data) + _problem(e, model) for e in errors[:MOST_ERRORS])
+        lines = [f"{path}: {clip(problem, 600)}" for problem in problems]
+        if errors[MOST_ERRORS:]:
+            lines.append(f"{path}: and {len(errors) - MOST_ERRORS:,} more errors.")
         raise UserError("\n".join(dict.fromkeys(lines))) from None
 
 

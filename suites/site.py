@@ -1,5 +1,6 @@
 """A site file: what belongs to the cluster rather than to a suite."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -41,7 +42,7 @@ def _mount(mount: str) -> str:
 
 
 def _beside_file(path: str, info: ValidationInfo) -> str:
-    return str(Path(info.context or ".").absolute() / Path(path).expanduser())
+    return str(Path(info.context or ".").absolute() / os.path.expanduser(path))
 
 
 def _image(name: str, info: ValidationInfo) -> str:

@@ -1,5 +1,6 @@
 """A suite file: the benchmarks to run, and their limits."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -146,9 +147,9 @@ class Suite(Defaults):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        names = [entry.name for entry in self.benchmark]
+        names = Counter(entry.name for entry in self.benchmark)
         for entry in self.benchmark:
-            if names.count(entry.name) > 1:
+            if names[entry.name] > 1:
                 raise ValueError(f"two benchmarks have the name {entry.name!r}. Rename one.")
             if unknown := [need for need in entry.needs if need not in names]:
                 raise ValueError(

@@ -24,6 +24,7 @@ class Cause:
     decisive: bool = False  # a failure even if the benchmark ran to its end
     prevents_start: bool = False  # so it befell another program if the benchmark then started
     not_after: Sequence[str] = ()  # only an echo if it follows one of these causes or signs
+    void: bool = False  # the test did not run to its end, through no fault of its nodes
 
 
 CAUSES: dict[str, Cause] = {

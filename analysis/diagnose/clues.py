@@ -29,6 +29,7 @@ _SIGNS = {
     r"|_perf\w*: (error while loading|command not found|no such file)|pyxis: couldn.t start"
     r"|tasks? [,-]*: (exited|abort|segm|bus err|illegal|float)|(mpirun|prterun|mpiexec) "
     r"(noticed|detected)|terminating process because|job triggered an exception",
+    "crash": r"segmentation fault|bus error|illegal instruction|core dumped|terminate called",
     "error": r"^(?!.*(tasks? [,-]*:|cancelled at)).*(error|fatal|exception)[:\]]"
     r"|core dumped|command not found|(srun|sbatch|salloc|mpirun): (unrecogni.ed|invalid) option",
     "host": r"\[[\w.-]+:\] |slurmstepd-",

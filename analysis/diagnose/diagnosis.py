@@ -1,7 +1,7 @@
 """The root cause of a job's failure, from its output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Literal
@@ -26,6 +26,7 @@ class Diagnosis:
     node: str | None = None
     evidence: tuple[str, ...] = ()
     recognised: bool = True  # as a job's output at all
+    last_line: str = field(default="", compare=False)
 
     @property
     def summary(self) -> str | None:
@@ -34,6 +35,15 @@ class Diagnosis:
     @property
     def advice(self) -> str | None:
         return CAUSES[self.cause].advice if self.cause else None
+
+    @property
+    def is_void(self) -> bool:
+        return self.cause is not None and CAUSES[self.cause].void
+
+    @property
+    def is_hardware_fault(self) -> bool:
+        """A node has told of its own fault, which nothing that Slurm does can cause."""
+        return self.kind in ("hardware", "correctness") and self.cause != "node-failure"
 
 
 def find_outputs(names: Sequence[str]) -> list[Path]:
@@ -69,12 +79,20 @@ def diagnose(
     for path in paths:
         _read(clues, path, log)
     clues.close()
+    found = _conclude(clues, log, transport, on_cpus, exit_status)
+    return replace(found, last_line=_quote(clues.tail[-1]) if clues.tail else "")
 
+
+def _conclude(
+    clues: Clues, log: Log | None, transport: Transport, on_cpus: bool, exit_status: int | None
+) -> Diagnosis:
     shown = {name for name in clues.hits if not _is_echo(CAUSES[name], clues)}
     if log and log.tables:
         shown -= {name for name in shown if _befell_another(CAUSES[name], clues)}
     if wrong := _wrong_values(log):
         shown.add("wrong-values")
+    if impossible := _impossible_figures(log):
+        shown.add("impossible-figures")
     if clues.count["footer"] and log and log.tables and not (log.measurements or log.warnings):
         shown.add("no-table")
     if transport == "socket":
@@ -94,7 +112,8 @@ def diagnose(
     hits = list(clues.hits[cause.id].values())
     node = clues.places.culprit(cause, hits) if len(hits) < MOST_SOURCES else None
     proof = _proof(cause, clues, node)
-    return _found(cause, wrong + proof if cause.id == "wrong-values" else proof, node)
+    in_tables = {"wrong-values": wrong, "impossible-figures": impossible}.get(cause.id, [])
+    return _found(cause, in_tables + proof, node)
 
 
 def _read(clues: Clues, path: Path, log: Log | None) -> None:
@@ -119,6 +138,15 @@ def _wrong_values(log: Log | None) -> list[str]:
     return []
 
 
+def _impossible_figures(log: Log | None) -> list[str]:
+    for table in log.tables if log else ():
+        if row := table.impossible_row():
+            busbw = "not a number" if row.busbw is None else f"{row.busbw:g} GB/s"
+            time = "" if row.time_us is None else f", in {row.time_us:g} us"
+            return [f"(the bus bandwidth at {row.size_bytes} bytes is {busbw}{time})"]
+    return []
+
+
 def _is_echo(cause: Cause, clues: Clues) -> bool:
     earlier = (clues.first[name] for name in cause.not_after if name in clues.first)
     return any(line.number < clues.first[cause.id].number for line in earlier)
@@ -135,21 +163,25 @@ def _befell_another(cause: Cause, clues: Clues) -> bool:
 def _finished(clues: Clues, log: Log | None, exit_status: int | None) -> bool:
     """Whether every run came to its end, so that what it complained of on the way was harmless."""
     count = clues.count
-    if exit_status or count["death"]:
+    if exit_status or count["death"] or count["crash"] or _is_cut_short(clues):
         return False
-    if exit_status == 0 and log and log.measurements:
-        return True
-    return count["footer"] >= max(count["banner"], count["start"]) and bool(
-        count["footer"] or count["success"]
-    )
+    has_rows = exit_status == 0 and log and log.measurements
+    return bool(has_rows or count["footer"] or count["success"])
+
+
+def _is_cut_short(clues: Clues) -> bool:
+    """A pipe or a script can turn a crash into status 0, but it cannot print the footer."""
+    return clues.count["footer"] < max(clues.count["banner"], clues.count["start"])
 
 
 def _failed(clues: Clues, exit_status: int | None) -> bool:
     """Whether a job that did not clearly finish has clearly failed."""
     if exit_status is not None:
-        return bool(exit_status or clues.count["death"])
+        return bool(
+            exit_status or clues.count["death"] or clues.count["crash"] or _is_cut_short(clues)
+        )
     return not clues.first.keys().isdisjoint(
-        ("banner", "start", "submitit", "death", "exit", "error")
+        ("banner", "start", "submitit", "death", "crash", "exit", "error")
     )
 
 
@@ -170,10 +202,10 @@ def _proof(cause: Cause, clues: Clues, node: str | None) -> list[str]:
 
 def _telling_lines(clues: Clues, exit_status: int | None) -> list[str]:
     """The first complaint of each sort, or else how the output ends."""
-    sorts = ("unknown", "nccl-warning", "error", "death", "exit")
+    sorts = ("unknown", "nccl-warning", "error", "crash", "death", "exit")
     found = sorted(clues.first[sort] for sort in sorts if sort in clues.first)
     lines = [_quote(line.text) for line in found]
-    if clues.first.keys().isdisjoint(("unknown", "error", "death", "exit")):
+    if clues.first.keys().isdisjoint(("unknown", "error", "crash", "death", "exit")):
         ending = f"exit status {exit_status}" if exit_status else "no error message"
         lines += [*map(_quote, clues.tail), f"(the log ends here, with {ending})"]
     return lines

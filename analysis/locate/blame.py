@@ -163,9 +163,14 @@ class _Blame:
                 own = [s for s in own if not (s.across and leaf[node] in untried)]
                 self._judge_node(node, own, background, len(sound))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
-        if len(slow) > len(leaf) / 2:  # more likely, the others are of a faster kind
+        # More likely, the others are of a faster kind, or one node's figures are unreal.
+        if len(slow) > len(leaf) / 2 or (len(slow) > 1 and self._one_node_sets_the_level()):
             self.suspects.update(self.culprits.pop(node).node for node in slow)
         self.suspects -= self.culprits.keys()
+
+    def _one_node_sets_the_level(self) -> bool:
+        passed = {frozenset(s[:2]) for s in self.scores if not s.low}
+        return len(passed) > 2 and bool(frozenset.intersection(*passed))
 
     def _judge_node(self, node: str, own: list[Score], background: Background, sound: int) -> None:
         partners = {s.b for s in own if s.low}

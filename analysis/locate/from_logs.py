@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightring import hostlist
 from nightring.analysis.figures.curves import busbw_by_size
 from nightring.analysis.locate import alone
-from nightring.analysis.locate.blame import explain
 from nightring.analysis.locate.report import HuntReport, by_switch, describe_probe
+from nightring.analysis.locate.untested import explain_without, of_other_gpus
 from nightring.analysis.logs.tables import Log, Table
-from nightring.errors import Say, UserError
+from nightring.errors import UserError
 from nightring.model import Trial
 from nightring.units import count
+
+LeaveOut = Callable[[Path, str], None]  # takes a log, and why it cannot be used
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Source:
 
 
 def explain_logs(
-    sources: Sequence[Source], switches: Mapping[str, Sequence[str]], warn: Say
+    sources: Sequence[Source], switches: Mapping[str, Sequence[str]], leave_out: LeaveOut
 ) -> HuntReport:
     """Each collective is judged apart, and the one that shows the most is reported."""
     known = {host for source in sources for host in source.log.hosts}
@@ -37,6 +39,8 @@ def explain_logs(
         nodes = source.log.hosts
         if not nodes and not source.log.measurements:
             nodes = _named(source.origin.name, known)
+            if not nodes:
+                leave_out(source.origin, f"{source.origin} names no nodes.")
             if not nodes or frozenset(nodes) in covered:  # such as a job's empty stderr
                 continue
             covered.add(frozenset(nodes))
@@ -46,10 +50,12 @@ def explain_logs(
             continue
         if not tables:
             shown = count(len(nodes), "node")
-            warn(f"{source.origin} names {shown}, not two. It is left out.")
+            leave_out(source.origin, f"{source.origin} names {shown}, not two.")
         for table in tables:
             kinds[table.collective, (table.ranks or 0) // len(table.hosts)].append((source, table))
-    reports = [_of_collective(tables, failed, switches, warn) for tables in kinds.values() or [[]]]
+    reports = [
+        _of_collective(tables, failed, switches, leave_out) for tables in kinds.values() or [[]]
+    ]
     if not any(report.pairs for report in reports):
         raise UserError(
             "no log shows a test of two nodes. Name the output of nccl-tests runs on pairs of "
@@ -70,7 +76,7 @@ def _of_collective(
     tables: Sequence[tuple[Source, Table]],
     failed: Sequence[Trial],
     switches: Mapping[str, Sequence[str]],
-    warn: Say,
+    leave_out: LeaveOut,
 ) -> HuntReport:
     """At the largest size that the most pairs were tested at."""
     measured = [(source, table, busbw_by_size(table)) for source, table in tables]
@@ -81,11 +87,15 @@ def _of_collective(
         if size in sizes and (sizes[size] or len(table.hosts) == 1):
             tests.append(Trial(0, table.hosts, sizes[size], log=source.name))
         elif len(table.hosts) == 2:
-            warn(f"{source.origin} has no figure for {describe_probe(table.collective, size)}.")
+            probe = describe_probe(table.collective, size)
+            leave_out(source.origin, f"{source.origin} has no figure for {probe}.")
     tests.sort(key=lambda test: [hostlist.natural(node) for node in test.nodes])
     pairs = [test for test in tests if len(test.nodes) == 2]
     hosts = sorted({node for test in pairs for node in test.nodes}, key=hostlist.natural)
     singles = [test for test in tests if len(test.nodes) == 1 and test.nodes[0] in hosts]
-    report = explain(by_switch(hosts, switches), pairs)
+    models = {host: model for source, _ in tables for host, model in source.log.gpu_models.items()}
+    left_out = of_other_gpus({host: models[host] for host in hosts if host in models})
+    singles = [test for test in singles if test.nodes[0] not in left_out]
+    report = explain_without(by_switch(hosts, switches), pairs, left_out)
     report = alone.with_singles(report, singles)
     return replace(report, probe=describe_probe(tables[0][1].collective, size) if counts else "")

@@ -5,7 +5,7 @@ one ring, so that any split of the cluster cuts it. Nodes in doubt choose their 
 """
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from random import Random
 from statistics import median
@@ -15,6 +15,17 @@ from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
 
 WINDOW = 10  # partners considered from each pool, which keeps a round linear in the nodes
 LARGE = 8  # a group with fewer nodes than this may be a small island
+
+
+def rounds(so_far: Callable[[], HuntReport], most: int, all_pairs: bool) -> Iterator[list[Pair]]:
+    """The pairs of each round. `so_far` explains the tests of the rounds before it."""
+    if all_pairs:
+        yield from round_robin(so_far().hosts)
+        return
+    for _ in range(most):
+        if not (pairs := next_round(so_far(), most)):
+            return
+        yield pairs
 
 
 def round_robin(nodes: Sequence[str]) -> Iterator[list[Pair]]:
@@ -48,7 +59,7 @@ def _settled(report: HuntReport) -> bool:
     if report.doubt and len(report.hosts) > 2:
         return False
     if not any(test.low for test in report.tests):
-        return True
+        return not report.suspects  # whose tests were void
     if report.rounds < 3 or report.inconclusive or report.islands:
         return False
     if not all(culprit.confirmed for culprit in report.culprits):

@@ -1,7 +1,7 @@
 """What a hunt measured and concluded. It is stored by field name, as an attempt's hunt.json."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from nightring import hostlist
@@ -48,6 +48,7 @@ class HuntReport:
     doubt: str = ""  # why else there is no full answer
     probe: str = ""  # what was measured, such as "all_reduce at 256MB"
     under_floor: bool = False  # the doubt is that even the good pairs miss the suite's floor
+    untested: dict[str, str] = field(default_factory=dict)  # not in `topology`, and why
 
     @property
     def hosts(self) -> list[str]:
@@ -77,7 +78,7 @@ class HuntReport:
     @property
     def inconclusive(self) -> bool:
         """Some of the evidence fits no culprit. There may be culprits as well."""
-        return bool(self.suspects or self.slow_pairs or self.doubt)
+        return bool(self.suspects or self.slow_pairs or self.doubt or self.untested)
 
     @property
     def findings(self) -> list[Finding]:

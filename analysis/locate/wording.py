@@ -1,5 +1,6 @@
 """A hunt's conclusions as findings: a sentence for each, and what to do."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ def findings(report: "HuntReport") -> list[Finding]:
         *(_switch(report, switch) for switch in report.switches),
         *_islands(report),
         *_failures(report),
+        *_untested(report),
         *_doubts(report),
     ]
 
@@ -78,6 +80,19 @@ def _failures(report: "HuntReport") -> Iterator[Finding]:
             text = f"{count(len(pairs), 'pair')} failed, with no node to blame: {names}."
             advice = "Read their logs, and check the path between the nodes of each."
         yield Finding("failed-pairs", text, advice, tuple(failed))
+
+
+def _untested(report: "HuntReport") -> Iterator[Finding]:
+    by_reason = defaultdict[str, list[str]](list)
+    for node, why in report.untested.items():
+        by_reason[why].append(node)
+    groups = list(by_reason.items())
+    if len(groups) > _MOST_NAMES:
+        groups = [(f"for example, {groups[0][0]}", list(report.untested))]
+    for why, nodes in groups:
+        text = f"{hostlist.compress(nodes)} was not tested: {why.removesuffix('.')}."
+        advice = "Put that right if it is a fault, then hunt there beside nodes of the same kind."
+        yield Finding("inconclusive", text, advice)
 
 
 def _doubts(report: "HuntReport") -> Iterator[Finding]:

@@ -114,8 +114,12 @@ def read_logs(
     """
     import pandas
 
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    given = [os.path.expanduser(path) for path in several]
+    several = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    given = [os.path.expanduser(path) for path in several if isinstance(path, str | os.PathLike)]
+    if len(given) < len(several) or not isinstance(collective, str | None):
+        raise UserError("read_logs() takes a path or a list of paths, and a collective's name.")
+    if any("\0" in path for path in given):
+        raise UserError("a path holds a NUL character. Remove it.")
     if given and not any(path == "-" or os.path.exists(path) for path in given):
         raise UserError(f"{given[0]}: no such file or folder.")
     doubts: list[str] = []

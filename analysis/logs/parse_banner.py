@@ -91,6 +91,7 @@ class Banners:
 
     def __init__(self) -> None:
         self.hosts: dict[str, None] = {}
+        self.models: dict[str, str] = {}  # by host
         self.ranks = 0
         self._waiting: dict[str, deque[_Banner]] = {}
 
@@ -146,5 +147,6 @@ class Banners:
         banner.hosts[rank] = host
         if device.strip() and not _DEBUG_LINE.search(device):
             banner.devices[" ".join(device.split())] = None
+            self.models.setdefault(host, " ".join(device.split()))
         self.hosts[host] = None
         self.ranks = max(self.ranks, len(banner.hosts))

@@ -70,6 +70,7 @@ class Reader:
             self._abandon(task)
         log = self._log
         log.hosts, log.ranks = tuple(self._banners.hosts), self._banners.ranks or None
+        log.gpu_models = self._banners.models
         for doubt, (first, count) in sorted(self._doubts.items(), key=lambda item: item[1]):
             more = f" and {count - 1} more" if count > 1 else ""
             log.warnings.append(f"line {first}{more}: {doubt}")

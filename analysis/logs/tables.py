@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Placement = Literal["out-of-place", "in-place", ""]  # empty if a lone one has lost its heading
+MOST_BUSBW = 10_000.0  # GB/s, over ten times what NVLink 5 gives a GPU
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,17 @@ class Table:
     avg_busbw: float | None = None  # the footer's; None if the run was cut short
     out_of_bounds: int | None = None  # the footer's failed checks; all that old layouts tell
 
+    def impossible_row(self) -> Measurement | None:
+        """The first row that no hardware can give. A lone rank sends nothing, so it has none."""
+        for row in self.measurements if self.ranks != 1 else ():
+            if not row.size_bytes:
+                continue
+            if row.busbw is None or not 0 <= row.busbw <= MOST_BUSBW or row.time_us == 0:
+                return row
+            if self.ranks and row.busbw == 0 and (row.algbw or 0) >= 0.1:
+                return row
+        return None
+
     def disagreements(self) -> Iterator[str]:
         """Where the rows contradict the footer."""
         if self.avg_busbw is not None:
@@ -63,6 +75,7 @@ class Log:
     versions: dict[str, str] = field(default_factory=dict)  # nccl, nccl-tests, cuda, jax
     started_at: float | None = None  # where the log shows a date
     warnings: list[str] = field(default_factory=list)
+    gpu_models: dict[str, str] = field(default_factory=dict)  # by host, of its first device
 
     @property
     def measurements(self) -> list[Measurement]:

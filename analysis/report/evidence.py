@@ -27,6 +27,7 @@ from nightring.model import Attempt, Finding, Trial
 from nightring.wording import clip, hosts
 
 MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 24, 12
+DROPPED = "Dropped"  # an anchor; those of tasks are in lower case
 
 
 def hunts(review: Review, sources: Sources) -> Iterator[Block]:
@@ -95,16 +96,18 @@ def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> I
     details = [
         _finding(review, sources, finding, [results[name] for name in finding.tasks])
         for finding in findings
-        if finding.tasks[0] in results
+        if finding.tasks and finding.tasks[0] in results
     ]
     doubts = [
         {"Task": task, "Doubt": doubt}
         for task, log in sources.logs.items()
         for doubt in log.warnings
     ]
+    dropped = [{"Why": clip(why, 500)} for why in review.info.dropped.values()]
     return section(
         Heading("Findings and their evidence"),
         *details,
+        section(Heading("Inputs that were left out", 2, DROPPED), table("W", dropped)),
         section(Heading("Logs that could not be read with certainty", 2), table("wW", doubts)),
     )
 

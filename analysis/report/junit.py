@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from nightring.analysis.advice import advice
 from nightring.analysis.review import Result, Review, reason
+from nightring.analysis.summary import Summary
 from nightring.model import FINDINGS
 from nightring.wording import plain
 
@@ -46,10 +47,20 @@ def _case(review: Review, suite: Element, result: Result, tag: str | None) -> No
             ).strip()
 
 
-def junit(review: Review) -> bytes:
+def _run_case(suite: Element, summary: Summary, tag: str) -> None:
+    """For a run that did not pass although its tasks did."""
+    case = SubElement(suite, "testcase", name="the run as a whole", time="0.000")
+    case.set("classname", f"nightring.{suite.get('name')}")
+    element = SubElement(case, tag, message=plain(summary.headline), type=summary.verdict)
+    element.text = "\n".join(summary.lines())
+
+
+def junit(review: Review, summary: Summary) -> bytes:
     run = review.run
     tags = [_tag(result.outcome.verdict, review.may_skip) for result in review.results]
-    counts = Counter(tags)
+    run_tag = {"failed": "failure", "incomplete": "error"}.get(review.verdict)
+    extra = [run_tag] if run_tag and run_tag not in tags else []
+    counts = Counter(tags + extra)
     root = Element("testsuites")
     suite = SubElement(
         root,
@@ -57,13 +68,15 @@ def junit(review: Review) -> bytes:
         name=plain(run.info.suite),
         hostname=plain(run.info.site),
         timestamp=time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(run.info.started_at)),
-        tests=str(len(tags)),
+        tests=str(counts.total()),
         failures=str(counts["failure"]),
         errors=str(counts["error"]),
         skipped=str(counts["skipped"]),
     )
     for result, tag in zip(review.results, tags, strict=True):
         _case(review, suite, result, tag)
+    if extra:
+        _run_case(suite, summary, extra[0])
     suite.set("time", f"{sum(float(case.attrib['time']) for case in suite):.3f}")
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)

@@ -12,6 +12,7 @@ import matplotlib
 import typst
 
 from nightring.analysis.report.blocks import Block
+from nightring.analysis.report.evidence import DROPPED
 from nightring.analysis.report.overview import overview
 from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary
@@ -68,7 +69,8 @@ def typeset(review: Review, summary: Summary, blocks: Sequence[Block]) -> bytes:
         "facts": _facts(review),
         "since": f"Since the run of {format_date(previous.info.started_at)}" if previous else "",
         "findings": [
-            vars(f) | {"anchor": slugs[f.tasks[0]], "tests": ()} for f in summary.findings
+            vars(f) | {"anchor": slugs[f.tasks[0]] if f.tasks else DROPPED, "tests": ()}
+            for f in summary.findings
         ],
         "table": overview(review, name_width=44),
         "whole": overview(review).rows,

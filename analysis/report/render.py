@@ -24,7 +24,7 @@ def render(review: Review, summary: Summary, sources: Sources) -> Iterator[tuple
     table = io.StringIO()
     write_csv(table, rows.measurement_rows(review.run, sources.logs), rows.COLUMNS)
     yield "measurements.csv", table.getvalue()
-    yield "junit.xml", junit(review)
+    yield "junit.xml", junit(review, summary)
     yield "metrics.prom", metrics(review)
     yield "report.md", markdown(review, summary)
     with styled():

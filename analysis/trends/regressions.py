@@ -10,8 +10,12 @@ Levels are logarithms, so that a difference is a share, and higher is always bet
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from statistics import median
 from typing import Literal
+
+from nightring.errors import UserError
+from nightring.units import as_numbers
 
 Status = Literal["normal", "watch", "regressed", "unjudged"]
 
@@ -52,7 +56,9 @@ def find_regressions(values: Iterable[float | None], min_change: float = 0.02) -
 
     One low night is no drop, nor is a change under `min_change`. None and NaN are missing nights.
     """
-    figures = enumerate(math.nan if value is None else float(value) for value in values)
+    if not (isinstance(min_change, Real) and 0 <= min_change <= 1):
+        raise UserError(f"min_change={min_change!r} is not a share. Give one such as 0.02 for 2%.")
+    figures = enumerate(as_numbers(values, "find_regressions() takes a number or None a night"))
     known = [(night, value) for night, value in figures if math.isfinite(value)]
     return [known[i][0] for i in assess([value for _, value in known], min_change).onsets]
 

@@ -51,6 +51,12 @@ def say(line: str) -> None:
         os.write(1, f"{line}\n".encode())  # one write, so that no other output lands inside it
 
 
+def announce_start() -> None:
+    """The job's driver starts its clock once every rank has said this, and drops the line."""
+    if "NIGHTRING_STEP" in os.environ:
+        os.write(1, b"nightring-jax: started\n")
+
+
 def fail(message: str) -> None:
     print(f"nightring-jax: error: {message}", file=sys.stderr, flush=True)
     os._exit(1)  # an orderly exit would wait for the other ranks
@@ -291,6 +297,7 @@ def main() -> int:
     parser.add_argument("--gpus", type=int, default=0, help="for each process; 0: use the CPU")
     parser.add_argument("--max-seconds", type=float, help="take fewer steps to stay within this")
     args = parser.parse_args()
+    announce_start()
     connect(args.gpus)
     introduce(args.collective)
     progress = Progress()

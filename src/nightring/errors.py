@@ -1,8 +1,18 @@
 """Errors that the user sees without a traceback, and progress."""
 
+import re
 from collections.abc import Callable, Iterable
 
 Say = Callable[[str], None]  # takes a line of progress, or a warning
+# What Slurm's commands say when the controller is silent or busy.
+NO_ANSWER = re.compile(
+    r"Unable to contact slurm controller|timed out|Zero Bytes were|Connection (refused|reset)"
+    r"|Transport endpoint|temporarily unavailable|Communication connection|standby mode"
+    r"|Unexpected (message|missing socket)|Unable to create job record|MaxSubmitJob"
+    r"|Could not make sense of sbatch output|no answer in|Unable to establish control machine"
+    r"|Unable to resolve|rate limit exceeded",
+    re.IGNORECASE,
+)
 
 
 def say_nothing(message: str) -> None:

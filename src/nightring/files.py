@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,27 @@ def write(path: Path, content: str | bytes, private: bool = False) -> None:
         )
 
 
+def publish(path: Path, content: bytes) -> None:
+    """Write a file that all can read, and that whoever may write in its folder can write again.
+
+    In a sticky folder only its owner can replace a file, so others overwrite it where it is.
+    """
+    folder_mode = path.parent.stat().st_mode if path.parent.exists() else 0
+    is_sticky = folder_mode & stat.S_ISVTX
+    if is_sticky and path.exists() and os.geteuid() not in (0, path.lstat().st_uid):
+        with open(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW), "wb") as file:
+            file.write(content)
+        return
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+        scratch.chmod(0o644 | (folder_mode & 0o022 if is_sticky else 0))
+
+
+def real(path: Path) -> Path:
+    """Like `Path.resolve`, but a loop of links is left for the file's reader to report."""
+    return Path(os.path.realpath(path))
+
+
 def slug(name: str, taken: Container[str] = ()) -> str:
     """A file name for a user's text, safe in any shell and not among those `taken`."""
     stem = candidate = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:60].strip("-") or "unnamed"
@@ -51,7 +73,7 @@ def is_on_local_disk(path: Path) -> bool:
     """Whether `path` is on this machine's own disk or memory, and not on a shared file system."""
     import psutil
 
-    path = path.resolve()
+    path = real(path)
     mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
     kind = max(reversed(mounts), key=lambda m: len(m.mountpoint)).fstype if mounts else ""
     return kind.startswith(("ext", "xfs", "btrfs", "zfs", "tmpfs", "overlay", "apfs"))

@@ -6,34 +6,50 @@ from itertools import groupby, product
 
 from nightring.errors import UserError
 
-MAX_HOSTS = 1_000_000
+MAX_HOSTS, LONGEST_NAME = 1_000_000, 255
 _NAME = re.compile(r"(?:[\w.-]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])+", re.ASCII)
 
 
 def expand(text: str) -> list[str]:
     """The names in a host list, in its order, each once."""
+    shown = repr(text if len(text) <= 200 else f"{text[:200]}...")
     if _NAME.sub("", text).replace(",", "").strip():
-        raise UserError(f"{text!r} is not a host list. Write it like 'worker-[0-3,7],login'.")
+        raise UserError(f"{shown} is not a host list. Write it like 'worker-[0-3,7],login'.")
+    names = [re.split(r"[\[\]]", name) for name in _NAME.findall(text)]
+    if sum(_count(pieces, shown) for pieces in names) > MAX_HOSTS:
+        raise UserError(f"{shown} names more than {MAX_HOSTS:,} hosts. Check its ranges.")
     hosts: list[str] = []
-    for name in _NAME.findall(text):
-        pieces = re.split(r"[\[\]]", name)
-        parts = [_numbers(piece, text) if i % 2 else [piece] for i, piece in enumerate(pieces)]
-        for combination in product(*parts):
-            hosts.append("".join(combination))
-            if len(hosts) > MAX_HOSTS:
-                raise UserError(f"{text!r} names more than {MAX_HOSTS:,} hosts. Check its ranges.")
+    for pieces in names:
+        parts = [_numbers(piece) if i % 2 else [piece] for i, piece in enumerate(pieces)]
+        hosts += map("".join, product(*parts))
     return list(dict.fromkeys(hosts))
 
 
-def _numbers(ranges: str, text: str) -> list[str]:
-    numbers: list[str] = []
-    for span in ranges.split(","):
-        first, _, last = span.partition("-")
-        low, high = int(first), int(last or first)
-        if not 0 <= high - low < MAX_HOSTS:
-            raise UserError(f"the range {span} in {text!r} is backwards or too long.")
-        numbers += [str(n).zfill(len(first)) for n in range(low, high + 1)]
-    return numbers
+def _count(pieces: list[str], shown: str) -> int:
+    """How many hosts a name stands for. Every second piece is what stood in brackets."""
+    widths = (max(map(len, re.split("[,-]", ranges))) for ranges in pieces[1::2])
+    if sum(map(len, pieces[::2])) + sum(widths) > LONGEST_NAME:
+        raise UserError(f"a name in {shown} is longer than {LONGEST_NAME} characters. Correct it.")
+    total = 1
+    for ranges in pieces[1::2]:
+        lengths = [int(last) - int(first) + 1 for first, last in _spans(ranges)]
+        if min(lengths) < 1:
+            raise UserError(f"a range in {shown} is backwards. Put its lower number first.")
+        total *= sum(lengths)
+    return total
+
+
+def _spans(ranges: str) -> list[tuple[str, str]]:
+    ends = (span.split("-") for span in ranges.split(","))
+    return [(span[0], span[-1]) for span in ends]
+
+
+def _numbers(ranges: str) -> list[str]:
+    return [
+        str(number).zfill(len(first))
+        for first, last in _spans(ranges)
+        for number in range(int(first), int(last) + 1)
+    ]
 
 
 def natural(host: str) -> list[tuple[str, int]]:

@@ -28,6 +28,7 @@ RunVerdict = Literal["passed", "failed", "incomplete", "running"]
 RunKind = Literal["suite", "import", "hunt", "python"]
 Backend = Literal["slurm", "local"]
 Runtime = Literal["enroot", "apptainer", "none"]
+Limit = Literal["startup", "stall", "timeout", "silence"]  # of the watchdog; the last in hunts only
 
 FINDINGS: frozenset[Verdict] = frozenset(
     {"slow", "regressed", "wrong", "failed", "hung", "timeout"}
@@ -49,6 +50,7 @@ class Node:
     memory_mb: int = 0
     reason: str = ""  # why it is down or drained
     lost: bool = False  # down or unresponsive
+    gpu_type: str = ""  # of its GRES, where Slurm names one
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class Hunt:
     switches: dict[str, tuple[str, ...]] = field(default_factory=dict)
     after: str | None = None  # the task whose result started it
     set_up_like: str | None = None  # the task whose image and variables it has, if not `after`
+    left_out: dict[str, str] = field(default_factory=dict)  # nodes that it should test, and why not
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,8 @@ class Outcome:
     busbw: float | None = None  # the peak measured
     attempt: int | None = None  # of a task's result: the attempt that it rests on
     bandwidth: Bandwidth | None = None  # of several collectives, the one that fared worst
+    node_is_out: bool = False  # Slurm had taken `node` out of service by the time of this verdict
+    avoid: tuple[str, ...] = ()  # nodes of the job that Slurm lost, even if there are several
 
 
 @dataclass(frozen=True)
@@ -209,6 +214,7 @@ class Attempt:
     # rdma (yes or no), gpu, driver, cuda, nccl, nccl-tests, jax, kernel, slurm, image, nics (a
     # count), link_gbps, switches (leaves spanned), and each NCCL_* and XLA_* variable, where known.
     facts: dict[str, str] = field(default_factory=dict)
+    suspended_s: float = 0.0  # roughly; it does not count against the time limit
 
     def node_hours(self, now: float | None = None) -> float:
         end = self.ended_at or now
@@ -225,6 +231,7 @@ class JobStatus:
     state: str
     reason: str = ""
     hosts: tuple[str, ...] = ()
+    ran_s: float | None = field(default=None, compare=False)  # less the time it was suspended
 
     @property
     def over(self) -> bool:
@@ -248,10 +255,11 @@ class Exit:
 
     at: float
     status: int | None
-    stopped: Literal["startup", "stall", "timeout", "signal"] | None = None  # by the job's driver
+    stopped: Limit | Literal["signal"] | None = None  # by the job's driver
     first_output_at: float | None = None
     suspect: str | None = None  # the one node that a hang's evidence points to
     evidence: tuple[str, ...] = ()  # in brief; the whole is in evidence.txt
+    void: str | None = None  # a cause's id, if the test says nothing about the hardware
 
 
 @dataclass(frozen=True)
@@ -278,6 +286,7 @@ class RunInfo:
     site_settings: dict[str, object] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     format: int = 1
+    dropped: dict[str, str] = field(default_factory=dict)  # logs that were left out, and why
 
     @property
     def benchmarks(self) -> list[Task]:

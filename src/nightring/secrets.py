@@ -10,7 +10,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _LOGIN_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
-_SHORTEST = 6  # hiding a value such as "1" would ruin the tables
+SHORTEST = 6  # hiding a value such as "1" would ruin the tables
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -21,9 +21,14 @@ def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if is_secret(name, value)}
 
 
+def lines_of(values: Iterable[str]) -> list[str]:
+    """What to hide, the longest first. A secret of several lines is hidden line by line."""
+    lines = (line for value in values for line in value.splitlines() if len(line) >= SHORTEST)
+    return sorted(lines, key=len, reverse=True)
+
+
 def hide(text: str, values: Iterable[str]) -> str:
-    """`text` with each of the secret `values` struck out, line by line for those with several."""
-    lines = (line for value in values for line in value.splitlines() if len(line) >= _SHORTEST)
-    for line in sorted(lines, key=len, reverse=True):
+    """`text` with each of the secret `values` struck out."""
+    for line in lines_of(values):
         text = text.replace(line, HIDDEN)
     return text

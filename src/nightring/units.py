@@ -3,9 +3,11 @@
 import math
 import re
 import time
+from collections.abc import Iterable
 from decimal import Decimal
+from typing import cast
 
-from nightring.errors import nearest
+from nightring.errors import UserError, nearest
 
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([^\d\s.]*)"
 _BYTES = {"B": 1} | {f"{p}B": 1000 ** (i + 1) for i, p in enumerate("kMGT")}
@@ -41,6 +43,8 @@ def parse_size(value: object) -> int:
     size = int(Decimal(match[1]) * units[unit])
     if size < 1:
         raise ValueError(f"{value!r} is less than one byte. Give a larger size.")
+    if size >= 2**63:
+        raise ValueError(f"{value!r} is more than any machine holds. Give a smaller size.")
     return size
 
 
@@ -75,6 +79,20 @@ def parse_rate(value: object) -> float:
             f'{value!r} is not a clear rate. Write "40GB/s" (bytes) or "320Gb/s" (bits).'
         )
     return float(match[1]) * parse_size(f"1{match[2]}B") / (1e9 if match[3] == "B" else 8e9)
+
+
+def as_numbers(values: Iterable[float | None], wanted: str) -> list[float]:
+    """A caller's figures, with NaN for a missing one. Raises UserError, which begins `wanted`."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise UserError(f"{wanted}. It got {type(values).__name__}, not a list.")
+    numbers = []
+    for index, value in enumerate(values):
+        is_missing = value is None or type(value).__name__ == "NAType"  # pandas is slow to load
+        try:
+            numbers.append(math.nan if is_missing else float(cast(float, value)))
+        except (TypeError, ValueError, OverflowError):
+            raise UserError(f"{wanted}. Item {index} is {value!r:.60}.") from None
+    return numbers
 
 
 def format_size(size: int) -> str:

@@ -114,9 +114,9 @@ def test_a_pass_on_a_retry_still_names_the_bad_node(tmp_path):
     made.attempt(A, ECC, last=False)
     made.attempt(A, first=4)
     summary = load_summary(made.end())
-    assert (summary.verdict, summary.culprits) == ("passed", ("worker-2",))
+    assert (summary.verdict, summary.culprits) == ("failed", ("worker-2",))
     assert summary.lines()[:3] == [
-        "PASSED: 1 of 1 task passed, 1 on a retry.",
+        "FAILED: 1 of 1 task passed, 1 on a retry, but a node is at fault.",
         "At fault: node worker-2.",
         "- a-4n passed only on a retry, after a fault on worker-2: "
         "a GPU had an uncorrectable memory error.",

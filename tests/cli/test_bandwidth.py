@@ -74,4 +74,4 @@ def test_a_table_with_no_readable_bandwidth_does_not_meet_a_floor(tmp_path):
     world = World(tmp_path, task(min_busbw=100, retries=0))
     unreadable = table({2**30: 200}, "broadcast").replace("200.00", "nan").replace("220.00", "nan")
     world.run(output=table(FALLING) + unreadable)
-    assert (world.result().verdict, world.result().reason[:7]) == ("slow", "table 2")
+    assert (world.result().verdict, world.result().cause) == ("failed", "impossible-figures")

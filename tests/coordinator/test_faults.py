@@ -256,7 +256,7 @@ def test_a_job_that_vanishes_without_a_record_is_lost_and_retried(world):
     w.begin()
     w.jobs[w.job.tag] = replace(w.jobs[w.job.tag], state="FAILED")
     w.wait(120)
-    assert (outcomes(w), len(w.submitted)) == ([("failed", "job-lost")], 2)
+    assert (outcomes(w), len(w.submitted)) == ([("cancelled", "job-lost")], 2)
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,7 @@ def test_exit_zero_is_not_enough(world, output, ranks, cause):
     assert outcomes(w) == [("failed", cause)]
 
 
-def test_a_refused_job_fails_with_slurms_words(world):
+def test_a_refused_job_is_no_finding(world):
     w = world()
 
     def refuse(*args):
@@ -279,7 +279,7 @@ def test_a_refused_job_fails_with_slurms_words(world):
 
     w.submit = refuse
     w.wait(1)
-    assert outcomes(w) == [("failed", "invalid-account")]
+    assert outcomes(w) == [("no-capacity", "invalid-account")]
 
 
 def test_needs_holds_a_task_back_and_skips_it_with_the_reason(world):

@@ -55,8 +55,8 @@ def test_a_launchers_lines_do_not_end_the_start_up():
     ("answers", "suspect"),
     [
         ({"a": Answer(1), "b": Answer(1), "c": Answer(1)}, None),
-        ({"a": Answer(1), "b": Answer(1)}, "c"),
-        ({"a": Answer(1), "b": Answer(8)}, None),  # all were slow, so c may only be slower
+        ({"a": Answer(1), "b": Answer(1)}, None),  # silence is no evidence
+        ({"a": Answer(1), "b": Answer(8)}, None),
         ({"a": Answer(1)}, None),
         ({"a": Answer(8), "b": Answer(8, [], ["rank 1 is stopped"], True), "c": Answer(8)}, "b"),
         ({"a": Answer(1), "b": Answer(6, faults=["no nvidia-smi"]), "c": Answer(1)}, "b"),

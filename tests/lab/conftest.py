@@ -1,6 +1,7 @@
 """Real eight-node Slurms for the lab tests, in which nightring runs as an ordinary user.
 
-`lab` has plain links, and `model` is the scale model of a GPU fabric.
+`lab` has plain links, and `model` is the scale model of a GPU fabric. `troubled` is a model whose
+Slurm has a prolog, and preempts jobs after a grace time.
 """
 
 import json
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,12 @@ MessageTimeout=6
 KillWait=3
 """
 URGENT = "PartitionName=urgent Nodes=ALL MaxTime=INFINITE PriorityTier=10 PreemptMode=OFF\n"
+TROUBLE = """Prolog={top}/bin/prolog
+PrologFlags=Alloc
+PreemptMode=REQUEUE
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE GraceTime=8
+"""
+PROLOG = '#!/bin/sh\nsteps={top}/prologs/$SLURMD_NODENAME\n[ ! -e "$steps" ] || . "$steps"\n'
 OPEN_MPI_FAULT = re.compile(r"pmixp_p2p_send|Segmentation fault|Signal: Segmentation")
 
 
@@ -41,9 +48,12 @@ class Lab:
     nodes = NODES
     user = USER
 
-    def __init__(self, top, rails):
+    def __init__(self, top, rails, conf):
         self.folder, self.top = top / "lab", top
-        self.env = os.environ | {"LAB_DIR": str(self.folder), "LAB_CONF": CONF}
+        self.env = os.environ | {
+            "LAB_DIR": str(self.folder),
+            "LAB_CONF": CONF + conf.format(top=top),
+        }
         self.env |= {"LAB_RAILS": str(rails), "LAB_LEAVES": "2"}
         self.tcp, self.mpi = top / "bin/tcp_all_reduce", top / "bin/mpi_all_reduce"
         self.python = None
@@ -74,8 +84,16 @@ class Lab:
         return [str(word) for word in (HERE.parent / "lab.sh", "exec", *words, *argv)]
 
     def start(self, *argv, env=None):
+        return self._start(self.as_user(*argv, env=env))
+
+    def start_as_root(self, *args):
+        """nightring, with the right to drain nodes."""
+        command = [sys.executable, "-m", "nightring", *args]
+        return self._start([str(word) for word in (HERE.parent / "lab.sh", "exec", *command)])
+
+    def _start(self, argv):
         return subprocess.Popen(
-            self.as_user(*argv, env=env),
+            argv,
             env=self.env,
             cwd=self.work,
             stdin=subprocess.DEVNULL,
@@ -116,6 +134,25 @@ class Lab:
             if OPEN_MPI_FAULT.search(text) and "# Collective test starting" not in text:
                 raise OpenMpiFault(text)
 
+    def prolog(self, node, script):
+        (self.top / "prologs" / node).write_text(script)
+
+    def drained(self):
+        """Each such node, with its reason."""
+        listing = self.root("sinfo", "--noheader", "--Node", "-pmain", "-tdrain", "--format=%N %E")
+        return dict(line.split(" ", 1) for line in listing.splitlines())
+
+    def restart(self, **edits):
+        """Start Slurm afresh, with each function applied to the .conf file of its name."""
+        for daemon in ("slurmctld", *NODES):
+            self.sh("stop", daemon)
+        for name, edit in edits.items():
+            path = self.folder / f"{name}.conf"
+            path.write_text(edit(path.read_text()))
+        self.root("sh", "-c", 'rm "$LAB_DIR"/state/*_state*')
+        self.until(lambda: not self.root("pgrep", "-r", "RSD", "^slurm(ctl)?d$", check=False))
+        self.reset()
+
     def queue(self):
         return self.root("squeue", "--noheader", "--all", "--format=%j %T").splitlines()
 
@@ -125,15 +162,18 @@ class Lab:
 
     def reset(self):
         """Undo every fault, end every job, and wait until all nodes are idle."""
+        for prolog in self.top.glob("prologs/*"):
+            prolog.unlink()
         script = """
             nft flush ruleset bridge
-            pgrep -x slurmctld >/dev/null || echo start slurmctld
+            pgrep -r RSDT -x slurmctld >/dev/null || echo start slurmctld
             for n in "$@"; do
               kill -0 "$(cat "$LAB_DIR/run/$n.pid")" 2>/dev/null || echo start "$n"
               if tc qdisc show dev "$n" | grep -q tbf; then echo shape "$n" off; fi
             done"""
         for line in self.root("bash", "-c", script, "reset", *NODES).splitlines():
             self.sh(*line.split())
+        self.until(lambda: "UP" in self.root("scontrol", "ping", check=False))
         self.root("scontrol", "update", "PartitionName=main", "State=UP")
         for job in self.root("squeue", "--noheader", "--all", "--format=%i").split():
             self.root("scancel", job, check=False)
@@ -150,6 +190,14 @@ class Lab:
 
         self.until(idle)
 
+    def fresh(self):
+        """With all nodes idle, and an empty working directory of the user's."""
+        self.reset()
+        self.work = Path(tempfile.mkdtemp(prefix="work-", dir=self.top))
+        self.work.chmod(0o755)
+        shutil.chown(self.work, USER, USER)
+        return self
+
 
 def _install(lab):
     """This checkout's Python if the user may run it, and otherwise a copy made for the user."""
@@ -165,7 +213,7 @@ def _install(lab):
 
 
 @contextmanager
-def _started(rails):
+def _started(rails, conf="", for_user=True):
     assert os.geteuid() == 0, "the lab needs root"
     try:
         pwd.getpwnam(USER)
@@ -173,14 +221,20 @@ def _started(rails):
         subprocess.run(["useradd", "--system", "--user-group", "-s/bin/bash", USER], check=True)
     top = Path(tempfile.mkdtemp(prefix="nightring-", dir="/tmp"))
     top.chmod(0o755)
-    lab = Lab(top, rails)
-    for name in ("bin", "home"):
+    lab = Lab(top, rails, conf)
+    for name in ("bin", "home", "prologs"):
         (top / name).mkdir()
+    (top / "bin/prolog").write_text(PROLOG.format(top=top))
+    (top / "bin/prolog").chmod(0o755)
     shutil.chown(top / "home", USER, USER)
     try:
         lab.sh("up", len(NODES))
-        lab.python = _install(lab)
-        (top / "bin/nightring").symlink_to(lab.python.with_name("nightring"))
+        with (lab.folder / "slurm.conf").open("a") as file:
+            file.write(URGENT)
+        lab.root("scontrol", "reconfigure")
+        if for_user:
+            lab.python = _install(lab)
+            (top / "bin/nightring").symlink_to(lab.python.with_name("nightring"))
         yield lab
     finally:
         lab.work = top
@@ -189,21 +243,9 @@ def _started(rails):
             shutil.rmtree(top, ignore_errors=True)
 
 
-def _fresh(lab):
-    """With all nodes idle, and an empty working directory of the user's."""
-    lab.reset()
-    lab.work = Path(tempfile.mkdtemp(prefix="work-", dir=lab.top))
-    lab.work.chmod(0o755)
-    shutil.chown(lab.work, USER, USER)
-    return lab
-
-
 @pytest.fixture(scope="session")
 def whole_lab():
     with _started(rails=0) as lab:
-        with (lab.folder / "slurm.conf").open("a") as conf:
-            conf.write(URGENT)
-        lab.root("scontrol", "reconfigure")
         subprocess.run(["mpicc", "-O2", "-o", lab.mpi, HERE / "mpi_all_reduce.c"], check=True)
         shutil.copy(HERE / "tcp_all_reduce.py", lab.tcp)
         yield lab
@@ -211,7 +253,7 @@ def whole_lab():
 
 @pytest.fixture
 def lab(whole_lab):
-    return _fresh(whole_lab)
+    return whole_lab.fresh()
 
 
 @pytest.fixture(scope="session")
@@ -228,4 +270,22 @@ def model(whole_model):
         for port in whole_model.folder.glob(f"node/{node}/infiniband/*/ports/1/state"):
             if "DOWN" in port.read_text():
                 whole_model.sh("port", f"{node}:{port.parents[2].name[-1]}", "up")
-    return _fresh(whole_model)
+    return whole_model.fresh()
+
+
+@pytest.fixture(scope="module")
+def whole_troubled():
+    with _started(rails=4, conf=TROUBLE) as model:
+        yield model
+
+
+@pytest.fixture
+def troubled(whole_troubled):
+    return whole_troubled.fresh()
+
+
+@pytest.fixture
+def start_troubled():
+    """Starts one more such model, for root alone. It ends with the test."""
+    with ExitStack() as labs:
+        yield lambda: labs.enter_context(_started(rails=4, conf=TROUBLE, for_user=False))

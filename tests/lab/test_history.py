@@ -47,3 +47,20 @@ def test_a_link_slowed_by_15_percent_after_ten_nights_is_found_and_dated(lab):
 
     assert lab.nightring("accept", "ring", "--reason", "a slower cable").returncode == 0
     assert night(0)[0].returncode == 0
+
+
+def test_two_users_share_a_sticky_folder_of_runs_and_one_of_metrics(lab):
+    for name in "runs", "metrics":
+        (lab.work / name).mkdir()
+        (lab.work / name).chmod(0o1777)
+    lab.write("site.toml", 'textfile_dir = "metrics"\ngpus_per_node = 0\ntransport = "socket"')
+    benchmark = '[[benchmark]]\nname = "b"\ntool = "command"\nnodes = 2\nretries = 0\ncommand = '
+    lab.write("s.toml", f'{benchmark}"{lab.tcp}"')
+    assert lab.finish(lab.start_as_root("run", "s.toml", "--site", "site.toml")).returncode == 0
+    lab.write("s.toml", f'{benchmark}"false"')
+    red = lab.nightring("run", "s.toml", "--site", "site.toml", "--json")
+    for name in [], ["runs/latest"]:
+        assert lab.nightring("status", "--json", *name).json["run"] == red.json["run"]
+    (metrics,) = (lab.work / "metrics").iterdir()
+    assert 'verdict="failed"} 1.0' in metrics.read_text()
+    assert not list(lab.work.glob("runs/.*"))

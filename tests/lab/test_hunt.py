@@ -26,11 +26,6 @@ def as_root(lab, *args):
     return json.loads(lab.root(*argv, check=False))
 
 
-def drained(lab):
-    listing = lab.root("sinfo", "--noheader", "--Node", "-pmain", "-tdrain", "--format=%N %E")
-    return dict(line.split(" ", 1) for line in listing.splitlines())
-
-
 def test_equal_nodes_are_cleared_in_two_rounds(lab):
     shape(lab)
     done = lab.nightring("hunt", *probe(lab), "--json")
@@ -50,7 +45,7 @@ def test_a_link_that_is_a_fifth_slower_is_named_and_an_ordinary_user_cannot_drai
     assert culprit["loss"] == pytest.approx(0.2, abs=0.04)
     assert "scontrol update NodeName=worker-5 State=DRAIN" in done.stderr
     assert "no node was drained, because Slurm refused" in done.stderr
-    assert drained(lab) == {}
+    assert lab.drained() == {}
     assert Path(done.json["report"]).read_bytes().startswith(b"%PDF")
 
 
@@ -107,18 +102,18 @@ def test_a_drained_node_is_rechecked_and_resumed_and_another_persons_is_not(lab)
     lab.root("scontrol", "update", "NodeName=worker-7", "State=DRAIN", "Reason=new fan")
     found = as_root(lab, "hunt", *probe(lab), "--drain")
     assert found["drained"] == ["worker-1"]
-    before = drained(lab)
+    before = lab.drained()
     assert before["worker-1"].startswith("nightring:")
     assert Path(found["run"]).name in before["worker-1"]
 
     refused = lab.nightring("hunt", *probe(lab), "--recheck")
     assert refused.returncode == 3 and "You may not run on worker-1" in refused.stderr
     still = as_root(lab, "hunt", *probe(lab), "--recheck", "--resume")
-    assert (still["nodes"], still["healthy"], drained(lab)) == (["worker-1"], [], before)
+    assert (still["nodes"], still["healthy"], lab.drained()) == (["worker-1"], [], before)
 
     shape(lab)
     mended = as_root(lab, "hunt", *probe(lab), "--recheck")
-    assert (mended["healthy"], drained(lab)) == (["worker-1"], before)
+    assert (mended["healthy"], lab.drained()) == (["worker-1"], before)
     assert as_root(lab, "hunt", *probe(lab), "--recheck", "--resume")["resumed"] == ["worker-1"]
-    assert drained(lab) == {"worker-7": "new fan"}
+    assert lab.drained() == {"worker-7": "new fan"}
     assert "nightring" not in lab.root("scontrol", "show", "reservation")

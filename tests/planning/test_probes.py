@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from pretend import CLUSTER, NODES
 
-from nightring.model import Attempt, Run, RunInfo
+from nightring.model import Attempt, Hunt, Limits, Run, RunInfo
 from nightring.planning import hunts, plan, probes
 from nightring.suites.load import load_suite, storable
 from nightring.suites.site import Site
@@ -40,8 +40,8 @@ def hunt_after(name, suite, cluster=GPUS, site=SITE, tags=()):
 )
 def test_the_nights_hunt_runs_what_the_command_would(name, cluster, site):
     hunt, _ = hunt_after(name, load_suite("nightly"), cluster, site)
-    by_hand = hunts.make_task(
-        probes.for_command(None, site, cluster), NODES[:4], site, cluster, 4, False
+    (by_hand,) = hunts.make_tasks(
+        probes.for_command(None, site, cluster), NODES[:4], site, cluster, Hunt(Limits())
     )
     assert (hunt.launch, hunt.ranks, hunt.collective) == (
         by_hand.launch,

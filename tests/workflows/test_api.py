@@ -4,7 +4,9 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import timedelta
 
+import pandas
 import psutil
 import pytest
 
@@ -86,3 +88,83 @@ def test_cancel_does_not_wait_for_the_program_to_end(coordinator):
     assert done.returncode == 3, done.stderr
     with pytest.raises(TaskError, match="cancelled"):
         value.fetch()
+
+
+TOKEN = "made-up-token-0123456789"
+
+
+def test_a_secret_reaches_no_stored_file_and_a_result_comes_back_whole(tmp_path):
+    def download():
+        subprocess.run(["false", "--token", os.environ["HF_TOKEN"]], check=True)
+
+    (tmp_path / "site.toml").write_text(f'[env]\nHF_TOKEN = "{TOKEN}"')
+    with nightring.Coordinator(tmp_path / "runs", "local", tmp_path / "site.toml") as coordinator:
+        with pytest.raises(subprocess.CalledProcessError) as raised:
+            coordinator.schedule(download).fetch()
+        echoed = coordinator.schedule(lambda given: (given, os.environ["HF_TOKEN"]), f"a{TOKEN}")
+        assert echoed.fetch() == [(f"a{TOKEN}", TOKEN)]
+    assert raised.value.cmd == ["false", "--token", "*" * len(TOKEN)]
+    stored = [path for path in (tmp_path / "runs").rglob("*") if path.is_file()]
+    assert [path for path in stored if TOKEN.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"timeout": None},
+        {"timeout": -1},
+        {"queue_timeout": float("nan")},
+        {"max_parallel": "2"},
+        {"retries": 1.5},
+        {"runs": None},
+        {"site": 3},
+        {"backend": None},
+    ],
+)
+def test_a_wrong_argument_of_the_coordinator_is_a_user_error(tmp_path, keys):
+    with pytest.raises(nightring.UserError, match=next(iter(keys))):
+        nightring.Coordinator(**{"runs": tmp_path / "runs", "backend": "local"} | keys)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_call_that_cannot_be_sent_is_a_user_error(tmp_path):
+    lock = threading.Lock()
+    with nightring.Coordinator(tmp_path, "local", timeout=timedelta(minutes=5)) as coordinator:
+        with pytest.raises(nightring.UserError, match="cannot be sent"):
+            coordinator.schedule(lambda: lock)
+        with pytest.raises(nightring.UserError, match="timeout"):
+            coordinator.join([1])
+        assert coordinator.done()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: nightring.find_regressions(["a"]),
+        lambda: nightring.find_regressions(7),
+        lambda: nightring.find_regressions([1.0], "2%"),
+        lambda: nightring.locate(list("abcd"), lambda pairs: [1] * len(pairs)),
+        lambda: nightring.locate({"a": "abcd"}, lambda pairs: [1] * len(pairs)),
+        lambda: nightring.locate({"a": list("abcd")}, lambda pairs: [1]),
+        lambda: nightring.locate({"a": list("abcd")}, lambda pairs: None),
+        lambda: nightring.locate({"a": list("abcd")}, None),
+        lambda: nightring.read_logs(None),
+        lambda: nightring.read_logs([1]),
+        lambda: nightring.read_logs(".", collective=3),
+    ],
+)
+def test_a_wrong_argument_of_a_function_is_a_user_error(call):
+    with pytest.raises(nightring.UserError):
+        call()
+
+
+def test_a_missing_night_of_pandas_is_missing():
+    nights = pandas.Series([100.0] * 8 + [None] + [70.0] * 3, dtype="Float64")
+    assert nightring.find_regressions(nights) == [9]
+
+
+@pytest.mark.parametrize("figure", [float("inf"), float("nan"), -1, 1e12])
+def test_a_figure_that_cannot_be_real_gets_no_healthy_node_blamed(figure):
+    switches = {"a": list("abcd"), "b": list("efgh")}
+    found = nightring.locate(switches, lambda pairs: [figure if "c" in p else 400 for p in pairs])
+    assert set(found.nodes) <= {"c"} and not found.switches and found.findings

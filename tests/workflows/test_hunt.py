@@ -245,10 +245,10 @@ def test_the_probe_on_gpus_is_a_ring_all_reduce():
 def test_a_budget_means_fewer_nodes_and_less_time():
     site, hosts = Site(max_node_hours=2), [f"n{i}" for i in range(100)]
     chosen = hosts[: hunts.most_nodes(site)]
-    made = hunts.make_task(task(), chosen, site, CLUSTER, 4, False)
+    (made,) = hunts.make_tasks(task(), chosen, site, CLUSTER, Hunt(Limits()))
     assert (made.nodes, made.limits.timeout_s) == (12, 600)
     with pytest.raises(UserError, match="max_node_hours"):
-        hunts.make_task(task(), hosts, Site(max_node_hours=1), CLUSTER, 4, False)
+        hunts.make_tasks(task(), hosts, Site(max_node_hours=1), CLUSTER, Hunt(Limits()))
 
 
 def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypatch):
@@ -265,11 +265,11 @@ def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypa
 
 
 def test_named_nodes_must_exist_and_those_out_of_service_are_left_out():
-    cluster, said = replace(CLUSTER, nodes=(*CLUSTER.nodes, Node("n6", "down", False))), []
-    assert hunts.named_nodes("n[3-6]", cluster, said.append) == ["n3", "n4", "n5"]
-    assert "n6" in said[0]
+    cluster = replace(CLUSTER, nodes=(*CLUSTER.nodes, Node("n6", "down", False)))
+    hosts, out = hunts.named_nodes("n[3-6]", cluster)
+    assert (hosts, out) == (["n3", "n4", "n5"], {"n6": "Slurm shows it as down"})
     with pytest.raises(UserError, match="n7 is not in partition main"):
-        hunts.named_nodes("n[3-7]", cluster, said.append)
+        hunts.named_nodes("n[3-7]", cluster)
 
 
 @pytest.mark.parametrize(
@@ -292,11 +292,41 @@ def test_draining_keeps_to_its_cap_and_to_nodes_in_service(size, bad, cap, out, 
         Node(n, "drained", False, reason=out[n]) if n in out else Node(n) for n in report.hosts
     ]
     assert report.nodes == names
-    drained, why = drain.choose(report, nodes, cap)
+    drained, why = drain.choose([report], nodes, cap)
     assert (drained, bool(why)) == (names[:chosen], not chosen)
 
 
 def test_a_node_that_is_not_confirmed_is_not_drained():
     report = locate(leaves(3, 3), fabric(node("n0", 0.5)), all_pairs=True)
     assert report.nodes == ["n0"]
-    assert drain.choose(report, list(map(Node, report.hosts)), None)[0] == []
+    assert drain.choose([report], list(map(Node, report.hosts)), None)[0] == []
+
+
+def test_low_tests_of_rounds_in_which_no_pair_passed_do_not_get_a_node_drained():
+    report = locate(leaves(8, 4), fabric(node("n0", 0.5)))
+    nodes = list(map(Node, report.hosts))
+    assert drain.choose([report], nodes, None)[0] == ["n0"]
+    alone = tuple(replace(t, round=t.round + 10) if t.low else t for t in report.tests)
+    assert drain.choose([replace(report, tests=alone)], nodes, None)[0] == []
+
+
+def test_logs_of_another_model_of_gpu_are_not_compared(no_report):
+    folder = logs(lambda a, b: 100)
+    for other in HOSTS[:3]:
+        head, _, tail = table((other, "old"), 50).rpartition("H100")
+        (folder / f"{other}_old.log").write_text(f"{head}A100{tail}")
+    done = hunt("--from", folder, "--json")
+    assert (done.exit_code, done.json["nodes"], list(done.json["untested"])) == (3, [], ["old"])
+
+
+def test_a_dropped_log_makes_a_hunt_incomplete(no_report):
+    done = hunt("--from", logs(lambda a, b: 100), "gone.log")
+    assert done.exit_code == 3 and "Left out: gone.log" in done.stdout
+
+
+def test_a_node_on_which_the_probe_cannot_start_is_untested_and_not_dead():
+    missing = "echo 'error: execve(): all_reduce_perf: No such file or directory'; exit 2"
+    script = f'[ $SLURMD_NODENAME != n1 ] || {{ {missing}; }}; exec "$@"'
+    argv = ("sh", "-c", script, "sh", sys.executable, "-S", "-c", PROBE)
+    report = run_driver({}, launch=Launch(argv, env={"FAULTS": "{}"}))
+    assert (report.nodes, report.failed_pairs, list(report.untested)) == ([], [], ["n1"])

@@ -2,6 +2,9 @@ import csv
 import gzip
 import json
 import os
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,7 @@ from click.testing import CliRunner
 from nightring.analysis.logs.redact import safe_copy, strike
 from nightring.cli import main
 from nightring.runs import catalogue
-from nightring.runs.history import load_history
+from nightring.runs.history import load_history, load_nights
 from nightring.runs.store import RunStore
 from nightring.workflows import importer
 
@@ -223,3 +226,61 @@ def test_a_json_report_cut_inside_its_env_loses_it():
 )  # fmt: skip
 def test_strike(line, struck):
     assert strike(line).endswith(struck)
+
+
+def test_imports_at_one_moment_neither_lose_nor_double_a_log():
+    """Each reads a pipe last, so that they go on together."""
+    for name in "abc":
+        Path(f"{name}.log").write_text(log(note=f"# {name}"))
+    pipes, processes = [f"{number}.pipe" for number in range(3)], []
+    for pipe, names in zip(pipes, ["a", "ab", "ac"], strict=True):
+        os.mkfifo(pipe)
+        words = ["import", *(f"{name}.log" for name in names), pipe, "--date", "2026-03-02"]
+        processes.append(subprocess.Popen([sys.executable, "-m", "nightring", *words]))
+    with ExitStack() as opened:
+        for pipe in pipes:
+            opened.enter_context(open(pipe, "w"))
+    assert [process.wait() for process in processes] == [3, 3, 3]  # for the empty pipes
+    (folder,) = catalogue.folders(Path("runs"))
+    assert sorted(RunStore(folder).run.results) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("given", ["logs", "logs/good.log logs/bad.log"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: path.symlink_to(path.name),
+        lambda path: path.symlink_to("gone"),
+        lambda path: path.write_bytes(gzip.compress(log().encode())[:-30]),
+        lambda path: path.write_text(""),
+    ],
+    ids=["loop", "missing", "cut short", "empty"],
+)
+def test_a_dropped_log_is_shown_in_the_report_and_in_the_exit_status(given, make):
+    Path("logs").mkdir()
+    Path("logs/good.log").write_text(log())
+    make(Path("logs/bad.log"))
+    done = CliRunner().invoke(main, ["import", *given.split()], catch_exceptions=False)
+    assert done.exit_code == CliRunner().invoke(main, ["status"]).exit_code == 3
+    assert "1 input had to be left out. logs/bad.log" in Path("runs/latest/report.md").read_text()
+    assert 'errors="1"' in Path("runs/latest/junit.xml").read_text()
+
+
+def test_files_that_were_never_logs_are_no_loss(no_pdf):
+    others = {
+        "logs/job.err": "Loading modules",
+        "logs/hosts": "a1\na2",
+        "logs/plot.png": b"\x89PNG",
+    }
+    for name, content in ({"logs/job.out": log()} | others).items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    assert CliRunner().invoke(main, ["import", "logs"], catch_exceptions=False).exit_code == 0
+
+
+@pytest.mark.parametrize("figure", ["inf", "nan", "-40.00", "4000000.00"])
+def test_figures_that_cannot_be_real_never_pass_or_join_the_history(no_pdf, figure):
+    Path("a.log").write_text(log().replace("40.00", figure))
+    done = CliRunner().invoke(main, ["import", "a.log", "--json"], catch_exceptions=False)
+    assert (done.exit_code, json.loads(done.stdout)["tasks"][0]["verdict"]) == (1, "failed")
+    assert [night.readings for night in load_nights(Path("runs"), None)[0]] == [{}]

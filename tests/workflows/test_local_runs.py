@@ -180,3 +180,24 @@ def test_a_message_goes_above_the_live_table_and_is_not_drawn_over():
     with Live("table", console=Console(file=screen, force_terminal=True), auto_refresh=False):
         say("[bold]Slurm does not answer")
     assert "[bold]Slurm does not answer\ntable" in screen.getvalue()
+
+
+def test_a_crash_behind_a_pipe_does_not_pass_on_its_exit_status(folder):
+    (folder / "part.log").write_text(table().partition("# Out of bounds")[0])
+    behind_tee = "[ $SLURM_PROCID = 0 ] || exit 0; {{ {}; exit 139; }} | tee copy.log"
+    suite(
+        folder,
+        crash=behind_tee.format("cat part.log; echo Segmentation fault"),
+        silent=behind_tee.format("cat part.log"),
+        after=behind_tee.format("cat good.log; echo Segmentation fault"),
+    )
+    status, run = finish(start("run", "s.toml"))
+    assert (status, [task["verdict"] for task in run["tasks"]]) == (1, ["failed"] * 3)
+
+
+def test_a_flood_of_output_is_capped_and_keeps_its_table(folder):
+    flood = f"yes n0:1:1 NCCL INFO {'x' * 900} | head -c 70000000; echo"
+    suite(folder, flood=f"[ $SLURM_PROCID = 0 ] || exit 0; {flood}; cat good.log; {flood}")
+    status, run = finish(start("run", "s.toml"))
+    assert (status, run["tasks"][0]["busbw_GBps"]) == (0, 100)
+    assert (folder / "runs/latest/tasks/flood-2n/1/output.log").stat().st_size <= 64_000_000

@@ -39,10 +39,8 @@ def quick(monkeypatch):
 
 @pytest.fixture
 def no_pdf(monkeypatch):
-    def write_report(store, review, summary):
-        files.write(store.folder / "metrics.prom", store.folder.name)
-
-    monkeypatch.setattr(finish, "write_report", write_report)
+    monkeypatch.setattr(finish, "write_report", lambda *_: None)
+    monkeypatch.setattr("nightring.analysis.report.metrics.metrics", lambda run: run.name.encode())
 
 
 @pytest.fixture
@@ -293,3 +291,16 @@ def test_logs_that_hold_the_only_measurements_are_not_pruned(nights):
     store = Made(nights.runs, (A,)).end()
     retention.tidy(nights.runs, "hpc", Retention(prune_after="1d"), time.time(), nights.said.append)
     assert store.log(A, 1) and "only measurements" in nights.said[0]
+
+
+@pytest.mark.parametrize(
+    ("is_out", "word"), [(False, "FAILED:"), (True, "PASSED, WITH A NODE AT FAULT:")]
+)
+def test_a_broken_node_is_told_although_the_retry_passed(tmp_path, inbox, no_pdf, is_out, word):
+    nights = Nights(tmp_path, inbox)
+    made = Made(nights.runs, (A, B), site_file=str(nights.file))
+    broken = replace(verdicts.caused_by("gpu-ecc", "worker-1"), node_is_out=is_out)
+    made.attempt(A, broken, last=False)
+    finish.finish(made.end())
+    (notice,) = inbox.notices
+    assert notice["title"].startswith(word) and "At fault: node worker-1" in notice["message"]

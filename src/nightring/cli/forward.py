@@ -1,6 +1,7 @@
 """Running a command on a login node as if it ran here: its files go, its output and report come."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -177,7 +178,7 @@ class _Call:
         if "site_file" in self.context.params:
             paths["site_file"] = paths["site_file"] or "nightring.toml"
         for name, path in paths.items():
-            if path and (file := Path(path).expanduser()).is_file():
+            if path and (file := Path(os.path.expanduser(path))).is_file():
                 self.values[name] = self.node.send(file.name, file.read_bytes())
                 say(f"Sent {path} to {self.node.target.alias}.")
 

@@ -2,46 +2,53 @@
 
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import NoReturn
 
 from nightring import hostlist
 from nightring.analysis import verdicts
+from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate.report import HuntReport
 from nightring.cli.common import echo, print_json, say
 from nightring.workflows import drain
 from nightring.workflows.hunt import HuntResult, NothingToHunt
 
 
-def as_data(report: HuntReport) -> dict[str, object]:
+def as_data(reports: Sequence[HuntReport]) -> dict[str, object]:
+    """With several types of GPU, the figures are those of the first."""
+    first = reports[0] if reports else HuntReport({})
     return {
-        "nodes": report.nodes,
-        "switches": report.switches,
-        "islands": report.islands,
-        "failed_pairs": report.failed_pairs,
-        "rounds": report.rounds,
-        "culprits": [asdict(culprit) for culprit in report.culprits],
-        "suspects": report.suspects,
-        "inconclusive": report.inconclusive,
-        "tested": report.hosts,
-        "busbw_GBps": report.level,
-        "cross_switch_cost": report.cross_switch_cost,
-        "findings": [finding.text for finding in report.findings],
+        "nodes": [node for report in reports for node in report.nodes],
+        "switches": [switch for report in reports for switch in report.switches],
+        "islands": [island for report in reports for island in report.islands],
+        "failed_pairs": [pair for report in reports for pair in report.failed_pairs],
+        "rounds": max((report.rounds for report in reports), default=0),
+        "culprits": [asdict(culprit) for report in reports for culprit in report.culprits],
+        "suspects": [node for report in reports for node in report.suspects],
+        "inconclusive": any(report.inconclusive for report in reports),
+        "tested": [node for report in reports for node in report.hosts],
+        "untested": {node: why for report in reports for node, why in report.untested.items()},
+        "busbw_GBps": first.level,
+        "cross_switch_cost": first.cross_switch_cost,
+        "findings": [finding.text for report in reports for finding in report.findings],
     }
 
 
 def _findings(result: HuntResult) -> Iterator[str]:
-    run, report = result.store.run, result.report
-    outcome = run.outcome(run.info.tasks[0])
-    if report:
+    run = result.store.run
+    for report in result.reports:
         yield report.summary
         lines = [line for found in report.findings for line in (found.text, f"  {found.advice}")]
         yield from lines or ["No node or switch stands out."]
-    if not report or outcome.cause or outcome.verdict in ("cancelled", "no-capacity"):
-        yield f"The hunt ended as {outcome.verdict}: {outcome.reason}"
+    for outcome in map(run.outcome, run.info.tasks):
+        if not result.reports or outcome.cause or outcome.verdict in ("cancelled", "no-capacity"):
+            yield f"The hunt ended as {outcome.verdict}: {outcome.reason}"
+        if cause := CAUSES.get(outcome.cause or ""):
+            yield f"  {cause.advice}"
+    yield from (f"Left out: {why}" for why in run.info.dropped.values())
     drained = {*result.nodes.get("drained", ()), *result.nodes.get("rechecked", ())}
-    if report and (left := [node for node in report.nodes if node not in drained]):
+    if left := [node for report in result.reports for node in report.nodes if node not in drained]:
         yield f"To avoid: --exclude={shlex.quote(hostlist.compress(left))}"
         yield f"To drain: {drain.drain_command(left, run.info.id)}"
 
@@ -66,13 +73,14 @@ def print_and_exit(result: HuntResult, as_json: bool) -> NoReturn:
             "run": str(store.folder),
             "verdict": verdicts.of_run(store.run),
             "report": str(pdf),
+            "cause": next(filter(None, (o.cause for o in store.run.results.values())), None),
         }
-        print_json(as_data(result.report or HuntReport({})) | stored | result.nodes)
+        print_json(as_data(result.reports) | stored | result.nodes)
     sys.exit(result.status)
 
 
 def explain_and_exit(reason: NothingToHunt, as_json: bool) -> NoReturn:
     say(str(reason))
     if as_json:
-        print_json(as_data(HuntReport({})))
+        print_json(as_data([]))
     sys.exit(reason.status)

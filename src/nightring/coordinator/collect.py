@@ -10,7 +10,7 @@ from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import History
 from nightring.errors import UserError
-from nightring.model import Attempt, Exit, Task
+from nightring.model import Attempt, Exit, Node, Task
 from nightring.runs import digest, figures
 from nightring.runs.store import RunStore
 
@@ -21,15 +21,18 @@ def judge_attempt(
     task: Task,
     attempt: Attempt,
     ended: Exit | None = None,
-    lost: Sequence[str] = (),
+    out: Sequence[Node] = (),
 ) -> Attempt:
-    """The attempt with its outcome and facts. Its figures are stored. An import has no `ended`."""
+    """The attempt with its outcome and facts. Its figures are stored. An import has no `ended`.
+
+    `out` is those of its nodes that Slurm now shows as out of service.
+    """
     try:
         log, found = _read(store, task, attempt, ended)
     except UserError as error:  # a log past the parser's limits
         return replace(attempt, outcome=verdicts.caused_by("unknown", evidence=[str(error)]))
     attempt = replace(attempt, facts=attempt.facts | _facts(store, task, attempt, log))
-    trouble = verdicts.interruption(task, attempt, ended, found, lost) if task.launch else None
+    trouble = verdicts.interruption(task, attempt, ended, found, out) if task.launch else None
     match task.kind:
         case "benchmark":
             figures.save(store, task, attempt.number, log)
@@ -42,7 +45,8 @@ def judge_attempt(
             folder = store.path(task, attempt.number)
             all_returned = len(list(folder.glob("value-*.pkl"))) >= task.nodes
             outcome = verdicts.of_function(any(folder.glob("error-*.pkl")), all_returned, trouble)
-    return replace(attempt, outcome=outcome)
+    is_out = any(node.name == outcome.node for node in out)
+    return replace(attempt, outcome=replace(outcome, node_is_out=is_out))
 
 
 def _read(

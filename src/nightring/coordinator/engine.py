@@ -10,13 +10,14 @@ from pathlib import Path
 
 from nightring import files
 from nightring.analysis import verdicts
+from nightring.analysis.diagnose.diagnosis import diagnose
 from nightring.analysis.trends.series import History
 from nightring.coordinator import collect, placement, policy
 from nightring.coordinator.observer import LONGEST_POLL_S, Observer
 from nightring.driver.launch import Job
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError, say_nothing
 from nightring.model import Attempt, Exit, Task, Timings
-from nightring.planning.hunts import benchmark_behind
+from nightring.planning.hunts import benchmark_behind, without_lost_nodes
 from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
 from nightring.schedulers import Scheduler
@@ -25,7 +26,6 @@ from nightring.schedulers.slurm import Slurm
 from nightring.secrets import HIDDEN, hide
 from nightring.suites.load import load_site, load_suite
 
-_CLOSED_PARTITION = "Required partition not available"
 _RECENT_S = 1800.0  # later than this after a job, that its node is down says nothing about it
 
 
@@ -158,8 +158,9 @@ class Engine:
         secrets = self._secrets(task)
         store.save_attempt(task, attempt)  # first, so that a restart looks for the job
         folder = store.path(task, attempt.number)
+        to_run = without_lost_nodes(task, store.run.tried(task)) if task.hunt else task
         job = Job(
-            info.cluster.backend, info.id, task, attempt.number, attempt.tag, folder, info.cwd
+            info.cluster.backend, info.id, to_run, attempt.number, attempt.tag, folder, info.cwd
         )
         try:
             attempt = replace(attempt, job_id=self.scheduler.submit(job, attempt, secrets))
@@ -175,15 +176,9 @@ class Engine:
         return None
 
     def _refused(self, task: Task, attempt: Attempt, text: str) -> None:
-        files.write(self.store.path(task, attempt.number, "output.log"), text + "\n")
-        attempt = replace(attempt, ended_at=(now := self.clock()))
-        if _CLOSED_PARTITION in text:
-            why = text[text.index(_CLOSED_PARTITION) :]
-            outcome = verdicts.no_capacity("the partition takes no jobs", why)
-            attempt = replace(attempt, outcome=outcome)
-        else:
-            attempt = collect.judge_attempt(self.store, self.history, task, attempt, Exit(now, 1))
-        self.store.save_attempt(task, attempt)
+        files.write(log := self.store.path(task, attempt.number, "output.log"), text + "\n")
+        outcome = verdicts.submission_refused(text, diagnose([log], exit_status=1))
+        self.store.save_attempt(task, replace(attempt, ended_at=self.clock(), outcome=outcome))
 
     def _secrets(self, task: Task) -> Mapping[str, str]:
         """Read afresh from the user's own files, as a run stores only their names."""
@@ -203,16 +198,15 @@ class Engine:
         return {name: env[name] for name in names}
 
     def _collect(self, task: Task, attempt: Attempt, ended: Exit | None) -> None:
-        lost = []
+        out = []
         if not ended or ended.status != 0 or self.store.run.info.max_parallel > 1:
             self._idle_until = 0.0  # which nodes are idle may have changed
         fresh = not ended or (ended.status != 0 and self.clock() < ended.at + _RECENT_S)
         if attempt.hosts and not attempt.stopping and fresh:
             with suppress(SchedulerError):
-                lost = [
-                    n.name for n in self.scheduler.nodes() if n.lost and n.name in attempt.hosts
-                ]
-        attempt = collect.judge_attempt(self.store, self.history, task, attempt, ended, lost)
+                hosts = set(attempt.hosts)
+                out = [n for n in self.scheduler.nodes() if not n.usable and n.name in hosts]
+        attempt = collect.judge_attempt(self.store, self.history, task, attempt, ended, out)
         began, output = attempt.started_at, ended.first_output_at if ended else None
         before = self.store.run.tried(task)[: attempt.number - 1]
         timings = Timings(

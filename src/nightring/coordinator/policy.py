@@ -15,6 +15,7 @@ from nightring.units import format_duration
 RESEND_AFTER_S = 15.0  # a controller that timed out on sbatch may yet be working on it
 PREFER_FOR_S = 3.0  # how long a job waits for the nodes that it would like
 OVERDUE_S = 900.0  # past every limit by this much, a job is given up whatever Slurm says
+HUNT_RESTARTS = 2
 _HOPELESS = re.compile(
     r"DependencyNeverSatisfied|Partition(NodeLimit|TimeLimit|Config)|BadConstraints"
     r"|Invalid(Account|QOS)|(QOS|Account)NotAllowed|JobHeld|JobHoldMaxRequeue"
@@ -143,6 +144,10 @@ def _follow(run: Run, task: Task, old: Attempt, seen: Observed, now: float) -> I
         attempt = replace(attempt, facts=start.facts)
     if ended:
         attempt = replace(attempt, ended_at=ended.at)
+    elif job and job.ran_s is not None and attempt.started_at:
+        suspended_s = now - attempt.started_at - job.ran_s
+        if suspended_s > attempt.suspended_s + OVERDUE_S / 4:  # less is not worth a write
+            attempt = replace(attempt, suspended_s=suspended_s)
 
     if ended and (ended.status == 0 or seen.abandoned or now > ended.at + OVERDUE_S):
         # Otherwise Slurm is heard first: a lost node or preemption would explain a failure.
@@ -185,7 +190,7 @@ def _absent(
 
 def _latest_end(task: Task, attempt: Attempt) -> float:
     began = attempt.started_at or attempt.submitted_at + task.limits.queue_timeout_s
-    return began + task.limits.timeout_s
+    return began + task.limits.timeout_s + attempt.suspended_s
 
 
 def _is_hopeless(run: Run, attempt: Attempt, reason: str) -> bool:
@@ -203,6 +208,8 @@ def _why_stop(
         return attempt.stopping or verdicts.CANCELLED
     if job is None:
         return None
+    if job.state == "SUSPENDED" and attempt.suspended_s > task.limits.queue_timeout_s:
+        return verdicts.overdue(attempt)
     if job.state != "PENDING" or attempt.started_at:
         return verdicts.overdue(attempt) if now > _latest_end(task, attempt) + OVERDUE_S else None
     if _is_hopeless(run, attempt, job.reason):
@@ -218,11 +225,16 @@ def _outcomes(run: Run, task: Task) -> list[Outcome]:
 
 
 def _implicated(run: Run, task: Task) -> tuple[str, ...]:
-    return tuple(sorted({outcome.node for outcome in _outcomes(run, task) if outcome.node}))
+    named = (node for o in _outcomes(run, task) for node in (o.node, *o.avoid) if node)
+    return tuple(sorted(set(named)))
 
 
 def _try_again(run: Run, task: Task) -> bool:
     *earlier, last = _outcomes(run, task)
+    if task.kind == "hunt":  # it goes on without a node that ended its job
+        left = set(task.hosts) - set(_implicated(run, task))
+        lost_a_node = last.retry and bool(last.node or last.avoid)
+        return lost_a_node and len(left) >= 2 and len(earlier) < HUNT_RESTARTS
     if verdicts.is_low(last):
         # A low night is confirmed whatever `retries` says, or it could never be a finding.
         allowed = len(earlier) < task.retries or last.verdict == "passed"
@@ -239,19 +251,20 @@ def _try_again(run: Run, task: Task) -> bool:
 def _next_attempt(run: Run, task: Task, now: float) -> Attempt:
     tried, avoid = run.tried(task), _implicated(run, task)
     low = next((a.hosts for a in tried if a.outcome and verdicts.is_low(a.outcome)), ())
+    wanted = task.hosts if set(low) & set(avoid) else low or task.hosts
     return Attempt(
         task=task.name,
         number=len(tried) + 1,
         tag=f"nightring-{run.info.id.rpartition('-')[2]}-{task.slug}.{len(tried) + 1}",
         submitted_at=now,
         sent_at=now,
-        nodelist=task.hosts if set(low) & set(avoid) else low or task.hosts,
+        nodelist=tuple(host for host in wanted if host not in avoid),
         exclude=avoid,
     )
 
 
 def _close(run: Run, task: Task, halt: Outcome | None) -> Iterator[Close | Add]:
-    result = verdicts.of_task(run.tried(task))
+    result = verdicts.of_task(task, run.tried(task))
     bad = result.verdict in ("slow", "regressed", "hung")
     if bad and task.hunt_if_bad and task.nodes > 1 and not halt:
         closed = replace(run, results=run.results | {task.name: result})

@@ -7,9 +7,8 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-import cloudpickle
-
 from nightring import files
+from nightring.driver import pickles
 from nightring.secrets import hide, secrets_in
 
 
@@ -42,21 +41,27 @@ def context() -> Context:
 
 def main() -> int:
     folder, here = Path(os.environ["NIGHTRING_FOLDER"]), context()
+    secrets = secrets_in(os.environ)
+    shared = {
+        name: secrets[name] for name in os.environ.get(pickles.NAMES, "").split() if name in secrets
+    }
     try:
         with (folder.parent / "call.pkl").open("rb") as call:
             sys.path[:0] = pickle.load(call)
-            function, args, kwargs = pickle.load(call)
-        value = cloudpickle.dumps(function(*args, **kwargs))
+            function, args, kwargs = pickles.restore(pickle.load(call), shared)
+        value = pickles.dumps(function(*args, **kwargs), shared)
     except BaseException as error:
-        trace = hide(traceback.format_exc(), secrets_in(os.environ).values())
+        hidden = [*secrets.values(), *secrets_in(os.environ).values()]  # the function may set more
+        trace = hide(traceback.format_exc(), hidden)
         print(trace, file=sys.stderr)
         try:
-            raised = cloudpickle.dumps(error)
+            raised = pickles.dumps_hidden(error, hidden)
         except Exception:
             raised = b""
-        files.write(folder / f"error-{here.rank}.pkl", pickle.dumps((here.node, trace, raised)))
+        record = pickle.dumps((here.node, trace, raised))
+        files.write(folder / f"error-{here.rank}.pkl", record, private=True)
         return 1
-    files.write(folder / f"value-{here.rank}.pkl", value)
+    files.write(folder / f"value-{here.rank}.pkl", value, private=True)
     return 0
 
 

@@ -5,19 +5,20 @@ import os
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from threading import Event
 
 from nightring import hostlist
-from nightring.driver.launch import Command, Job, srun_line
+from nightring.driver.launch import Command, Job, on_each_node
 from nightring.driver.ranks import Ranks
 from nightring.model import Launch
 
 LIMIT_S = 9.0
 PROMPT_S = 4.0  # well inside that, and inside the probe's limit for nvidia-smi
-_MOST_SRUNS = 32
+_MOST_LINES, _LONGEST_LINE = 5000, 1000  # of what the ranks print meanwhile
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,14 @@ def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event)
     argv = [sys.executable, "-m", "nightring.driver.probe", step, str(stacks)]
     if job.backend == "local":
         asks = [Command(argv, {**os.environ, "SLURMD_NODENAME": host}) for host in hosts]
-    else:  # many sruns, since a dead node holds up all the others in its step
-        groups = [hosts[i::_MOST_SRUNS] for i in range(min(_MOST_SRUNS, len(hosts)))]
-        launch = Launch(tuple(argv))
-        asks = [Command(srun_line(launch, len(g), g), dict(os.environ)) for g in groups]
+    else:
+        asks = on_each_node(Launch(tuple(argv)), hosts, os.environ)
     answers: dict[str, Answer] = {}
-    began, printed = time.monotonic(), []
+    began, printed = time.monotonic(), deque[str](maxlen=_MOST_LINES)
     probes = Ranks(asks, None)
     try:
         while len(answers) < len(hosts) and time.monotonic() - began < LIMIT_S:
-            printed += ranks.read(0)
+            printed += filter(_is_short, ranks.read(0))
             lines = probes.read(0.05)
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError):  # srun's own messages
@@ -62,22 +61,29 @@ def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event)
             if stop.is_set() or (probes.done and not lines):
                 break
         probes.signal(signal.SIGTERM)
-        printed += ranks.rest(1.0 if stacks else 0.1)
+        printed += filter(_is_short, ranks.rest(1.0 if stacks else 0.1))
     finally:
         probes.close()
     found = weigh(hosts, answers, "".join(printed))
     return replace(found, suspect=None) if stop.is_set() else found  # it had too little time
 
 
+def _is_short(line: str) -> bool:
+    return len(line) <= _LONGEST_LINE
+
+
 def weigh(hosts: Sequence[str], answers: Mapping[str, Answer], printed: str) -> Evidence:
-    """A node is the suspect only if it alone is troubled, while the others answered promptly."""
+    """A node is the suspect only if it alone tells of a fault, while all others answer promptly.
+
+    Silence is no evidence: Slurm may not have started the probe, or its Python may be slow to load.
+    """
     silent = [host for host in hosts if host not in answers]
     brief = [f"{host}: {fault}" for host in answers for fault in answers[host].faults]
     if silent:
         brief.append(f"no answer within {LIMIT_S:g} s from {hostlist.compress(silent)}")
-    troubled = [host for host in hosts if host in silent or answers[host].faults]
+    troubled = [host for host in answers if answers[host].faults]
     others = [answer for host, answer in answers.items() if host not in troubled]
-    others_were_prompt = bool(others) and all(answer.seconds < PROMPT_S for answer in others)
+    others_were_prompt = bool(others) and not silent and all(a.seconds < PROMPT_S for a in others)
     stands_out = others_were_prompt or any(answer.stopped for answer in answers.values())
     suspect = troubled[0] if len(troubled) == 1 and stands_out else None
     brief = brief or ["every node answered, and no process was stopped"]

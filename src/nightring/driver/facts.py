@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from nightring.driver.launch import Command, Job, srun_line
+from nightring.driver.launch import Job, on_each_node
 from nightring.driver.ranks import Ranks
 from nightring.model import Launch
 from nightring.secrets import is_secret
@@ -51,9 +51,9 @@ def node_facts(
 
 def _rates_of_peers(hosts: Sequence[str]) -> list[list[str]]:
     """For each of the nodes that answer in time."""
-    srun = srun_line(Launch(("/bin/sh", "-c", _ACTIVE_RATES)), len(hosts), hosts)
+    srun = on_each_node(Launch(("/bin/sh", "-c", _ACTIVE_RATES)), hosts, os.environ, together=True)
     rates = defaultdict[str, list[str]](list)
-    with suppress(OSError), closing(Ranks([Command(srun, dict(os.environ))], None)) as ranks:
+    with suppress(OSError), closing(Ranks(srun, None)) as ranks:
         for line in ranks.rest(_PEERS_LIMIT_S):
             if found := re.match(r" *(\d+): (\d+(?:\.\d+)?) Gb/sec", line):
                 rates[found[1]].append(found[2])

@@ -4,44 +4,39 @@ import json
 import resource
 import time
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
 from threading import Event
 
 from nightring import files, hostlist
-from nightring.analysis.diagnose.diagnosis import diagnose
+from nightring.analysis import verdicts
 from nightring.analysis.figures.curves import table_bandwidth
-from nightring.analysis.locate import alone, locate
-from nightring.analysis.locate.blame import explain
-from nightring.analysis.locate.report import FILE, HuntReport, Pair, by_switch, describe_probe
-from nightring.analysis.logs.parse import parse_log
-from nightring.analysis.logs.tables import Log
+from nightring.analysis.locate import alone, pairing
+from nightring.analysis.locate.report import FILE, HuntReport, by_switch, describe_probe
+from nightring.analysis.locate.untested import explain_without, of_other_gpus
+from nightring.driver import void
 from nightring.driver.launch import Job
-from nightring.driver.step import run_step
-from nightring.errors import UserError
+from nightring.driver.readiness import wait_for_nodes
+from nightring.driver.step import Step
+from nightring.driver.suspension import SUSPENSIONS
+from nightring.driver.trial import read_log
 from nightring.model import Exit, Trial
-from nightring.units import count, format_duration, format_figure
+from nightring.units import count, format_figure
 
 AT_ONCE = 512  # sruns, each a process on this node
 STAGGER_S = 0.02  # between their starts, to spare Slurm's controller
 SIGNAL_LAG_S = 3.0  # by which other nodes may hear of the job's end before this one
 PATIENCE_S, PATIENCE_TIMES = 20.0, 2  # of silence, once it is known how long a good test takes
+_LATE_S = 5.0  # after which a test that takes longer than the good ones gets a roll call
+Group = tuple[str, ...]
 
 
-class _CutShort(Exception):
-    """The job is being ended, or its time is up."""
-
-
-@dataclass
-class _Step:
-    nodes: tuple[str, ...]
-    log: Path
-    stop: Event = field(default_factory=Event)  # ends this step alone
-    heard_at: float | None = None  # None until it starts
-    size: int = 0
-    gave_up: str = ""
+@dataclass(frozen=True)
+class _Void:
+    nodes: Group
+    cause: str
+    evidence: tuple[str, ...]
 
 
 def run(job: Job, stop: Event) -> Exit:
@@ -57,40 +52,56 @@ class _Hunter:
         assert job.task.hunt
         self.job, self.hunt, self.stop = job, job.task.hunt, stop
         self.topology = by_switch(job.hosts, self.hunt.switches)
-        self.deadline = time.monotonic() + job.task.limits.timeout_s
+        self.deadline = float("inf")
+        self.end_steps = Event()
+        self.ended_by: _Void | None = None  # Slurm's trouble, if the hunt cannot go on
         self.tests: list[Trial] = []
+        self.left_out = dict(self.hunt.left_out)  # and why
+        self.voided: dict[str, str] = {}  # why each node's latest void test was so
+        self.gpus: dict[str, str] = {}  # each node's model, by the logs
         self.round = 0
         self.probe = ""
         self.good_s = 0.0  # the longest that a good test has taken
+        self.half_done = False  # of the tests that run at once
 
     def run(self) -> Exit:
-        began, hunt = time.time(), self.hunt
-        try:
-            locate(self.topology, self._measure, rounds=hunt.rounds, all_pairs=hunt.all_pairs)
-        except _CutShort:
-            self._save_so_far()
-        else:
-            report = explain(self.topology, self.tests)
+        began = time.time()
+        self._wait_for_nodes()
+        self.deadline = SUSPENSIONS.clock() + self.job.task.limits.timeout_s
+        if self._test_pairs():
+            report = self._explain(self.voided)
             self._save(report)
-            if nodes := alone.worth_testing(report):
+            if report.tests and (nodes := alone.worth_testing(report)):
                 singles = self._test([(node,) for node in nodes])
                 self._save(alone.with_singles(report, singles))
+        else:
+            self._save_so_far()
+        if self.ended_by:
+            cause, evidence = self.ended_by.cause, self.ended_by.evidence
+            return Exit(time.time(), None, None, began, evidence=evidence, void=cause)
         if self.stop.is_set():
             return Exit(time.time(), None, "signal", began)
         return Exit(time.time(), 0, None, began)
 
-    def _measure(self, pairs: Sequence[Pair]) -> list[float | None]:
-        tests = self._test(pairs)
-        self.tests += tests
-        if len(tests) < len(pairs):
-            raise _CutShort
-        if self.round <= 8 or self.round.bit_count() == 1:  # in case the job is killed outright
-            self._save_so_far()
-        return [test.busbw for test in tests]
+    def _test_pairs(self) -> bool:
+        """Returns whether the hunt got to its end."""
+        for pairs in pairing.rounds(self._explain, self.hunt.rounds, self.hunt.all_pairs):
+            self.tests += self._test(pairs)
+            if self._over:
+                return False
+            self.left_out |= of_other_gpus(self.gpus)
+            if self.round <= 8 or self.round.bit_count() == 1:  # the job may be killed outright
+                self._save_so_far()
+        return not self._over
+
+    def _explain(self, voided: dict[str, str] | None = None) -> HuntReport:
+        """Nodes of `voided` that have no test at all are left out too."""
+        tested = {node for test in self.tests for node in test.nodes}
+        never = {node: why for node, why in (voided or {}).items() if node not in tested}
+        return explain_without(self.topology, self.tests, never | self.left_out)
 
     def _save_so_far(self) -> None:
-        report = explain(self.topology, self.tests)
-        self._save(replace(report, doubt=f"The hunt was cut short in round {self.round}."))
+        self._save(replace(self._explain(), doubt=f"The hunt was cut short in round {self.round}."))
 
     def _save(self, report: HuntReport) -> None:
         floor = self.job.task.min_busbw
@@ -101,92 +112,101 @@ class _Hunter:
 
     @property
     def _over(self) -> bool:
-        return self.stop.is_set() or time.monotonic() > self.deadline
+        return self.stop.is_set() or bool(self.ended_by) or SUSPENSIONS.clock() > self.deadline
 
-    def _test(self, groups: Sequence[tuple[str, ...]]) -> list[Trial]:
-        """One round. Tests that the end of the job cut short are left out."""
+    def _wait_for_nodes(self) -> None:
+        """Those on which Slurm starts no step are left out from here on."""
+        hosts = [host for host in self.job.hosts if host not in self.left_out]
+        call = wait_for_nodes(self.job, hosts, lambda: self._over)
+        if self._over or not call.absent:
+            return
+        if len(hosts) - len(call.absent) < 2:
+            self.ended_by = _Void((), "step-not-started", (call.trouble,))
+        else:
+            self.left_out |= dict.fromkeys(call.absent, call.trouble)
+
+    def _test(self, groups: Sequence[Group]) -> list[Trial]:
+        """One round. Void tests are run again, and left out if they stay so."""
         self.round += 1
-        folder = self.job.folder / "tests" / str(self.round)
-        steps = [_Step(nodes, folder / f"{'+'.join(nodes)}.log") for nodes in groups]
-        start = time.monotonic()
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            futures = [
-                pool.submit(self._run, step, start + number * STAGGER_S)
-                for number, step in enumerate(steps)
-            ]
-            self._supervise(dict(zip(futures, steps, strict=True)))
-        tests = [test for future in futures if (test := future.result())]
-        with (self.job.folder / "output.log").open("a", encoding="utf-8") as output:
-            output.write(f"Round {self.round}: {count(len(tests), 'test')}\n")
-            for test in tests:
-                result = f"{format_figure(test.busbw)} GB/s" if test.busbw else "ran"
-                result = "failed" if test.failure else result
-                output.write(f"  {hostlist.compress(test.nodes)}: {result}\n")
+        tests: list[Trial] = []
+        for number in range(void.TRIES):
+            groups = [nodes for nodes in groups if self.left_out.keys().isdisjoint(nodes)]
+            endings = self._run_at_once(groups, number)
+            tests += [ending for ending in endings if isinstance(ending, Trial)]
+            voids = [ending for ending in endings if isinstance(ending, _Void)]
+            self._log_round(endings)
+            for test in voids:
+                self.voided |= dict.fromkeys(
+                    test.nodes, verdicts.why_void(test.cause, test.evidence)
+                )
+                self.ended_by = test if test.cause == "preempted" else self.ended_by
+            groups = [test.nodes for test in voids if test.cause in void.TEMPORARY]
+            if not groups or self._over:
+                break
+            self._wait_for_nodes()
         return tests
 
-    def _supervise(self, running: dict[Future[Trial | None], _Step]) -> None:
-        """End the steps that stay silent for far longer than a whole good test takes."""
-        stragglers = (len(running) + 1) // 2  # if more are waiting, the cluster may be busy
-        while running:
-            for future in wait(running, 0.5, FIRST_COMPLETED).done:
-                del running[future]
-            now, patience = time.monotonic(), PATIENCE_S + PATIENCE_TIMES * self.good_s
-            for step in running.values():
-                if self._over:
-                    step.stop.set()
-                elif step.heard_at is not None and step.log.exists():
-                    if (size := step.log.stat().st_size) != step.size:
-                        step.size, step.heard_at = size, now
-                    elif (
-                        self.good_s
-                        and len(running) <= stragglers
-                        and now > step.heard_at + patience
-                    ):
-                        step.gave_up = f"hung: silent for {format_duration(patience)}"
-                        step.stop.set()
+    def _log_round(self, endings: Sequence[Trial | _Void]) -> None:
+        with (self.job.folder / "output.log").open("a", encoding="utf-8") as output:
+            output.write(f"Round {self.round}: {count(len(endings), 'test')}\n")
+            for test in endings:
+                if isinstance(test, _Void):
+                    result = f"void ({test.cause})"
+                elif test.failure:
+                    result = "failed"
+                else:
+                    result = f"{format_figure(test.busbw)} GB/s" if test.busbw else "ran"
+                output.write(f"  {hostlist.compress(test.nodes)}: {result}\n")
 
-    def _run(self, step: _Step, not_before: float) -> Trial | None:
+    def _run_at_once(self, groups: Sequence[Group], tries: int) -> list[Trial | _Void]:
+        """Tests that the end of the job cut short are left out."""
+        start, self.half_done = time.monotonic(), False
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            futures = [
+                pool.submit(self._run, nodes, tries, start + number * STAGGER_S)
+                for number, nodes in enumerate(groups)
+            ]
+            running = set(futures)
+            while running:
+                running = wait(running, 0.5, FIRST_COMPLETED).not_done
+                self.half_done = len(running) <= (len(futures) + 1) // 2
+                if self._over:
+                    self.end_steps.set()
+        return [ending for future in futures if (ending := future.result())]
+
+    def _patience_s(self) -> float:
+        """While most tests are still going, the cluster may only be busy."""
+        if self.good_s and self.half_done:
+            return PATIENCE_S + PATIENCE_TIMES * self.good_s
+        return float("inf")
+
+    def _run(self, nodes: Group, tries: int, not_before: float) -> Trial | _Void | None:
         time.sleep(max(0.0, not_before - time.monotonic()))
         if self._over:
             return None
-        began = step.heard_at = time.monotonic()
-        job = self.job
-        ended = run_step(
-            job, step.nodes, step.log, self.hunt.probe, step.stop, gather_evidence=False
-        )
-        if ended.status and self.job.backend == "slurm":
+        job, began = self.job, time.monotonic()
+        name = f"tests/{self.round}/{'+'.join(nodes)}.log"
+        if tries:
+            void.set_log_aside(job.folder / name, tries)
+        late_s = self.good_s + _LATE_S
+        step = Step(nodes, job.folder / name, self.hunt.probe, False, late_s, self._patience_s)
+        ended = void.run_test(job, step, self.end_steps)
+        if ended.status and job.backend == "slurm":
             time.sleep(SIGNAL_LAG_S)
         if ended.status != 0 and self._over:
             return None  # Slurm signals the steps of a job that it ends, and they fail
-        try:
-            log = parse_log(step.log, job.task.collective)
-        except UserError:
-            log = Log(str(step.log))
-        figure, failure = self._figure(log), self._failure(step, ended, log)
-        if figure is None or (not figure and len(step.nodes) > 1):
-            failure = failure or "it printed no bandwidth"
-        if not failure and len(step.nodes) > 1:
+        if ended.void:
+            return _Void(nodes, ended.void, ended.evidence)
+        log, found = read_log(job, step.log, ended)
+        if found.cause and verdicts.kept_from_running(ended, found):
+            return _Void(nodes, found.cause, found.evidence)
+        self.gpus |= {node: log.gpu_models[node] for node in nodes if node in log.gpu_models}
+        # At the largest size of the first table, where the network matters most.
+        figure = next(filter(None, map(table_bandwidth, log.tables)), None)
+        failure = verdicts.trial_failure(job.task, len(nodes), ended, log, found, figure)
+        if failure or not figure:
+            return Trial(self.round, nodes, None, failure, name)
+        self.probe = self.probe or describe_probe(figure.collective, figure.size)
+        if len(nodes) > 1:
             self.good_s = max(self.good_s, time.monotonic() - began)
-        name = str(step.log.relative_to(job.folder))
-        return Trial(self.round, step.nodes, None if failure else figure, failure, name)
-
-    def _figure(self, log: Log) -> float | None:
-        """At the largest size of the first table, where the network matters most."""
-        for table in log.tables:
-            if figure := table_bandwidth(table):
-                self.probe = self.probe or describe_probe(figure.collective, figure.size)
-                return figure.busbw
-        return None
-
-    def _failure(self, step: _Step, ended: Exit, log: Log) -> str:
-        if ended.stopped:
-            limit = {"startup": "no output", "stall": "no progress"}.get(ended.stopped, "too long")
-            return step.gave_up or f"hung: {limit}"
-        task = self.job.task
-        if ended.status != 0 or any(row.wrong for row in log.measurements):
-            found = diagnose([step.log], log=log, on_cpus=not task.gpus_per_node)
-            return found.cause if found.cause not in (None, "unknown") else f"exit {ended.status}"
-        ranks = task.ranks and task.ranks // task.nodes * len(step.nodes)
-        if ranks and log.tables and log.ranks != ranks:
-            return f"{log.ranks or 'no'} ranks, where {ranks} were expected"
-        return ""
+        return Trial(self.round, nodes, figure.busbw, "", name)

@@ -9,9 +9,12 @@ from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files, hostlist
+from nightring.driver import void
 from nightring.driver.facts import job_facts
 from nightring.driver.launch import Job
-from nightring.driver.step import run_step
+from nightring.driver.readiness import wait_for_nodes
+from nightring.driver.step import Step
+from nightring.driver.suspension import SUSPENSIONS
 from nightring.model import Exit, Start
 
 
@@ -20,8 +23,8 @@ def main(job: Job) -> None:
     # submitit would ignore SIGTERM, and requeue the job on SIGUSR2.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
-    for number in (signal.SIGUSR2, signal.SIGCONT):
-        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGUSR2, lambda *_: None)
+    SUSPENSIONS.watch()
     try:
         (job.folder / "claim").mkdir()
     except FileExistsError:
@@ -38,10 +41,26 @@ def main(job: Job) -> None:
 
         ended = hunt.run(job, stop)
     else:
-        ended = run_step(job, job.hosts, job.folder / "output.log", job.task.limits, stop)
+        ended = _run_on_all(job, stop)
     _record(job, "exit.json", ended)
     if ended.status != 0:
         sys.exit(1)
+
+
+def _run_on_all(job: Job, stop: Event) -> Exit:
+    """A benchmark that Slurm spoilt is run again while the job still holds its nodes."""
+    step = Step(job.hosts, job.folder / "output.log", job.task.limits, is_first=True)
+    ended = void.run_test(job, step, stop)
+    for number in range(1, void.TRIES if job.task.kind == "benchmark" else 1):
+        if ended.void not in void.TEMPORARY or stop.is_set():
+            break
+        if wait_for_nodes(job, job.hosts, stop.is_set).absent:
+            break
+        void.set_log_aside(step.log, number)
+        again = void.run_test(job, replace(step, is_first=False), stop)
+        # The time limit that now ends the job was spent on the void try.
+        ended = replace(ended, at=again.at) if again.stopped == "signal" else again
+    return ended
 
 
 def local_hosts(nodes: int) -> tuple[str, ...]:

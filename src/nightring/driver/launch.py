@@ -13,6 +13,8 @@ from nightring import hostlist
 from nightring.containers import runtime
 from nightring.model import Backend, Launch, Task
 
+_MOST_SRUNS = 32
+
 
 @dataclass(frozen=True)
 class Job:
@@ -68,6 +70,15 @@ def srun_line(launch: Launch, nodes: int, subset: Sequence[str] = ()) -> list[st
         "--",
         *words,
     ]
+
+
+def on_each_node(
+    launch: Launch, hosts: Sequence[str], env: Mapping[str, str], together: bool = False
+) -> list[Command]:
+    """Small steps beside the job's own. Many, since a dead node holds up the others in its step."""
+    steps = 1 if together else min(_MOST_SRUNS, len(hosts))
+    groups = (hosts[first::steps] for first in range(steps))
+    return [Command(srun_line(launch, len(group), group), dict(env)) for group in groups]
 
 
 def command_line(launch: Launch, nodes: int, backend: Backend) -> list[str]:

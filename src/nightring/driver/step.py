@@ -3,99 +3,109 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
 from nightring import files
+from nightring.driver import readiness
 from nightring.driver.launch import Job, commands
+from nightring.driver.output import JOB_BYTES, LEAST_BYTES, Output
 from nightring.driver.ranks import Ranks
+from nightring.driver.suspension import SUSPENSIONS
 from nightring.driver.watchdog import Watchdog
 from nightring.model import Exit, Limits
 from nightring.secrets import hide, secrets_in
 
 _GRACE_S = 3.0  # from SIGTERM, which srun passes on as SIGKILL, to SIGKILL
-_LONGEST_TICK_S = 5.0  # more than this between two looks means that the job was suspended
+_ASK_AFTER_S = 2.0
 
 
-def run_step(
-    job: Job,
-    hosts: Sequence[str],
-    log: Path,
-    limits: Limits,
-    stop: Event,
-    gather_evidence: bool = True,
-) -> Exit:
-    """Run the task's program on `hosts`, until it ends or `stop` is set. Threads may do so at once.
+@dataclass(frozen=True)
+class Step:
+    hosts: tuple[str, ...]
+    log: Path
+    limits: Limits
+    is_first: bool = False  # no step has run on these nodes yet, so a prolog may be running
+    ask_after_s: float = _ASK_AFTER_S  # with no row by then, the nodes get a roll call
+    patience_s: Callable[[], float] = lambda: float("inf")  # with silence
 
-    If the watchdog ends it, what each node was doing goes to `evidence.txt` beside the log.
+
+def run_step(job: Job, step: Step, stop: Event) -> Exit:
+    """Run the task's program until it ends or `stop` is set. Threads may do so at once.
+
+    If the watchdog ends it, what each node was doing goes to `evidence.txt` beside the log, except
+    in a hunt. A step that never began on all of its nodes is void.
     """
-    hosts = sorted(hosts, key={host: place for place, host in enumerate(job.hosts)}.__getitem__)
-    step = os.urandom(6).hex()
+    place = {host: number for number, host in enumerate(job.hosts)}
+    hosts, step_id = sorted(step.hosts, key=place.__getitem__), os.urandom(6).hex()
     extra = {
-        "NIGHTRING_STEP": step,
+        "NIGHTRING_STEP": step_id,
         # JAX's own limit must not come first, or no evidence would be gathered.
-        "NIGHTRING_STARTUP_SECONDS": str(int(min(limits.startup_timeout_s, 86400)) + 60),
+        "NIGHTRING_STARTUP_SECONDS": str(int(min(step.limits.startup_timeout_s, 86400)) + 60),
     }
     secrets = list(secrets_in(os.environ).values())
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("w", encoding="utf-8") as output:
-
-        def keep(lines: Iterable[str]) -> None:
-            output.write(hide("".join(lines), secrets))
-            output.flush()
-
+    limit = max(LEAST_BYTES, JOB_BYTES * len(hosts) // len(job.hosts))
+    with closing(Output(step.log, limit, secrets)) as output:
         try:
             cwd = job.cwd if os.path.isdir(job.cwd) else None
             ranks = Ranks(commands(job, job.launch, hosts, extra), cwd)
         except OSError as error:
-            keep([f"nightring: error: execve(): {error.filename}: {error.strerror}\n"])
+            output.add([f"nightring: error: execve(): {error.filename}: {error.strerror}\n"])
             return Exit(time.time(), 127)
-        try:
-            ended = _watch(stop, ranks, Watchdog(limits), keep)
-            if ended.stopped in (None, "signal"):
-                ranks.signal(signal.SIGTERM)
-                keep(ranks.rest(_GRACE_S))
-                return replace(ended, at=time.time())
-            if gather_evidence:
+        with closing(ranks), closing(readiness.Readiness(job, hosts, step.ask_after_s)) as start:
+            ended = _watch(step, stop, ranks, start, output)
+            by_watchdog = ended.stopped not in (None, "signal")
+            never_began = ended.stopped and not start.ready
+            if never_began or (step.is_first and start.was_held_up and ended.status != 0):
+                cause, words = start.trouble
+                ended = replace(ended, void=cause, evidence=(hide(words, secrets),))
+            elif by_watchdog and job.task.kind != "hunt":
                 from nightring.driver import evidence
 
-                found = evidence.gather(job, hosts, step, ranks, stop)
-                files.write(log.with_name("evidence.txt"), hide(found.text, secrets))
+                found = evidence.gather(job, hosts, step_id, ranks, stop)
+                files.write(step.log.with_name("evidence.txt"), hide(found.text, secrets))
                 brief = tuple(hide(line, secrets) for line in found.brief)
                 ended = replace(ended, suspect=found.suspect, evidence=brief)
-            # What the ranks say as they are killed would only mislead the diagnosis.
             ranks.signal(signal.SIGTERM)
-            for _ in ranks.rest(_GRACE_S):
-                pass
+            for line in ranks.rest(_GRACE_S):
+                # What the ranks say as the watchdog kills them would only mislead the diagnosis.
+                if not by_watchdog and start.hear(line):
+                    output.add([line])
             return replace(ended, at=time.time())
-        finally:
-            ranks.close()
 
 
 def _watch(
-    stop: Event, ranks: Ranks, watchdog: Watchdog, keep: Callable[[list[str]], None]
+    step: Step, stop: Event, ranks: Ranks, start: readiness.Readiness, output: Output
 ) -> Exit:
-    first_output, status, looked = None, 0, time.monotonic()
-    give_up = float("inf")
+    watchdog, first_output, status = Watchdog(step.limits), None, 0
+    looked, give_up = SUSPENSIONS.clock(), float("inf")
+    ready_by = looked + max(readiness.WAIT_S, step.limits.startup_timeout_s)
     while True:
         done = ranks.done
-        lines = ranks.read(0 if done else 0.25)
-        keep(lines)
+        lines = list(filter(start.hear, ranks.read(0 if done else 0.25)))
+        output.add(lines)
         for line in lines:
             watchdog.hear(line)
         if watchdog.began and first_output is None:
             first_output = time.time()
-        before, looked = looked, time.monotonic()
+        before, looked = looked, SUSPENSIONS.clock()
         if not status:
             status, message = ranks.failure()
-            keep(message)
+            output.add(message)
             # As --kill-on-bad-exit does, once the other ranks have had their say.
             give_up = looked + _GRACE_S if status else give_up
         if stop.is_set() and (status or not done):
             return Exit(time.time(), None, "signal", first_output)
         if done or looked > give_up:
             return Exit(time.time(), status, None, first_output)
-        if not status and (limit := watchdog.tick(min(looked - before, _LONGEST_TICK_S))):
+        if status:
+            continue
+        if not start.ready:
+            start.poll()
+            if looked > ready_by:
+                return Exit(time.time(), None, "startup", first_output)
+        elif limit := watchdog.tick(looked - before, step.patience_s()):
             return Exit(time.time(), None, limit, first_output)

@@ -1,9 +1,8 @@
 """Deciding from a program's output, and the time that passes, whether it is stuck."""
 
 import re
-from typing import Literal
 
-from nightring.model import Limits
+from nightring.model import Limit, Limits
 
 _LABEL = r"\s*(?:\d+: )?\s*"
 _ROW = re.compile(_LABEL + r"(?:\S*[:>\]]\s+)*\d+\s+\d+\s+[a-z]\w+\s")
@@ -17,11 +16,15 @@ _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
 _MEMORY = 100_000  # lines
 
 
+def is_row(line: str) -> bool:
+    return _ROW.match(line) is not None
+
+
 class Watchdog:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.began = False  # the benchmark has printed its first line
-        self._elapsed = self._quiet = 0.0
+        self._elapsed = self._quiet = self._silent = 0.0
         self._seen: set[int] = set()
 
     def hear(self, line: str) -> None:
@@ -29,7 +32,8 @@ class Watchdog:
 
         A line that differs only in its numbers is not new, unless it counts steps.
         """
-        if not _ROW.match(line):
+        self._silent = 0.0
+        if not is_row(line):
             if _CHATTER.search(line):
                 return
             shape = hash(line if _COUNTS.search(line) else _NUMBER.sub("", line))
@@ -40,10 +44,13 @@ class Watchdog:
             self._seen.add(shape)
         self.began, self._quiet = True, 0.0
 
-    def tick(self, seconds: float) -> Literal["startup", "stall", "timeout"] | None:
-        """The limit that has been passed, if any."""
+    def tick(self, seconds: float, patience_s: float = float("inf")) -> Limit | None:
+        """The limit that has been passed, if any. `patience_s` is for no output of any kind."""
+        self._silent += seconds
         self._elapsed += seconds
         self._quiet += seconds
+        if self._silent > patience_s:
+            return "silence"
         if self.began and self._quiet > self.limits.stall_timeout_s:
             return "stall"
         if not self.began and self._quiet > self.limits.startup_timeout_s:

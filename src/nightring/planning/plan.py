@@ -14,6 +14,7 @@ from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
 from nightring.units import count, format_size
 
+MOST_TASKS = 10_000
 LOCAL_NODES = 8  # what "all" means on one machine
 
 
@@ -40,6 +41,10 @@ def make_tasks(suite: Suite, site: Site, cluster: Cluster) -> list[Task]:
                 if task.name in tasks:
                     raise ValueError(
                         f"key 'name': another benchmark makes a task {task.name!r} too."
+                    )
+                if len(tasks) == MOST_TASKS:
+                    raise ValueError(
+                        f"a suite makes at most {MOST_TASKS:,} tasks. List fewer nodes or sizes."
                     )
                 slugs.add(slug := files.slug(task.name, slugs))
                 tasks[task.name] = replace(task, slug=slug)

@@ -3,29 +3,32 @@
 import os
 import platform
 import re
+import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from nightring import __version__, files
 from nightring.errors import UserError, nearest
 from nightring.model import Cluster, RunInfo, RunKind, Task
-from nightring.runs.records import save_record
+from nightring.runs import order
+from nightring.runs.records import load_record, save_record
 from nightring.runs.store import RunStore
 from nightring.suites.load import storable
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
 
 IMPORTED_SITE = "imported"  # for logs whose site has no name
+_DAY = 86400
 
 
 def new_id(name: str, at: float) -> str:
-    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(at))
-    return f"{stamp}-{files.slug(name)}-{os.urandom(3).hex()}"
+    return f"{order.stamp(at)}-{files.slug(name)}-{os.urandom(3).hex()}"
 
 
 def create(
@@ -64,68 +67,124 @@ def create(
         versions=versions,
     )
     info = replace(info, **overrides)
-    return add(runs, replace(info, id=new_id(info.suite, info.started_at)))
+    info = replace(info, id=new_id(info.suite, info.started_at))
+    return add(runs, info, order.place_after(folders(runs), info.id) if cluster else None)
 
 
-def add(runs: Path, info: RunInfo) -> RunStore:
+def add(runs: Path, info: RunInfo, place: str | None = None) -> RunStore:
     folder, unfinished = runs / info.id, runs / f".{info.id}"
     try:
         save_record(unfinished / "run.json", info)
+        if place:
+            files.write(unfinished / order.FILE, place)
         unfinished.rename(folder)  # so that a crash leaves no run without its run.json
     finally:
-        with suppress(OSError):
-            unfinished.rmdir()
-    with suppress(OSError):  # some file systems have no symbolic links
-        scratch = runs / f".latest.{info.id}"
-        scratch.symlink_to(info.id)
-        scratch.replace(runs / "latest")
+        shutil.rmtree(unfinished, ignore_errors=True)
+    _link_latest(runs, runs / f".latest.{info.id}")
     return RunStore(folder)
 
 
+def _link_latest(runs: Path, scratch: Path) -> None:
+    """For people's own commands. Ours do not read it, since it may be another user's to replace."""
+    with suppress(OSError):  # also where the file system has no symbolic links
+        try:
+            scratch.symlink_to(_latest(runs).name)
+            scratch.replace(runs / "latest")
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
 def folders(runs: Path, holding: str = "") -> list[Path]:
-    """Every run's folder, oldest first and damaged ones too; or only those that hold a file."""
+    """Every run's folder, by name and damaged ones too; or only those that hold a file."""
     if not runs.is_dir():
         return []
     stamped = (p for p in runs.iterdir() if re.match(r"\d{8}T\d{6}Z-", p.name))
-    return sorted(p for p in stamped if p.is_dir() and os.path.exists(p / holding))
+    return sorted(p for p in stamped if p.is_dir() and (not holding or os.path.exists(p / holding)))
+
+
+def _newest_first(runs: Path) -> list[Path]:
+    return sorted(folders(runs), key=order.place)[::-1]
+
+
+def _latest(runs: Path) -> Path:
+    """The newest run, even if it is damaged.
+
+    Stored logs may be older than their files say, so they count only a day after the last real run.
+    """
+    newest, *others = _newest_first(runs)
+    if not (logs := _stored_logs(newest)):
+        return newest
+    day_before = order.stamp(min(logs.started_at, time.time()) - _DAY)
+    recent = takewhile(lambda folder: order.place(folder)[0] >= day_before, others)
+    return next((folder for folder in recent if not _stored_logs(folder)), newest)
+
+
+def _stored_logs(folder: Path) -> RunInfo | None:
+    """The record of a run that `import` or `hunt --from` made."""
+    with suppress(UserError):
+        info = load_record(folder / "run.json", RunInfo)
+        return info if info and info.cluster is None else None
+    return None
 
 
 def find(runs: Path, name: str | None = None) -> RunStore:
     """The run with that folder, id, or start or end of an id; by default the latest."""
     for folder in (Path(name), runs / name) if name else (runs / "latest",):
-        if (folder / "run.json").exists():
+        if folder.name == "latest" and folders(folder.parent):
+            return RunStore(_latest(folder.parent))
+        if os.path.exists(folder / "run.json"):
             return RunStore(folder)
-    if not (known := folders(runs, holding="run.json")):
+    if not (known := folders(runs)) or not name:
         raise UserError(f"there is no run in {runs}. Start one, or name the folder with --runs.")
-    if name in (None, "latest"):
-        return RunStore(known[-1])
-    matches = [p for p in known if p.name.startswith(name) or p.name.endswith(name)]
+    meant = Path(name).name or name
+    matches = [p for p in known if p.name.startswith(meant) or p.name.endswith(meant)]
     if len(matches) != 1:
         hint = nearest(name, [p.name for p in (matches or known)[-5:]])
         raise UserError(f"{len(matches) or 'no'} runs in {runs} match {name!r}. {hint}")
     return RunStore(matches[0])
 
 
-def newest_first(
-    runs: Path, suite: str, site: str, after: str = "", before: str = "~"
-) -> Iterator[RunStore]:
-    """A suite's readable runs on a site, whose ids sort between `after` and `before`."""
-    for folder in reversed(folders(runs)):
-        if after < folder.name < before and f"Z-{files.slug(suite)}-" in folder.name:
-            with suppress(UserError):  # the history reports what is damaged
-                store = RunStore(folder)
-                if (store.run.info.suite, store.run.info.site) == (suite, site):
-                    yield store
+def newest_first(runs: Path, suite: str, site: str, day: str = "") -> Iterator[RunStore]:
+    """A suite's readable runs on a site. `day` is the start of their names."""
+    return _readable((p for p in _newest_first(runs) if p.name.startswith(day)), suite, site)
+
+
+def _readable(candidates: Iterable[Path], suite: str, site: str) -> Iterator[RunStore]:
+    for folder in _of_suite(candidates, suite):
+        with suppress(UserError):  # the history reports what is damaged
+            store = RunStore(folder)
+            if (store.run.info.suite, store.run.info.site) == (suite, site):
+                yield store
+
+
+def _of_suite(candidates: Iterable[Path], suite: str) -> Iterator[Path]:
+    mark = f"Z-{files.slug(suite)}-"
+    return (folder for folder in candidates if mark in folder.name)
+
+
+def _others(store: RunStore, earlier: bool) -> list[Path]:
+    mine = order.place(store.folder), store.folder.name
+    others = (p for p in _newest_first(store.folder.parent) if p.name != store.folder.name)
+    return [p for p in others if ((order.place(p), p.name) < mine) == earlier]
 
 
 def alike(store: RunStore, earlier: bool) -> Iterator[RunStore]:
     """The finished runs of the same kind, suite and site, before or after this one."""
-    mine, name = store.run.info, store.folder.name
-    after, before = ("", name) if earlier else (name, "~")
-    for other in newest_first(store.folder.parent, mine.suite, mine.site, after, before):
+    mine = store.run.info
+    for other in _readable(_others(store, earlier), mine.suite, mine.site):
         info = other.run.info
         if (info.kind, info.is_local) == (mine.kind, mine.is_local) and other.run.finished:
             yield other
+
+
+def is_superseded(store: RunStore) -> bool:
+    """Whether a later run of its suite has finished, or is too damaged to tell."""
+    for folder in _of_suite(_others(store, earlier=False), store.run.info.suite):
+        try:
+            RunStore(folder)
+        except UserError:
+            return True
+    return any(alike(store, earlier=False))
 
 
 def schedule_folders(runs: Path) -> set[Path]:

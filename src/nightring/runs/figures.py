@@ -22,7 +22,7 @@ _COLUMNS = {"algbw": "algbw_GBps", "busbw": "busbw_GBps"}  # the others are name
 
 
 def save(store: RunStore, task: Task, number: int, log: Log) -> None:
-    save_record(store.path(task, number, FILE), replace(log, file=""), indent=None)
+    save_record(store.path(task, number, FILE), replace(log, file="", gpu_models={}), indent=None)
 
 
 class StoredFigures:

@@ -1,10 +1,10 @@
-"""One coordinator for each run, also across the hosts of a shared file system."""
+"""One coordinator for each run, and one import at a time, also across a shared file system."""
 
 import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -20,9 +20,9 @@ class Busy(UserError):
     """Another coordinator is driving the run."""
 
 
-def _lock(folder: Path) -> Lock:
+def _lock(folder: Path, name: str = "lock") -> Lock:
     # The default separator, `|`, may be in the path; this one is rarer.
-    return Lock(str(folder / "lock"), timedelta(seconds=LEASE_S), separator="\x1f")
+    return Lock(str(folder / name), timedelta(seconds=LEASE_S), separator="\x1f")
 
 
 def is_driven(folder: Path) -> bool:
@@ -52,9 +52,20 @@ def _alive(pid: int, since: float) -> bool:
 
 
 @contextmanager
-def driving(folder: Path) -> Iterator[Lock]:
+def importing(runs: Path) -> Iterator[None]:
+    """Wait until no other import is adding to these runs."""
+    with ExitStack() as held:
+        while True:
+            with suppress(Busy):
+                held.enter_context(driving(runs, ".importing"))
+                break
+        yield
+
+
+@contextmanager
+def driving(folder: Path, name: str = "lock") -> Iterator[Lock]:
     """Hold the run's lock, or raise Busy."""
-    lock = _lock(folder)
+    lock = _lock(folder, name)
     if claim := _dead_claim(lock):  # through its own link, so that a new owner is never hit
         with suppress(OSError):
             os.utime(claim, (0, 0))

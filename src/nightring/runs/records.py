@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from nightring import files
 from nightring.errors import UserError
 from nightring.model import RunInfo
+from nightring.runs import sanity
 
 FORMAT = RunInfo.format
 T = TypeVar("T")
@@ -35,14 +36,19 @@ def load_record(path: Path, kind: type[T]) -> T | None:
                 "Upgrade nightring to open it."
             )
         record: T = adapter(kind).validate_python(plain)
+        sanity.check(record)
     except FileNotFoundError:
         return None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         detail = str(error)
         if isinstance(error, ValidationError):
             first = error.errors()[0]
             detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise UserError(
-            f"{path} is damaged ({detail}). Restore it, or move the run out of the runs folder."
-        ) from None
+        raise damaged(path, detail) from None
     return record
+
+
+def damaged(path: Path, detail: str) -> UserError:
+    return UserError(
+        f"{path} is damaged ({detail}). Restore it, or move the run out of the runs folder."
+    )

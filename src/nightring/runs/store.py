@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from nightring import files
 from nightring.analysis.locate.report import FILE, HuntReport
-from nightring.errors import UserError
 from nightring.model import Attempt, Outcome, Run, RunInfo, Task
-from nightring.runs.records import load_record, save_record
+from nightring.runs.records import damaged, load_record, save_record
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
 
@@ -22,13 +22,13 @@ class RunStore:
     """One run's folder, and the run as last read or written."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+        self.folder = files.real(folder)
         self.run = self._load()
 
     def _load(self) -> Run:
         info = load_record(self.folder / "run.json", RunInfo)
         if info is None:
-            raise UserError(f"{self.folder} has no run.json, so it is not a run.")
+            raise damaged(self.folder / "run.json", "it is missing")
         run = Run(info)
         for task in info.tasks:
             # The result is read first, so that the attempt it names is there even in mid-run.
@@ -38,10 +38,11 @@ class RunStore:
             while attempt := load_record(self.path(task, len(tried) + 1, "attempt.json"), Attempt):
                 tried.append(attempt)
             if result and (result.attempt or 0) > len(tried):
-                raise UserError(
-                    f"{self.path(task, len(tried) + 1, 'attempt.json')} is missing. "
-                    "Restore it, or move the run out of the runs folder."
-                )
+                raise damaged(self.path(task, len(tried) + 1, "attempt.json"), "it is missing")
+            for number, attempt in enumerate(tried, 1):
+                if (attempt.task, attempt.number) != (task.name, number):
+                    path = self.path(task, number, "attempt.json")
+                    raise damaged(path, f"it must be attempt {number} of task {task.name!r}")
         return run
 
     def reload(self) -> None:

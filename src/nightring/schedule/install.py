@@ -20,7 +20,6 @@ from nightring.schedule import jobs, record, table
 from nightring.schedule.night import require_production
 from nightring.schedule.record import Kind, Schedule
 from nightring.schedulers import client
-from nightring.schedulers.discover import parse_limit
 from nightring.schedulers.submit import clean_env
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
@@ -59,7 +58,7 @@ def prepare(
         kind=usable[0],
         host=socket.gethostname() if usable[0] == "crontab" else "",
         installed_at=time.time(),
-        runs=str(runs.resolve()),
+        runs=str(files.real(runs)),
         cwd=os.getcwd(),
         suite_file=str(suite.file),
         site_file=str(site.file),
@@ -83,7 +82,7 @@ def prepare(
 def _tried(schedule: Schedule, partition: str | None) -> Schedule:
     """With its partition's time limit, once Slurm has said that it would take its jobs."""
     try:
-        limit = parse_limit(client.call(["sinfo", "-h", f"-p{partition}", "-o%l"]))
+        limit = client.parse_limit(client.call(["sinfo", "-h", f"-p{partition}", "-o%l"]))
         schedule = replace(schedule, max_minutes=int(limit // 60) if limit else None)
         options = jobs.batch_options(schedule, schedule.job_name)
         client.call(["sbatch", "--test-only", *options, "--wrap=true"])
@@ -157,8 +156,8 @@ def test_notice(schedule: Schedule) -> tuple[bool, list[str]]:
 def find(runs: Path, anywhere: bool, suite: str | None, tables: Tables) -> list[Path]:
     """The folders of the schedules of `runs`; if it has none and `anywhere`, of all the user's."""
     listed = {folder for text in tables.values() for folder in table.folders(text).values()}
-    home = runs.resolve() / "schedule"
-    found = catalogue.schedule_folders(runs.resolve())
+    home = files.real(runs) / "schedule"
+    found = catalogue.schedule_folders(files.real(runs))
     found |= {folder for folder in listed if folder.parent == home}
     if anywhere and not found:
         found = listed

@@ -54,6 +54,7 @@ def is_overdue(run: Run, now: float) -> bool:
     sent = max((a.submitted_at for tried in run.attempts.values() for a in tried), default=0)
     last_start = max(_deadline(run.info), sent + max(limit.queue_timeout_s for limit in limits))
     last_end = last_start + max(limit.timeout_s for limit in limits)
+    last_end += sum(attempt.suspended_s for attempt in run.live())
     return run.info.ended_at is None and now > last_end + 2 * policy.OVERDUE_S
 
 

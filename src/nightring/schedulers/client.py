@@ -12,27 +12,19 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from nightring import hostlist
-from nightring.errors import Refused, SchedulerError, Unreachable
+from nightring.errors import NO_ANSWER, Refused, SchedulerError, Unreachable
 from nightring.model import JobStatus, Node
 from nightring.schedulers.submit import clean_env
 
 logger = logging.getLogger(__name__)
 
 CALL_LIMIT_S = 75  # soperator's MessageTimeout is 60 s
-_NO_ANSWER = re.compile(
-    r"Unable to contact slurm controller|timed out|Zero Bytes were|Connection (refused|reset)"
-    r"|Transport endpoint|temporarily unavailable|Communication connection|standby mode"
-    r"|Unexpected (message|missing socket)|Unable to create job record|MaxSubmitJob"
-    r"|Could not make sense of sbatch output|no answer in|Unable to establish control machine"
-    r"|Unable to resolve|rate limit exceeded",
-    re.IGNORECASE,
-)
 _USABLE = ("idle", "alloc", "mix", "comp", "planned", "reserved", "power", "blocked")
 
 
 def failure(command: str, said: str) -> SchedulerError:
     """Whether a command that failed with these words met silence or a refusal."""
-    kind = Unreachable if _NO_ANSWER.search(said) else Refused
+    kind = Unreachable if NO_ANSWER.search(said) else Refused
     return kind(said.splitlines()[-1] if said else f"{command} failed without a word")
 
 
@@ -75,15 +67,16 @@ def list_nodes() -> list[tuple[str, set[str], Node]]:
     found = []
     for name, partition, state, gres, memory, features, reason in _rows(listing, 7):
         plain = state.lower().rstrip("*~#!%$@^-+")
-        counts = re.findall(r"(?:^|,)gpu(?::[^:,]+)?:(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", gres))
+        gpus = re.findall(r"(?:^|,)gpu(?::([^:,]+))?:(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", gres))
         node = Node(
             name,
             plain,
             usable=plain.startswith(_USABLE) and "*" not in state and "drain" not in plain,
-            gpus=sum(map(int, counts)),
+            gpus=sum(int(number) for _, number in gpus),
             memory_mb=int(memory.rstrip("+") or 0),
             reason="" if reason == "none" else reason,
             lost=plain == "down" or "*" in state,
+            gpu_type="+".join(sorted({kind for kind, _ in gpus if kind})),
         )
         found.append((partition, set(features.split(",")), node))
     return found
@@ -93,11 +86,13 @@ def list_jobs(names: Collection[str], ended_too: bool = False) -> list[tuple[str
     """The user's jobs of these names, each with its name."""
     which = [f"--user={os.getuid()}", f"--name={','.join(names)}"]
     which += ["--states=all"] if ended_too else []
-    listing = call(["squeue", "--all", "--noheader", *which, "--format=%j|%i|%T|%N|%r"])
+    listing = call(["squeue", "--all", "--noheader", *which, "--format=%j|%i|%T|%N|%M|%r"])
     jobs = []
-    for name, job_id, state, nodes, reason in _rows(listing, 5):
+    for name, job_id, state, nodes, used, reason in _rows(listing, 6):
         hosts = tuple(hostlist.expand(nodes)) if nodes[:1].isalnum() else ()
-        jobs.append((name, JobStatus(job_id, state, "" if reason == "None" else reason, hosts)))
+        ran_s = parse_limit(used) if state in ("RUNNING", "SUSPENDED") else None
+        reason = "" if reason == "None" else reason
+        jobs.append((name, JobStatus(job_id, state, reason, hosts, ran_s)))
     return jobs
 
 
@@ -121,3 +116,13 @@ def reservation(name: str, hosts: Collection[str], seconds: float) -> Iterator[N
     finally:
         with suppress(SchedulerError):  # it expires by itself
             call(["scontrol", "delete", f"ReservationName={name}"])
+
+
+def parse_limit(text: str) -> float | None:
+    """The shortest of Slurm's durations, each [[days-]hours:]minutes:seconds or `infinite`."""
+    limits = re.findall(r"(?m)^\s*(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)\s*$", text)
+    units = (86400, 3600, 60, 1)
+    return min(
+        (sum(int(n or 0) * unit for n, unit in zip(limit, units, strict=True)) for limit in limits),
+        default=None,
+    )

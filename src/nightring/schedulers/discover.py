@@ -113,7 +113,9 @@ def _slurm(site: Site) -> Cluster:
         switches=parse_topology(_ask("scontrol", "show", "topology")),
         gpus_per_node=gpus,
         runtime=find_runtime(_ask("srun", "--help")),
-        max_time_s=parse_limit(_ask("sinfo", "--noheader", f"--partition={partition}", "-o%l")),
+        max_time_s=client.parse_limit(
+            _ask("sinfo", "--noheader", f"--partition={partition}", "-o%l")
+        ),
         memory_bytes=min((node.memory_mb for node in nodes if node.memory_mb > 1), default=0) << 20,
         accounting="slurmdbd" in config.get("AccountingStorageType", "slurmdbd"),
         slurm_version=config.get("SLURM_VERSION"),
@@ -173,13 +175,3 @@ def parse_topology(text: str) -> dict[str, tuple[str, ...]]:
             with suppress(UserError):
                 leaves[name] = tuple(hostlist.expand(keys["Nodes"]))
     return leaves
-
-
-def parse_limit(text: str) -> float | None:
-    """The shortest of sinfo's time limits, each [[days-]hours:]minutes:seconds or `infinite`."""
-    limits = re.findall(r"(?m)^\s*(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)\s*$", text)
-    units = (86400, 3600, 60, 1)
-    return min(
-        (sum(int(n or 0) * unit for n, unit in zip(limit, units, strict=True)) for limit in limits),
-        default=None,
-    )

@@ -1,26 +1,31 @@
 """A user's own functions on the cluster, with the faults handled as they are for a suite."""
 
 import atexit
+import math
+import os
 import pickle
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from datetime import timedelta
+from numbers import Integral, Real
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
-import cloudpickle
-
 from nightring import files
 from nightring.coordinator.engine import Engine, cancel_jobs
+from nightring.driver import pickles
 from nightring.errors import UserError
 from nightring.jobs import Skip
 from nightring.model import Launch, Limits, Outcome, Task
 from nightring.planning import plan
 from nightring.runs import catalogue, lock
 from nightring.schedulers.discover import discover
+from nightring.schedulers.submit import clean_env
+from nightring.secrets import secrets_in
 from nightring.suites.load import load_site
 from nightring.units import parse_duration
 
@@ -64,24 +69,29 @@ class Coordinator:
         *,
         max_parallel: int = 1,
         retries: int = 2,
-        timeout: str | float = "60m",
-        queue_timeout: str | float = "2h",
+        timeout: str | float | timedelta = "60m",
+        queue_timeout: str | float | timedelta = "2h",
     ) -> None:
         if backend not in ("auto", "slurm", "local"):
             raise UserError(f"backend={backend!r} is unknown. Choose from: auto, slurm, local.")
-        if max_parallel < 1 or retries < 0:
-            raise UserError("max_parallel must be 1 or more, and retries 0 or more.")
-        seconds = _seconds(timeout)  # a function need not print, so silence is no stall
-        self._limits = Limits(seconds, _seconds(queue_timeout), 2 * seconds, 2 * seconds)
-        self._retries = retries
+        if not (_is_count(max_parallel, 1) and _is_count(retries, 0)):
+            raise UserError("max_parallel must be a whole number from 1, and retries one from 0.")
+        if not all(isinstance(path, str | os.PathLike) for path in (runs, site or "")):
+            raise UserError("runs must be the path of a folder, and site that of a file or None.")
+        seconds = _seconds("timeout", timeout)  # a function need not print, so silence is no stall
+        self._limits = Limits(
+            seconds, _seconds("queue_timeout", queue_timeout), 2 * seconds, 2 * seconds
+        )
+        self._retries = int(retries)
         self._site = load_site(Path(site) if site else None)
         self._cluster = discover(self._site, backend)
         self._store = catalogue.create(
-            Path(runs), "python", self._site, self._cluster, [], max_parallel=max_parallel
+            Path(runs), "python", self._site, self._cluster, [], max_parallel=int(max_parallel)
         )
         self._changed = threading.Condition()
         self._tasks: list[Task] = []  # the engine's thread alone writes to the store
         self._settled = 0  # how many of them have ended, with their jobs gone
+        self._secrets: dict[str, dict[str, str]] = {}  # by task, as they were at its call
         self._told: set[str] = set()
         self._broken: Exception | None = None
         self._closing = False
@@ -104,7 +114,7 @@ class Coordinator:
         """Queue `function(*args, **kwargs)` to run once on each of `nodes` nodes."""
         if self._closing:
             raise UserError("this Coordinator is closed. Make a new one.")
-        if not callable(function) or not isinstance(nodes, int) or nodes < 1:
+        if not callable(function) or not _is_count(nodes, 1):
             raise UserError("schedule() takes a function, and nodes=1 or more.")
         self._raise_news()
         try:
@@ -112,16 +122,25 @@ class Coordinator:
         except Skip as skip:
             raise UserError(f"cannot schedule the call: {skip}.") from None
         paths = [str(Path(entry).absolute()) for entry in sys.path]
-        call = pickle.dumps(paths) + cloudpickle.dumps((function, args, kwargs))
-        launch = Launch((sys.executable, "-P", "-m", "nightring.driver.call"))
-        label = getattr(function, "__name__", "function")
+        label = str(getattr(function, "__name__", "function"))
+        secrets = secrets_in(clean_env() | self._site.env)
+        try:
+            call = pickle.dumps(paths) + pickles.dumps((function, args, kwargs), secrets)
+        except Exception as error:  # an object's own code may raise anything
+            raise UserError(
+                f"{label} or an argument of it cannot be sent to a node ({error}). "
+                "Make such things as locks, files and connections inside the function."
+            ) from error
+        argv = (sys.executable, "-P", "-m", "nightring.driver.call")
+        launch = Launch(argv, env={pickles.NAMES: " ".join(secrets)})
         with self._changed:
             name = f"{len(self._tasks) + 1}-{label}"
-            task = Task(name, files.slug(name), label, "python", nodes)
+            task = Task(name, files.slug(name), label, "python", int(nodes))
             task = replace(task, limits=self._limits, retries=self._retries)
             task = replace(task, gpus_per_node=self._cluster.gpus_per_node)
             task = replace(task, launch=plan.with_env(launch, self._site.env))
             files.write(self._store.task_folder(task) / "call.pkl", call, private=True)
+            self._secrets[task.name] = secrets
             self._tasks.append(task)
         self._wake.set()
         return RemoteValue(self, task)
@@ -180,6 +199,7 @@ class Coordinator:
         return self._settled == len(self._tasks)
 
     def _wait(self, ready: Callable[[], bool], timeout: float | None) -> None:
+        timeout = _seconds_to_wait(timeout)
         with self._changed:
             if not self._changed.wait_for(lambda: ready() or self._broken, timeout):
                 raise TimeoutError(f"still running after {timeout:g} s")
@@ -201,7 +221,8 @@ class Coordinator:
         if result.verdict != "passed":
             raise self._error(task, result)
         folder = self._store.path(task, result.attempt or 1)
-        return [pickle.loads((folder / f"value-{r}.pkl").read_bytes()) for r in range(task.nodes)]
+        stored = ((folder / f"value-{rank}.pkl").read_bytes() for rank in range(task.nodes))
+        return [pickles.restore(pickle.loads(data), self._secrets[task.name]) for data in stored]
 
     def _error(self, task: Task, result: Outcome) -> BaseException:
         self._told.add(task.name)
@@ -219,8 +240,21 @@ class Coordinator:
         return error
 
 
-def _seconds(limit: str | float) -> float:
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
+
+
+def _seconds(name: str, limit: object) -> float:
+    if isinstance(limit, timedelta):
+        limit = limit.total_seconds()
     try:
-        return parse_duration(limit if isinstance(limit, str) else f"{limit:f}s")
-    except ValueError as error:
-        raise UserError(str(error)) from None
+        return parse_duration(f"{float(limit):f}s" if isinstance(limit, Real) else limit)
+    except (ValueError, OverflowError) as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def _seconds_to_wait(timeout: object) -> float | None:
+    """None is for ever."""
+    if isinstance(timeout, Real) and not math.isnan(timeout):
+        return min(float(timeout), threading.TIMEOUT_MAX)
+    return None if timeout is None else _seconds("timeout", timeout)

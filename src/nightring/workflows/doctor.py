@@ -12,6 +12,7 @@ from nightring.containers.runtime import DEFAULT_IMAGES
 from nightring.errors import SchedulerError, Unreachable
 from nightring.jobs.nccl import COLLECTIVES
 from nightring.model import Attempt, Cluster, Limits, Task
+from nightring.planning.hunts import by_gpu_type
 from nightring.schedulers import client, options
 from nightring.suites.site import Site
 from nightring.units import count
@@ -57,6 +58,12 @@ def _partition(site: Site, cluster: Cluster) -> Iterator[Check]:
             "note" if len(unusable) < len(cluster.nodes) else "problem"
         )
         yield Check("nodes", status, f"down or drained: {hostlist.compress(unusable)}", fix)
+    if len(kinds := by_gpu_type([node.name for node in cluster.nodes], cluster)) > 1:
+        mixed = "; ".join(
+            f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in kinds.items()
+        )
+        fix = "Hunts test each type apart. For a suite, pick one with `constraint` or `exclude`."
+        yield Check("GPU types", "note", f"the partition mixes {mixed}", fix)
     if cluster.switches:
         yield Check("topology", "ok", f"leaf switches or blocks: {len(cluster.switches)}")
     else:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from nightring import hostlist
 from nightring.analysis.locate.report import HuntReport
@@ -36,22 +37,34 @@ def current(cluster: Cluster) -> list[Node]:
     return Slurm(cluster, Site()).nodes()
 
 
-def choose(report: HuntReport, nodes: Sequence[Node], cap: int | None) -> tuple[list[str], str]:
+def choose(
+    reports: Sequence[HuntReport], nodes: Sequence[Node], cap: int | None
+) -> tuple[list[str], str]:
     """Those of the partition's `nodes` to drain, or else why none is."""
     cap = max(2, len(nodes) // 50) if cap is None else cap
     earlier = {node.name for node in nodes if is_ours(node)}
-    bad = {*report.nodes, *report.suspects, *earlier}
+    bad = earlier.union(*(report.nodes for report in reports), *(r.suspects for r in reports))
     if len(bad) > cap:
         before = f", with {hostlist.compress(earlier)} drained earlier" if earlier else ""
         return [], f"more nodes look bad ({len(bad)}{before}) than the site's max_drain of {cap}"
-    if report.doubt:
+    if all(report.doubt for report in reports if report.nodes):
         return [], "the hunt has no full answer"
-    confirmed = [culprit.node for culprit in report.culprits if culprit.confirmed]
+    confirmed = [node for report in reports if not report.doubt for node in _proven(report)]
     if not confirmed:
-        return [], "no node was bad in enough tests"
+        return [], "no node was bad in enough tests while other pairs passed"
     in_service = {node.name for node in nodes if node.usable}  # another's reason must stand
     chosen = [node for node in confirmed if node in in_service]
     return chosen, "" if chosen else "they are out of service already"
+
+
+def _proven(report: HuntReport) -> Iterator[str]:
+    """A low test counts only if another pair passed in its round, so that the cluster was well."""
+    good_rounds = {test.round for test in report.pairs if not test.low}
+    for culprit in report.culprits:
+        own = (test for test in report.pairs if culprit.node in test.nodes and test.low)
+        proof = sum(test.round in good_rounds for test in own)
+        if replace(culprit, low=min(proof, culprit.low)).confirmed:
+            yield culprit.node
 
 
 def drain(nodes: Sequence[str], run_id: str) -> None:

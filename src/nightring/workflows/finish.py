@@ -8,11 +8,12 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from nightring import files
+from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary, summarise
 from nightring.errors import Say, SchedulerError, UserError, say_nothing
 from nightring.model import RunInfo
 from nightring.runs import digest, retention
-from nightring.runs.catalogue import alike, schedule_folders
+from nightring.runs.catalogue import alike, is_superseded, schedule_folders
 from nightring.runs.store import RunStore
 from nightring.schedulers import client
 from nightring.suites.load import load_site
@@ -33,9 +34,9 @@ def finish(store: RunStore, say: Say = say_nothing) -> Summary:
     summary = summarise(review)
     try:
         write_report(store, review, summary)
-        with _warning("the metrics were not copied", say):
-            _export_metrics(store, site, summary)
     finally:  # a bad night must be heard of even if it has no PDF
+        with _warning("the metrics were not copied", say):
+            _export_metrics(store, site, review)
         with _warning("nobody was told of this run", say):
             _notify(store, site, summary, say)
     if info.scheduled:
@@ -79,16 +80,16 @@ def _notify(store: RunStore, site: Site, summary: Summary, say: Say) -> None:
         notices.deliver(runs, say, held=store.folder)
 
 
-def _export_metrics(store: RunStore, site: Site, summary: Summary) -> None:
+def _export_metrics(store: RunStore, site: Site, review: Review) -> None:
+    from nightring.analysis.report.metrics import metrics
+
     info = store.run.info
     if not site.textfile_dir or (info.is_local and schedule_folders(store.folder.parent)):
         return
-    hides = summary.verdict != "failed" and _is_partial(store)
-    if not (hides or any(alike(store, earlier=False))):
+    hides = review.verdict != "failed" and _is_partial(store)
+    if not (hides or is_superseded(store)):
         name = f"nightring-{files.slug(info.site)}-{files.slug(info.suite)}.prom"
-        with files.replacing(Path(site.textfile_dir, name)) as scratch:
-            scratch.write_bytes((store.folder / "metrics.prom").read_bytes())
-            scratch.chmod(0o644)  # the exporter runs as another user
+        files.publish(Path(site.textfile_dir, name), metrics(review))
 
 
 def _is_partial(store: RunStore) -> bool:

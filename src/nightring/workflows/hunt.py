@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from nightring import hostlist
 from nightring.analysis import fleet, verdicts
 from nightring.analysis.locate.report import ROUNDS, HuntReport
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError
-from nightring.model import EXIT_STATUS, Task
+from nightring.model import EXIT_STATUS, Hunt, Task
 from nightring.planning import hunts, plan, probes
 from nightring.runs import catalogue
 from nightring.runs.history import load_nights
@@ -38,7 +38,7 @@ class NothingToHunt(Exception):
 @dataclass(frozen=True)
 class HuntResult:
     store: RunStore
-    report: HuntReport | None
+    reports: list[HuntReport]  # one for each type of GPU
     status: int
     nodes: dict[str, list[str]] = field(
         default_factory=dict
@@ -46,8 +46,9 @@ class HuntResult:
 
     @classmethod
     def of(cls, store: RunStore) -> "HuntResult":
-        report = next(iter(store.hunt_reports().values()), None)
-        return cls(store, report, EXIT_STATUS[verdicts.of_run(store.run)])
+        return cls(
+            store, list(store.hunt_reports().values()), EXIT_STATUS[verdicts.of_run(store.run)]
+        )
 
 
 class Hunter:
@@ -72,14 +73,16 @@ class Hunter:
     def hunt(self, nodes: str | None, draining: bool) -> HuntResult:
         if draining:
             self._need_slurm("--drain")
-        hosts = (
-            self._idle() if nodes is None else hunts.named_nodes(nodes, self.cluster, self._warn)
-        )
-        if len(hosts) < 2:
-            raise NothingToHunt(
-                "Fewer than two nodes are free. Name some with --nodes, to wait for them."
+        hosts, out = (self._idle(), {}) if nodes is None else hunts.named_nodes(nodes, self.cluster)
+        if out:
+            self._warn(
+                f"Slurm shows {hostlist.compress(out)} as down or drained, so it is not tested."
             )
-        result = self._run(self._task(hosts, self.rounds or ROUNDS), self.progress)
+        if not (tasks := self._tasks(hosts, self.rounds or ROUNDS, out)):
+            raise NothingToHunt(
+                "Fewer than two nodes of one kind are free. Name some with --nodes to wait."
+            )
+        result = self._run(tasks, self.progress)
         return replace(result, nodes={"drained": self._drain(result) if draining else []})
 
     def recheck(self, resuming: bool) -> HuntResult:
@@ -89,14 +92,16 @@ class Hunter:
         if not ours:
             raise NothingToHunt(f"No node of {self.cluster.partition} is drained by nightring.", 0)
         hosts = [*names, *hunts.partners(names, self.cluster)]
-        if len(hosts) < len(names) + 2:
+        tasks = self._tasks(hosts, self.rounds or RECHECK_ROUNDS, {})
+        if len(hosts) < len(names) + 2 or not tasks:
             raise NothingToHunt("Fewer than two nodes are idle to compare with. Try again later.")
-        task = self._task(hosts, self.rounds or RECHECK_ROUNDS)
-        task = replace(task, limits=replace(task.limits, queue_timeout_s=RECHECK_QUEUE_S))
+        tasks = [
+            replace(t, limits=replace(t.limits, queue_timeout_s=RECHECK_QUEUE_S)) for t in tasks
+        ]
         reservation = f"nightring-recheck-{os.urandom(3).hex()}"
         with ExitStack() as stack:
             try:
-                seconds = task.limits.timeout_s + 2 * RECHECK_QUEUE_S
+                seconds = max(task.limits.timeout_s for task in tasks) + 2 * RECHECK_QUEUE_S
                 stack.enter_context(client.reservation(reservation, hosts, seconds))
                 give_back = stack.enter_context(drain.borrowed(ours, self.cluster))
             except Unreachable as error:
@@ -108,22 +113,23 @@ class Hunter:
                     f"`nightring hunt --nodes {shlex.quote(hostlist.compress(hosts))}`."
                 ) from None
             self.site = self.site.model_copy(update={"reservation": reservation})
-            result = self._run(task, lambda store: self._once_started(store, task, give_back))
-        healthy = [name for name in names if result.report and drain.cleared(result.report, name)]
+            result = self._run(tasks, lambda store: self._once_started(store, give_back))
+        healthy = [n for n in names if any(drain.cleared(report, n) for report in result.reports)]
         resumed = drain.resume(healthy, self.cluster) if resuming and healthy else []
         nodes = {"rechecked": names, "healthy": healthy, "resumed": resumed}
         return replace(result, status=result.status or (0 if healthy == names else 3), nodes=nodes)
 
     @contextmanager
     def _once_started(
-        self, store: RunStore, task: Task, action: Callable[[], None]
+        self, store: RunStore, action: Callable[[], None]
     ) -> Iterator[Callable[[], None]]:
-        """The usual progress, which also takes `action` at each turn once the job has started."""
+        """The usual progress, which also takes `action` at each turn once the jobs have started."""
         with self.progress(store) as show:
 
             def each_turn() -> None:
                 show()
-                if any(attempt.started_at for attempt in store.run.tried(task)):
+                tried = (store.run.tried(task) for task in store.run.info.tasks)
+                if all(any(attempt.started_at for attempt in attempts) for attempts in tried):
                     action()
 
             yield each_turn
@@ -145,23 +151,29 @@ class Hunter:
         chosen = set(fleet.least_recently_tested(idle, nights)[:most])
         return [host for host in idle if host in chosen]
 
-    def _task(self, hosts: Sequence[str], rounds: int) -> Task:
+    def _tasks(self, hosts: Sequence[str], rounds: int, out: Mapping[str, str]) -> list[Task]:
+        if len(groups := hunts.by_gpu_type(hosts, self.cluster)) > 1:
+            kinds = (f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in groups.items())
+            self._warn(f"each type of GPU is hunted apart ({'; '.join(kinds)}).")
         probe = probes.for_command(self.suite, self.site, self.cluster)
-        return hunts.make_task(probe, hosts, self.site, self.cluster, rounds, self.all_pairs)
+        hunt = Hunt(probe.limits, rounds, self.all_pairs, left_out=dict(out))
+        return hunts.make_tasks(probe, hosts, self.site, self.cluster, hunt)
 
-    def _run(self, task: Task, progress: Progress) -> HuntResult:
-        hours = plan.worst_node_hours([task])
-        self.say(f"Hunting on {count(task.nodes, 'node')}, for at most {hours:.1f} node-hours.")
-        store = catalogue.create(self.runs, "hunt", self.site, self.cluster, [task], self.suite)
+    def _run(self, tasks: Sequence[Task], progress: Progress) -> HuntResult:
+        nodes, hours = sum(task.nodes for task in tasks), plan.worst_node_hours(tasks)
+        self.say(f"Hunting on {count(nodes, 'node')}, for at most {hours:.1f} node-hours.")
+        store = catalogue.create(
+            self.runs, "hunt", self.site, self.cluster, tasks, self.suite, max_parallel=len(tasks)
+        )
         run_to_completion(store, self.say, progress)
         return HuntResult.of(store)
 
     def _drain(self, result: HuntResult) -> list[str]:
-        if not (result.report and result.report.nodes):
+        if not any(report.nodes for report in result.reports):
             return []
         try:
             nodes = drain.current(self.cluster)
-            chosen, why = drain.choose(result.report, nodes, self.site.max_drain)
+            chosen, why = drain.choose(result.reports, nodes, self.site.max_drain)
             if chosen:
                 drain.drain(chosen, result.store.run.info.id)
                 self.say(f"Drained {hostlist.compress(chosen)}.")

@@ -23,7 +23,7 @@ from nightring.schedulers.discover import parse_topology
 from nightring.secrets import secrets_in
 from nightring.suites.site import Site
 from nightring.workflows.finish import finish
-from nightring.workflows.importer import find_inputs
+from nightring.workflows.inputs import Inputs
 
 
 def hunt_logs(
@@ -33,14 +33,16 @@ def hunt_logs(
     switches = parse_topology("\n".join(text.lines(topology))) if topology else {}
     if topology and not switches:
         raise UserError(f"{topology} names no switch. Save `scontrol show topology` in it.")
-    paths = find_inputs(names, runs)
+    inputs = Inputs(names, runs, warn)
     runs.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=runs, prefix=".hunt-") as scratch:
-        report = explain_logs(_read(paths, Path(scratch), site, warn), switches, warn)
+        report = explain_logs(_read(inputs, Path(scratch), site), switches, inputs.shows_nothing)
         hosts = tuple(report.hosts)
         task = Task("hunt", "hunt", "hunt", "nccl", len(hosts), hunt=Hunt(Limits()))
         # With no site file stored, nobody gets a notice about logs of the past.
-        store = catalogue.create(runs, "hunt", site, None, [task], site_file=None)
+        store = catalogue.create(
+            runs, "hunt", site, None, [task], site_file=None, dropped=inputs.dropped
+        )
         save_record(store.path(task, 1, FILE), report)
         Path(scratch, "tests").replace(store.path(task, 1, "tests"))
     outcome, now = verdicts.of_hunt(report), store.run.info.started_at
@@ -50,11 +52,11 @@ def hunt_logs(
     return store
 
 
-def _read(paths: Sequence[Path], folder: Path, site: Site, warn: Say) -> list[Source]:
+def _read(inputs: Inputs, folder: Path, site: Site) -> list[Source]:
     secrets = list(secrets_in({**os.environ, **site.env}).values())
     (folder / "tests").mkdir()
     sources, slugs, seen = [], set[str](), set[int]()
-    for path in paths:
+    for path in inputs.paths:
         slugs.add(slug := files.slug(path.stem, slugs))
         copy = folder / "tests" / f"{slug}.log"
         try:
@@ -62,7 +64,7 @@ def _read(paths: Sequence[Path], folder: Path, site: Site, warn: Say) -> list[So
                 written.writelines(safe_copy(path, secrets))
             log = parse_log(copy)
         except UserError as error:
-            warn(f"{error} It is left out.")
+            inputs.drop(path, str(error))
             copy.unlink()
             continue
         found = diagnose([copy], log=log)

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nightring import files
-from nightring.analysis.diagnose.diagnosis import diagnose, find_outputs
+from nightring.analysis.diagnose.diagnosis import diagnose
 from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.parse_banner import note_date
 from nightring.analysis.logs.redact import safe_copy
@@ -23,12 +23,13 @@ from nightring.analysis.summary import Summary
 from nightring.coordinator.collect import judge_attempt
 from nightring.errors import Say, UserError
 from nightring.model import Attempt, Task
-from nightring.runs import catalogue
+from nightring.runs import catalogue, lock
 from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
 from nightring.secrets import secrets_in
 from nightring.suites.site import Site
 from nightring.workflows.finish import finish
+from nightring.workflows.inputs import Inputs, readable
 
 _DAY = 86400
 _SUFFIX = re.compile(r"(?:\.(?:log|out|err|txt|json|stdout|stderr|gz))+$", re.IGNORECASE)
@@ -55,12 +56,6 @@ class _Copy:
     at: float
 
 
-def find_inputs(names: Sequence[str], runs: Path) -> list[Path]:
-    """The logs that `names` mean. A folder such as `.` must not bring our own copies back in."""
-    stored = runs.resolve()
-    return [p for p in find_outputs(names) if str(p) in names or stored not in p.resolve().parents]
-
-
 def import_logs(
     names: Sequence[str],
     runs: Path,
@@ -70,16 +65,21 @@ def import_logs(
     collective: str | None = None,
 ) -> tuple[RunStore, Summary]:
     """Store, judge and report on logs. A run of that date that has some of them gets the rest."""
-    paths = find_inputs(names, runs)
+    inputs = Inputs(names, runs, warn)
     runs.mkdir(parents=True, exist_ok=True)
     secrets = list(secrets_in({**os.environ, **site.env}).values())
     with TemporaryDirectory(dir=runs, prefix=".import-") as scratch:
         copies = []
-        for number, path in enumerate(paths):
+        for number, path in enumerate(inputs.paths):
             try:
-                copies.append(_copy(path, Path(scratch, str(number)), secrets, collective, warn))
+                copy = _copy(path, Path(scratch, str(number)), secrets, collective, warn)
             except UserError as error:
-                warn(f"{error} It is left out.")
+                inputs.drop(path, str(error))
+                continue
+            if copy:
+                copies.append(copy)
+            else:
+                inputs.shows_nothing(path, f"{path} shows neither a benchmark nor a failure.")
         if not copies:
             raise UserError("there is no log to import. Name the output files of nccl-tests jobs.")
         if (at := _date(copies, day, warn)) > time.time() + _DAY:
@@ -87,19 +87,24 @@ def import_logs(
                 f"{datetime.fromtimestamp(at, UTC).date()} is in the future. If that is a slip, "
                 "delete this run's folder and import the logs again with the right --date."
             )
-        store, placed = _place(copies, runs, site, at, warn)
-        history = load_history(store)
-        for task, copy in placed:
-            output = store.path(task, 1, "output.log")
-            output.parent.mkdir(parents=True, exist_ok=True)
-            copy.file.replace(output)
-            attempt = Attempt(task.name, 1, task.slug, submitted_at=copy.at, hosts=copy.hosts)
-            attempt = judge_attempt(store, history, task, attempt)
-            assert attempt.outcome
-            store.save_attempt(task, attempt)
-            store.save_result(task, replace(attempt.outcome, attempt=1))
-    store.run.info = replace(store.run.info, ended_at=store.run.info.started_at)
-    return store, finish(store)
+        with lock.importing(runs):
+            store, placed = _place(copies, runs, site, at, inputs.dropped, warn)
+            _judge(store, placed)
+            store.run.info = replace(store.run.info, ended_at=store.run.info.started_at)
+            return store, finish(store)
+
+
+def _judge(store: RunStore, placed: Sequence[tuple[Task, _Copy]]) -> None:
+    history = load_history(store)
+    for task, copy in placed:
+        output = store.path(task, 1, "output.log")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        copy.file.replace(output)
+        attempt = Attempt(task.name, 1, task.slug, submitted_at=copy.at, hosts=copy.hosts)
+        attempt = judge_attempt(store, history, task, attempt)
+        assert attempt.outcome
+        store.save_attempt(task, attempt)
+        store.save_result(task, replace(attempt.outcome, attempt=1))
 
 
 def benchmark_name(name: str, hosts: Collection[str] = ()) -> str:
@@ -116,8 +121,9 @@ def _copy(
     secrets: Collection[str],
     collective: str | None,
     warn: Say,
-) -> _Copy:
-    name = "stdin" if path == STDIN else _text(path.name)
+) -> _Copy | None:
+    """None if the file shows neither a benchmark nor a failure."""
+    name = "stdin" if path == STDIN else readable(path.name)
     file = folder / (path.name or name)  # the name may tell the collective
     digest = hashlib.sha256()
     folder.mkdir()
@@ -127,7 +133,7 @@ def _copy(
             digest.update(block)
     log = parse_log(file, collective)
     if not (log.tables or log.hosts or diagnose([file], log=log).cause):
-        raise UserError(f"{path} shows neither a benchmark nor a failure.")
+        return None
     for warning in log.warnings:
         warn(f"{path}: {warning}")
     collectives = {table.collective for table in log.tables}
@@ -141,10 +147,6 @@ def _copy(
         source=name,
     )
     return _Copy(task, path, file, digest.hexdigest()[:12], log.hosts, _written_at(log, path, file))
-
-
-def _text(name: str) -> str:
-    return os.fsencode(name).decode(errors="replace")
 
 
 def _written_at(log: Log, path: Path, copy: Path) -> float:
@@ -169,11 +171,11 @@ def _date(copies: Sequence[_Copy], day: date | None, warn: Say) -> float:
 
 
 def _place(
-    copies: Sequence[_Copy], runs: Path, site: Site, at: float, warn: Say
+    copies: Sequence[_Copy], runs: Path, site: Site, at: float, dropped: dict[str, str], warn: Say
 ) -> tuple[RunStore, list[tuple[Task, _Copy]]]:
     """The run for these logs, and the task of each log that has yet to be judged."""
     day, site_name = catalogue.new_id("", at)[:8], site.name or catalogue.IMPORTED_SITE
-    on_that_day = catalogue.newest_first(runs, "import", site_name, after=day, before=f"{day}~")
+    on_that_day = catalogue.newest_first(runs, "import", site_name, day)
     same_day = [store for store in on_that_day if store.run.info.kind == "import"][::-1]
     stored = {task.slug[-12:]: store for store in same_day for task in store.run.info.tasks}
     holders = Counter(stored[copy.digest] for copy in copies if copy.digest in stored)
@@ -182,12 +184,15 @@ def _place(
     fresh = [copy for copy in copies if copy.digest not in stored]
     if holders:
         store = holders.most_common(1)[0][0]
+        store.run.info = replace(store.run.info, dropped=dropped)
         store.add_tasks(_tasks(fresh, store.run.info.tasks))
     else:
         taken = {store.run.info.started_at for store in same_day}
         while at in taken:  # so that the later import is the later night
             at += 1
-        store = catalogue.create(runs, "import", site, None, _tasks(fresh, ()), started_at=at)
+        store = catalogue.create(
+            runs, "import", site, None, _tasks(fresh, ()), started_at=at, dropped=dropped
+        )
     waiting: dict[str, list[_Copy]] = {}
     for copy in copies:
         waiting.setdefault(copy.digest, []).append(copy)
@@ -203,7 +208,7 @@ def _tasks(copies: Sequence[_Copy], others: Sequence[Task]) -> list[Task]:
     for copy in copies:
         stem = copy.task.name
         if uses[stem] > 1 and copy.origin.parent.name:
-            stem = f"{_text(copy.origin.parent.name)}/{stem}"
+            stem = f"{readable(copy.origin.parent.name)}/{stem}"
         numbered = chain([stem], (f"{stem} ({number})" for number in count(2)))
         name = next(name for name in numbered if name not in names)
         slug = files.slug(name, slugs)

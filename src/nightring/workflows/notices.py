@@ -13,7 +13,6 @@ from pathlib import Path
 from nightring.analysis.findings import has_recovered, not_passed, was_called_off
 from nightring.analysis.summary import Summary
 from nightring.errors import Say, UserError
-from nightring.model import RunVerdict
 from nightring.runs import catalogue, lock
 from nightring.runs.records import load_record, save_record
 from nightring.runs.store import RunStore
@@ -45,7 +44,7 @@ def keep(store: RunStore, site: Site, summary: Summary, heartbeat: bool) -> None
     heartbeat = heartbeat and settings.heartbeat is not None
     if any((store.folder / name).exists() for name in (KEPT, SENT)):
         return
-    word, tone = _news(store, summary.verdict, settings.when) if settings.urls else ("", None)
+    word, tone = _news(store, summary, settings.when) if settings.urls else ("", None)
     if not (tone or heartbeat):
         return
     secrets = [
@@ -61,12 +60,14 @@ def keep(store: RunStore, site: Site, summary: Summary, heartbeat: bool) -> None
     save_record(store.folder / KEPT, Notice(str(site.file), at, title, body, tone, heartbeat))
 
 
-def _news(store: RunStore, verdict: RunVerdict, when: str) -> tuple[str, Tone | None]:
-    run = store.run
-    if when == "never" or (when == "bad" and was_called_off(run)):
+def _news(store: RunStore, summary: Summary, when: str) -> tuple[str, Tone | None]:
+    run, verdict = store.run, summary.verdict
+    if when == "never" or (when == "bad" and was_called_off(run) and not summary.culprits):
         return "", None
     if verdict != "passed":
         return verdict.upper(), "failure" if verdict == "failed" else "warning"
+    if summary.culprits:  # nobody reads a night's terminal
+        return "PASSED, WITH A NODE AT FAULT", "warning"
     earlier = (other.run for other in islice(catalogue.alike(store, earlier=True), LOOK_BACK))
     if run.info.kind == "suite" and has_recovered(run, earlier):  # two hunts may be of other nodes
         return "RECOVERED", "success"

@@ -376,7 +376,8 @@ def test_what_the_site_intends_is_no_fault(judge):
 
 def test_the_exit_status_counts(judge):
     assert judge(THREE, HEADER, ROW).cause == "unknown"
-    assert judge(THREE, HEADER, ROW, exit_status=0).cause is None
+    assert judge(THREE, HEADER, ROW, exit_status=0).cause == "unknown"  # it has no footer
+    assert judge(HEADER, ROW, exit_status=0).cause is None  # and this never promised one
     assert judge(THREE, HEADER, ROW, ECHO.format("a1"), exit_status=0).cause == "unknown"
     assert judge("x_perf: error while loading shared libraries", exit_status=0).cause
     for lines in ([], [whole("a1", "a2")]):

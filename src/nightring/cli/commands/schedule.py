@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from nightring import files
 from nightring.cli import common
 from nightring.cli.host import host_option
 from nightring.errors import SchedulerError, UserError
@@ -109,7 +110,7 @@ def show(suite: str | None, runs: Path, as_json: bool) -> None:
     """
     from nightring.schedule.health import examine_all
 
-    _report(examine_all(runs, _anywhere(), suite), {runs.resolve()}, as_json)
+    _report(examine_all(runs, _anywhere(), suite), {files.real(runs)}, as_json)
 
 
 @_on_installed
@@ -125,15 +126,15 @@ def check(suite: str | None, runs: Path, as_json: bool) -> None:
     from nightring.schedule.health import examine_all
     from nightring.workflows import notices
 
-    notices.deliver(runs.resolve(), common.say)  # first, as it needs no Slurm
+    notices.deliver(files.real(runs), common.say)  # first, as it needs no Slurm
     try:
         found = examine_all(runs, _anywhere(), suite)
     except (UserError, SchedulerError) as error:  # with those, no night starts either
         common.say(f"PROBLEM: {error}")
         sys.exit(1)
-    for other in {Path(health.schedule.runs) for health in found} - {runs.resolve()}:
+    for other in {Path(health.schedule.runs) for health in found} - {files.real(runs)}:
         notices.deliver(other, common.say)
-    kept = _report(found, {runs.resolve()}, as_json)
+    kept = _report(found, {files.real(runs)}, as_json)
     sys.exit(1 if not found or any(health.problems for health in found) else 3 if kept else 0)
 
 

@@ -1,0 +1,21 @@
+"""Reading a step's log inside its job."""
+
+from pathlib import Path
+
+from nightring.analysis.diagnose.diagnosis import Diagnosis, diagnose
+from nightring.analysis.logs.parse import parse_log
+from nightring.analysis.logs.tables import Log
+from nightring.driver.launch import Job
+from nightring.errors import UserError
+from nightring.model import Exit
+
+
+def read_log(job: Job, path: Path, ended: Exit) -> tuple[Log, Diagnosis]:
+    try:
+        log = parse_log(path, job.task.collective)
+    except UserError:
+        log = Log(str(path))
+    # Sockets in place of RDMA are not judged here: the figures show them.
+    on_cpus = not job.task.gpus_per_node
+    found = diagnose([path], log=log, transport="socket", on_cpus=on_cpus, exit_status=ended.status)
+    return log, found

@@ -1,0 +1,37 @@
+"""The parts of the driver that tell Slurm's trouble from a node's, and that bound a log."""
+
+import pytest
+from pretend import table
+
+from nightring.driver.output import Output
+from nightring.driver.void import trouble_in
+
+RUNNING = "JobId=7 JobState=RUNNING Reason=None\n PreemptEligibleTime=2026-03-02T08:00:00"
+
+
+@pytest.mark.parametrize(
+    ("shown", "errors", "cause"),
+    [
+        (f"{RUNNING} PreemptTime=None", "", None),
+        (f"{RUNNING} PreemptTime=2026-03-02T08:01:00", "", "preempted"),
+        (RUNNING.replace("RUNNING", "SUSPENDED"), "", "suspended"),
+        ("", "slurm_load_jobs error: Unable to contact slurm controller", "slurmctld-unreachable"),
+        ("", "slurm_load_jobs error: Access/permission denied", None),
+    ],
+)
+def test_what_slurm_shows_of_a_job(shown, errors, cause):
+    found = trouble_in(shown, errors)
+    assert (found and found[0]) == cause
+
+
+def test_a_capped_log_keeps_its_start_its_end_its_tables_and_an_error(tmp_path):
+    output = Output(tmp_path / "log", 100_000, ["hunter2hunter2"])
+    flood = [f"n0:1:1 NCCL WARN retrying {number}\n" for number in range(9000)]
+    rows = table().splitlines(keepends=True)
+    for lines in ["first hunter2hunter2\n"], flood, ["GPU is lost\n"], rows, flood, ["last\n"]:
+        for line in lines:
+            output.add([line])
+    output.close()
+    text = (tmp_path / "log").read_text()
+    assert len(text) <= 100_000 and text.startswith("first <hidden>\n") and text.endswith("last\n")
+    assert "".join(rows) in text and "GPU is lost" in text and "lines were left out" in text
