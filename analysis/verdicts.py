@@ -152,6 +152,12 @@ def _ended_by_slurm(attempt: Attempt, ended: Exit | None, out: Sequence[Node]) -
         names = hostlist.compress(node.name for node in nodes)
         reason = f"{outcome.reason.removesuffix('.')}: {names} is {_condition(nodes[0])}."
         return replace(outcome, reason=reason, avoid=tuple(node.name for node in nodes))
+    if attempt.state == "NODE_FAIL" and attempt.started_at is None and attempt.hosts:
+        # No node is down. Slurm also ends a job so when its first node's prolog is slow.
+        first = attempt.hosts[0]
+        reason = f"Slurm gave up waiting for the job to start on {first}"
+        outcome = caused_by("step-not-started", evidence=evidence)
+        return replace(outcome, reason=reason, avoid=(first,))
     if cause == "time-limit" and (is_void or attempt.started_at is None):
         return None if is_void else caused_by("step-not-started", evidence=evidence)
     return caused_by(cause, evidence=evidence) if cause else None

@@ -438,3 +438,14 @@ def test_a_job_that_cannot_be_cancelled_either_is_pointed_out(world):
     w.up = False
     w.wait()
     assert f"the job {w.job.tag} may still be there" in w.said[-1]
+
+
+def test_a_job_that_slurm_gave_up_starting_blames_no_node_and_goes_elsewhere(world):
+    w = world()
+    w.wait(1)
+    (tag,) = w.jobs
+    w.jobs[tag] = replace(w.jobs[tag], state="NODE_FAIL", hosts=("n0", "n1"))
+    w.wait()
+    assert "n0" not in w.run()
+    assert outcomes(w) == [("cancelled", "step-not-started"), ("passed", None)]
+    assert verdicts.of_run(w.store.run) == "passed"

@@ -1,9 +1,13 @@
 """The parts of the driver that tell Slurm's trouble from a node's, and that bound a log."""
 
-import pytest
-from pretend import table
+from pathlib import Path
 
+import pytest
+from pretend import table, task
+
+from nightring.driver.launch import Job
 from nightring.driver.output import Output
+from nightring.driver.readiness import Readiness
 from nightring.driver.void import trouble_in
 
 RUNNING = "JobId=7 JobState=RUNNING Reason=None\n PreemptEligibleTime=2026-03-02T08:00:00"
@@ -35,3 +39,12 @@ def test_a_capped_log_keeps_its_start_its_end_its_tables_and_an_error(tmp_path):
     text = (tmp_path / "log").read_text()
     assert len(text) <= 100_000 and text.startswith("first <hidden>\n") and text.endswith("last\n")
     assert "".join(rows) in text and "GPU is lost" in text and "lines were left out" in text
+
+
+def test_the_clock_stands_still_while_srun_waits_for_its_step():
+    job = Job("local", "run", task(), 1, "tag", Path(), ".", ("n0", "n1"))
+    start = Readiness(job, job.hosts, ask_after_s=2)
+    start.hear("srun: Job 1 step creation still disabled, retrying (Requested nodes are busy)\n")
+    assert not start.ready and start.trouble[0] == "step-not-started"
+    start.hear("srun: Step created for job 1\n")
+    assert start.ready

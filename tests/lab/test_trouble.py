@@ -45,7 +45,6 @@ def suite(lab, script, more=""):
     [
         ("worker-5", 30),
         pytest.param("worker-5", 100, marks=pytest.mark.full),
-        pytest.param("worker-0", 100, marks=pytest.mark.full),
     ],
 )
 def test_a_hunt_waits_for_a_slow_prolog(troubled, node, seconds):
@@ -53,6 +52,14 @@ def test_a_hunt_waits_for_a_slow_prolog(troubled, node, seconds):
     done = troubled.finish(hunt(troubled))
     assert (done.returncode, findings(done), troubled.drained()) == (0, [], {}), done.stderr
     assert done.json["tested"] == troubled.nodes
+
+
+@pytest.mark.full
+def test_a_first_node_whose_prolog_outlasts_slurms_patience_is_left_out_and_not_blamed(troubled):
+    troubled.prolog("worker-0", "sleep 100")
+    done = troubled.finish(hunt(troubled))
+    assert (done.returncode, findings(done), troubled.drained()) == (3, [], {}), done.stderr
+    assert done.json["tested"] == troubled.nodes[1:] and "At fault" not in page_one(done)
 
 
 @pytest.mark.parametrize("seconds", [12, pytest.param(100, marks=pytest.mark.full)])
@@ -84,6 +91,7 @@ def test_a_hunt_names_the_node_whose_prolog_failed_and_tests_the_others(troubled
     assert troubled.drained() == {"worker-3": "Prolog error"}
 
 
+@pytest.mark.full
 def test_an_outage_of_the_controller_is_no_finding(troubled):
     process = hunt(troubled, "--rounds", "5", nodes="worker-[0-6]")
     await_tests(troubled)
@@ -103,6 +111,7 @@ def test_a_preempted_hunt_says_so_and_fails_no_pair(troubled):
     assert (done.returncode, findings(done), done.json["cause"]) == (3, [], "preempted")
 
 
+@pytest.mark.full
 def test_a_hunt_that_is_suspended_measures_again(troubled):
     process = hunt(troubled)
     await_tests(troubled)
@@ -155,7 +164,7 @@ def test_a_first_node_that_cannot_see_our_python_is_named_with_the_error(trouble
     finally:
         troubled.sh("stop", "worker-0")
     assert (done.returncode, findings(done), len(done.json["tested"])) == (1, [], 3), done.stderr
-    assert "worker-0" in done.stderr and "not found" in done.json["untested"]["worker-0"]
+    assert "worker-0" in done.stderr and "No such file" in done.json["untested"]["worker-0"]
 
 
 def test_a_hunt_that_skips_named_nodes_is_no_full_answer(troubled):

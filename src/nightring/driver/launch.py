@@ -87,9 +87,12 @@ def command_line(launch: Launch, nodes: int, backend: Backend) -> list[str]:
 
 
 def commands(
-    job: Job, launch: Launch, hosts: Sequence[str], extra: Mapping[str, str]
+    job: Job, launch: Launch, hosts: Sequence[str], extra: Mapping[str, str], is_first: bool
 ) -> list[Command]:
-    """One srun, or on this machine one process for each rank, with the variables of srun."""
+    """One srun, or on this machine one process for each rank, with the variables of srun.
+
+    Any step but the job's first overlaps others, as one that failed to launch may hold its nodes.
+    """
     local = job.backend == "local"
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("SUBMITIT_")}
     inherited |= {
@@ -106,7 +109,7 @@ def commands(
     if launch.container:
         env = runtime.environment(launch.container, inherited, wanted, job.task.gpus_per_node > 0)
     if not local:
-        srun, *words = srun_line(launch, len(hosts), hosts if len(hosts) < len(job.hosts) else ())
+        srun, *words = srun_line(launch, len(hosts), () if is_first else hosts)
         return [Command([shutil.which(srun) or srun, *words], env)]
     ranks, per_node = len(hosts) * launch.tasks_per_node, launch.tasks_per_node
     return [

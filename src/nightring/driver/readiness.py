@@ -18,6 +18,7 @@ WAIT_S = 300.0  # for nodes that run no step
 _PROMPT_S = 10.0  # a roll call that takes longer was held up
 _AGAIN_S, _AFRESH_S = 3.0, 20.0  # before the next try, if srun has failed or if it still waits
 _ANSWER = Launch(("/bin/sh", "-c", 'echo "ready on $SLURMD_NODENAME"'))
+_SRUN_WAITS = re.compile(r"srun: .*step creation \w+ disabled")
 _JAX_STARTED = re.compile(r" *\d+: nightring-jax: started$")
 
 
@@ -84,14 +85,16 @@ class Readiness:
         self._call = RollCall(hosts if job.backend == "slurm" else ())
         self._ask_at = time.monotonic() + ask_after_s
         self._has_row = False
+        self._srun_waits = ""  # its words, while they are the last that was printed
         self.was_held_up = False  # by Slurm
 
     @property
     def ready(self) -> bool:
-        return self._has_row or not (self._ranks_to_come or self._call.absent)
+        return self._has_row or not (self._ranks_to_come or self._call.absent or self._srun_waits)
 
     def hear(self, line: str) -> bool:
         """Returns whether the line belongs in the log."""
+        self._srun_waits = line.strip() if _SRUN_WAITS.match(line) else ""
         if line.endswith("started\n") and _JAX_STARTED.match(line):
             self._ranks_to_come -= 1
             if self._ranks_to_come == 0:
@@ -111,6 +114,8 @@ class Readiness:
         """Why the step is not ready, or was late: a cause's id, and the words."""
         if self._call.absent:
             return "step-not-started", self._call.trouble
+        if self._srun_waits:
+            return "step-not-started", self._srun_waits
         if not self.ready:
             return "python-not-started", f"{self._ranks_to_come} of its ranks never loaded JAX"
         return "step-not-started", "Slurm was slow to start the step on some of its nodes"

@@ -51,7 +51,7 @@ def run_step(job: Job, step: Step, stop: Event) -> Exit:
     with closing(Output(step.log, limit, secrets)) as output:
         try:
             cwd = job.cwd if os.path.isdir(job.cwd) else None
-            ranks = Ranks(commands(job, job.launch, hosts, extra), cwd)
+            ranks = Ranks(commands(job, job.launch, hosts, extra, step.is_first), cwd)
         except OSError as error:
             output.add([f"nightring: error: execve(): {error.filename}: {error.strerror}\n"])
             return Exit(time.time(), 127)
