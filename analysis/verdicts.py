@@ -40,6 +40,10 @@ _BY_CAUSE: dict[str, Verdict] = {
     "slurmctld-unreachable": "no-capacity",
 }
 _WHY_HUNG = {"startup": "no output", "stall": "no progress", "silence": "silent beside good pairs"}
+_NOT_INSTALLED = (
+    *("program-missing", "missing-library", "pyxis-missing", "container-path-missing"),
+    *("image-import-failed", "image-unreadable", "enroot-no-space"),
+)
 CANCELLED = Outcome("cancelled", "the run was cancelled")
 SLURM_SILENT = Outcome(
     "no-capacity",
@@ -256,7 +260,7 @@ def kept_from_running(ended: Exit, found: Diagnosis) -> bool:
     """Whether a hunt's test is void because its program could not start, or was told to end."""
     if found.cause == "rank-killed":
         return ended.status == 128 + signal.SIGTERM
-    return found.cause in ("program-missing", "missing-library", "node-failure", "time-limit")
+    return found.cause in (*_NOT_INSTALLED, "node-failure", "time-limit")
 
 
 def why_void(cause: str, evidence: Sequence[str]) -> str:
@@ -281,6 +285,8 @@ def trial_failure(
 
 def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcome:
     """A hunt that `trouble` cut short still has its culprits, but it clears nobody."""
+    if trouble and trouble.verdict == "timeout":  # each test has its own limit, so it only waited
+        trouble = replace(trouble, verdict="inconclusive")
     if report is None or (trouble and (trouble.node or trouble.avoid)):
         return trouble or Outcome("inconclusive", "The hunt ended before it had tested any pair.")
     verdict: Verdict = "inconclusive"

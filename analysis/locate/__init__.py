@@ -4,7 +4,6 @@
 to test next. Only the standard library is used, because a hunt decides inside its job.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral
@@ -17,6 +16,7 @@ from nightring.model import Trial
 from nightring.units import as_numbers, count
 
 Measure = Callable[[Sequence[Pair]], Sequence[float | None]]
+_MOST = 1e18  # no bandwidth is so large, in any unit
 
 
 def locate(
@@ -74,4 +74,4 @@ def _figures(measured: Iterable[float | None], pairs: int) -> list[float | None]
     figures = as_numbers(measured, wanted)
     if len(figures) != pairs:
         raise UserError(f"{wanted}. It returned {len(figures)}.")
-    return [figure if 0 < figure < math.inf else None for figure in figures]
+    return [figure if 1 / _MOST < figure < _MOST else None for figure in figures]

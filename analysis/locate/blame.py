@@ -164,13 +164,15 @@ class _Blame:
                 self._judge_node(node, own, background, len(sound))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
         # More likely, the others are of a faster kind, or one node's figures are unreal.
-        if len(slow) > len(leaf) / 2 or (len(slow) > 1 and self._one_node_sets_the_level()):
+        if len(slow) > len(leaf) / 2 or (slow and self._one_node_sets_the_level(slow)):
             self.suspects.update(self.culprits.pop(node).node for node in slow)
         self.suspects -= self.culprits.keys()
 
-    def _one_node_sets_the_level(self) -> bool:
+    def _one_node_sets_the_level(self, slow: list[str]) -> bool:
+        """Only pairs with one node pass, and no single slow node explains the others."""
         passed = {frozenset(s[:2]) for s in self.scores if not s.low}
-        return len(passed) > 2 and bool(frozenset.intersection(*passed))
+        others_are_low = any(s.low and slow[0] not in s[:2] for s in self.scores)
+        return len(passed) > 1 and others_are_low and bool(frozenset.intersection(*passed))
 
     def _judge_node(self, node: str, own: list[Score], background: Background, sound: int) -> None:
         partners = {s.b for s in own if s.low}

@@ -297,6 +297,11 @@ class RunInfo:
         return [task for task in self.tasks if task.kind == "hunt"]
 
     @property
+    def holds_given_logs(self) -> bool:
+        """It was made by `import` or `hunt --from`, and ran nothing."""
+        return self.cluster is None and self.kind in ("import", "hunt")
+
+    @property
     def is_local(self) -> bool:
         """It ran on one machine, so it says nothing about the site's cluster."""
         return self.cluster is not None and self.cluster.backend == "local"

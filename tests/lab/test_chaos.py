@@ -68,6 +68,11 @@ class Trial:
         lab.until(lambda: list(lab.work.glob(sign)) or self.process.poll() is not None)
         with ThreadPoolExecutor(len(FAULTS)) as pool:
             list(pool.map(self.strike, plans))
+        if {"outage", "suspension"} <= set(self.met) and (job := self.job()):
+            # A controller that died may have forgotten that it stopped the job's processes.
+            lab.root(
+                "sh", "-c", f"scontrol suspend {job}; sleep 3; scontrol resume {job}", check=False
+            )
         done = lab.finish(self.process)
         if "kill" in self.met:
             done = lab.finish(lab.start_as_root("resume"))

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from nightring.analysis import verdicts
 from nightring.cli import main
 from nightring.model import Outcome
 from nightring.runs import catalogue
+from nightring.schedule.record import served
 from nightring.suites.load import load_site
 from nightring.workflows import finish
 
@@ -111,3 +113,11 @@ def test_a_bad_night_reaches_the_metrics_even_without_its_pdf(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         night("failed")
     assert exported_verdict() == "failed"
+
+
+def test_a_night_from_the_future_does_not_stand_in_for_tonights():
+    slot = time.time() - 60
+    store = night("passed")
+    assert served(slot, store)
+    store.run.info = replace(store.run.info, ended_at=slot + YEAR)
+    assert not served(slot, store)

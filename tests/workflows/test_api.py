@@ -163,7 +163,7 @@ def test_a_missing_night_of_pandas_is_missing():
     assert nightring.find_regressions(nights) == [9]
 
 
-@pytest.mark.parametrize("figure", [float("inf"), float("nan"), -1, 1e12])
+@pytest.mark.parametrize("figure", [float("inf"), float("nan"), -1, 1e12, 1e308, 5e-324])
 def test_a_figure_that_cannot_be_real_gets_no_healthy_node_blamed(figure):
     switches = {"a": list("abcd"), "b": list("efgh")}
     found = nightring.locate(switches, lambda pairs: [figure if "c" in p else 400 for p in pairs])

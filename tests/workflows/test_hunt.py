@@ -330,3 +330,18 @@ def test_a_node_on_which_the_probe_cannot_start_is_untested_and_not_dead():
     argv = ("sh", "-c", script, "sh", sys.executable, "-S", "-c", PROBE)
     report = run_driver({}, launch=Launch(argv, env={"FAULTS": "{}"}))
     assert (report.nodes, report.failed_pairs, list(report.untested)) == ([], [], ["n1"])
+
+
+def test_a_node_on_which_jax_cannot_load_is_untested_and_not_dead():
+    broken = "echo \"ModuleNotFoundError: No module named 'jax'\"; exit 1"
+    script = (
+        f'[ $SLURMD_NODENAME != n1 ] || {{ {broken}; }}; echo nightring-jax: started; exec "$@"'
+    )
+    argv = ("sh", "-c", script, "sh", sys.executable, "-S", "-c", PROBE)
+    report = run_driver({}, tool="jax", launch=Launch(argv, env={"FAULTS": "{}"}))
+    assert (report.nodes, report.failed_pairs, list(report.untested)) == ([], [], ["n1"])
+    assert "No module named 'jax'" in report.untested["n1"]
+
+
+def test_a_hunt_that_slurm_ends_at_its_time_limit_is_no_finding():
+    assert verdicts.of_hunt(None, verdicts.caused_by("time-limit")).verdict == "inconclusive"

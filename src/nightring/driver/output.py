@@ -7,8 +7,7 @@ from pathlib import Path
 
 from nightring.secrets import hide
 
-JOB_BYTES = 64_000_000  # for a job's nodes together; steps on some of them get their share
-LEAST_BYTES = 1_000_000
+JOB_BYTES, HUNT_TEST_BYTES = 64_000_000, 2_000_000
 _TABLE = re.compile(
     r"# *(?:Rank |nThread|Using devices|size |\(B\)|Out of bounds|Avg bus|Collective test|steps:)"
     r"|-place|\d +\d+ +[a-z]\w+ +[a-z-]|\.\d+ +\d+\.\d"

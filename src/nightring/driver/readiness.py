@@ -92,6 +92,11 @@ class Readiness:
     def ready(self) -> bool:
         return self._has_row or not (self._ranks_to_come or self._call.absent or self._srun_waits)
 
+    @property
+    def is_loading(self) -> bool:
+        """Some rank of our JAX program has yet to say that it has started."""
+        return self._ranks_to_come > 0 and not self._has_row
+
     def hear(self, line: str) -> bool:
         """Returns whether the line belongs in the log."""
         self._srun_waits = line.strip() if _SRUN_WAITS.match(line) else ""
@@ -112,12 +117,12 @@ class Readiness:
     @property
     def trouble(self) -> tuple[str, str]:
         """Why the step is not ready, or was late: a cause's id, and the words."""
-        if self._call.absent:
+        if self._call.absent and time.monotonic() > self._ask_at + _PROMPT_S:
             return "step-not-started", self._call.trouble
         if self._srun_waits:
             return "step-not-started", self._srun_waits
-        if not self.ready:
-            return "python-not-started", f"{self._ranks_to_come} of its ranks never loaded JAX"
+        if self.is_loading:
+            return "python-not-started", "not every rank loaded JAX"
         return "step-not-started", "Slurm was slow to start the step on some of its nodes"
 
     def close(self) -> None:

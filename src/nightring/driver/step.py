@@ -12,7 +12,7 @@ from threading import Event
 from nightring import files
 from nightring.driver import readiness
 from nightring.driver.launch import Job, commands
-from nightring.driver.output import JOB_BYTES, LEAST_BYTES, Output
+from nightring.driver.output import HUNT_TEST_BYTES, JOB_BYTES, Output
 from nightring.driver.ranks import Ranks
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.driver.watchdog import Watchdog
@@ -32,6 +32,11 @@ class Step:
     ask_after_s: float = _ASK_AFTER_S  # with no row by then, the nodes get a roll call
     patience_s: Callable[[], float] = lambda: float("inf")  # with silence
 
+    @property
+    def wait_s(self) -> float:
+        """For the step to begin on all of its nodes."""
+        return max(readiness.WAIT_S, self.limits.startup_timeout_s)
+
 
 def run_step(job: Job, step: Step, stop: Event) -> Exit:
     """Run the task's program until it ends or `stop` is set. Threads may do so at once.
@@ -44,10 +49,11 @@ def run_step(job: Job, step: Step, stop: Event) -> Exit:
     extra = {
         "NIGHTRING_STEP": step_id,
         # JAX's own limit must not come first, or no evidence would be gathered.
-        "NIGHTRING_STARTUP_SECONDS": str(int(min(step.limits.startup_timeout_s, 86400)) + 60),
+        "NIGHTRING_STARTUP_SECONDS": str(int(min(2 * step.wait_s, 86400)) + 60),
     }
     secrets = list(secrets_in(os.environ).values())
-    limit = max(LEAST_BYTES, JOB_BYTES * len(hosts) // len(job.hosts))
+    is_hunt = job.task.kind == "hunt"
+    limit = HUNT_TEST_BYTES if is_hunt else JOB_BYTES
     with closing(Output(step.log, limit, secrets)) as output:
         try:
             cwd = job.cwd if os.path.isdir(job.cwd) else None
@@ -58,11 +64,13 @@ def run_step(job: Job, step: Step, stop: Event) -> Exit:
         with closing(ranks), closing(readiness.Readiness(job, hosts, step.ask_after_s)) as start:
             ended = _watch(step, stop, ranks, start, output)
             by_watchdog = ended.stopped not in (None, "signal")
-            never_began = ended.stopped and not start.ready
+            # A benchmark that dies as it loads has its own cause. A hunt would blame the node.
+            died_loading = is_hunt and ended.status and start.is_loading
+            never_began = (ended.stopped and not start.ready) or died_loading
             if never_began or (step.is_first and start.was_held_up and ended.status != 0):
                 cause, words = start.trouble
                 ended = replace(ended, void=cause, evidence=(hide(words, secrets),))
-            elif by_watchdog and job.task.kind != "hunt":
+            elif by_watchdog and not is_hunt:
                 from nightring.driver import evidence
 
                 found = evidence.gather(job, hosts, step_id, ranks, stop)
@@ -82,7 +90,7 @@ def _watch(
 ) -> Exit:
     watchdog, first_output, status = Watchdog(step.limits), None, 0
     looked, give_up = SUSPENSIONS.clock(), float("inf")
-    ready_by = looked + max(readiness.WAIT_S, step.limits.startup_timeout_s)
+    ready_by = looked + step.wait_s
     while True:
         done = ranks.done
         lines = list(filter(start.hear, ranks.read(0 if done else 0.25)))

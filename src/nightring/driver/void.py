@@ -35,8 +35,11 @@ def run_test(job: Job, step: Step, stop: Event) -> Exit:
         return replace(ended, void=None)  # another try must not hide it
     if job.backend == "slurm" and (trouble := _ask_slurm()):
         return replace(ended, void=trouble[0], evidence=trouble[1:], suspect=None)
-    if not ended.void and found.is_void:
+    never_loaded = ended.void == "python-not-started"
+    if found.is_void and (never_loaded or not ended.void):
         return replace(ended, void=found.cause, evidence=found.evidence, suspect=None)
+    if never_loaded and ended.status and found.evidence:
+        return replace(ended, evidence=(f"{ended.evidence[0]} ({found.evidence[0]})",))
     return replace(ended, suspect=None) if ended.void else ended
 
 

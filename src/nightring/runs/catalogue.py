@@ -68,7 +68,8 @@ def create(
     )
     info = replace(info, **overrides)
     info = replace(info, id=new_id(info.suite, info.started_at))
-    return add(runs, info, order.place_after(folders(runs), info.id) if cluster else None)
+    place = None if info.holds_given_logs else order.place_after(folders(runs), info.id)
+    return add(runs, info, place)
 
 
 def add(runs: Path, info: RunInfo, place: str | None = None) -> RunStore:
@@ -123,7 +124,7 @@ def _stored_logs(folder: Path) -> RunInfo | None:
     """The record of a run that `import` or `hunt --from` made."""
     with suppress(UserError):
         info = load_record(folder / "run.json", RunInfo)
-        return info if info and info.cluster is None else None
+        return info if info and info.holds_given_logs else None
     return None
 
 

@@ -1,8 +1,10 @@
 """What a stored record must keep to, beyond the types of its fields."""
 
+import math
 import re
 from dataclasses import fields
 
+from nightring.analysis.locate.report import HuntReport
 from nightring.model import Attempt, Exit, Outcome, RunInfo, Start
 
 _LAST_TIME = 253402300799  # the end of the year 9999
@@ -15,6 +17,11 @@ def check(record: object) -> None:
         _check_times(record)
     if isinstance(record, RunInfo):
         _check_run(record)
+    if isinstance(record, Attempt):
+        for key, seconds in [*vars(record.timings).items(), ("suspended_s", record.suspended_s)]:
+            _require(seconds is None or abs(seconds) <= _LAST_TIME, key, "a number of seconds")
+    if isinstance(record, HuntReport):
+        _check_hunt(record)
     if isinstance(record, Outcome):
         _require(record.attempt is None or record.attempt >= 1, "attempt", "1 or more")
 
@@ -33,10 +40,24 @@ def _check_times(record: RunInfo | Attempt | Start | Exit) -> None:
 
 def _check_run(info: RunInfo) -> None:
     _require(info.max_parallel >= 1, "max_parallel", "1 or more")
+    most_s = info.cluster.max_time_s if info.cluster else None
+    _require(0 <= (most_s or 0) <= _LAST_TIME, "cluster.max_time_s", "a number of seconds")
     for key in ("name", "slug"):
         distinct = {getattr(task, key) for task in info.tasks}
         _require(len(distinct) == len(info.tasks), f"tasks.{key}", "different for each task")
     for number, task in enumerate(info.tasks):
-        _require(
-            re.fullmatch(r"[\w-]{1,200}", task.slug), f"tasks.{number}.slug", "a folder's name"
-        )
+        key = f"tasks.{number}"
+        _require(re.fullmatch(r"[\w-]{1,200}", task.slug), f"{key}.slug", "a folder's name")
+        _require(task.nodes >= (1 if task.launch else 0), f"{key}.nodes", "a number of nodes")
+        limits = vars(task.limits).values()
+        _require(all(0 < s <= _LAST_TIME for s in limits), f"{key}.limits", "numbers of seconds")
+
+
+def _check_hunt(report: HuntReport) -> None:
+    groups = [*(test.nodes for test in report.tests), *report.islands, *report.slow_pairs]
+    named = {*report.nodes, *report.suspects}.union(*groups)
+    _require(all(groups) and named <= set(report.hosts), "topology", "a list of every node named")
+    _require(set(report.switches) <= set(report.topology), "switches", "in the topology")
+    figures = [report.level, report.tolerance, *(test.busbw for test in report.tests)]
+    figures += [report.cross_switch_cost, *(culprit.loss for culprit in report.culprits)]
+    _require(all(math.isfinite(figure or 0) for figure in figures), "figures", "finite")

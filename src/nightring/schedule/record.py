@@ -1,5 +1,6 @@
 """An installed schedule: its folder, runs/schedule/<name>/, its times and its nights."""
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from nightring.runs.store import RunStore
 
 Kind = Literal["scrontab", "crontab"]
 FILE, REMOVED = "schedule.json", "removed.json"
+_CLOCK_SKEW_S = 600.0
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,14 @@ def load(folder: Path, name: str = FILE) -> Schedule | None:
 
 
 def served(slot: float, night: RunStore | None) -> bool:
-    """Whether that night began at the slot or later, or was still going on then."""
-    return night is not None and slot <= (night.run.info.ended_at or night.run.info.started_at)
+    """Whether that night began at the slot or later, or was still going on then.
+
+    A night from the future had a wrong clock, and must not stand in for the nights until then.
+    """
+    if night is None:
+        return False
+    at = night.run.info.ended_at or night.run.info.started_at
+    return slot <= at <= max(slot, time.time()) + _CLOCK_SKEW_S
 
 
 def utc(moment: float) -> str:

@@ -47,7 +47,8 @@ def call(argv: Sequence[str], limit_s: float = CALL_LIMIT_S) -> str:
         logger.debug("  %s", said)
         raise failure(argv[0], said) from None
     said = done.stderr.strip()
-    logger.debug("  status %d after %.2f s. %s", done.returncode, time.monotonic() - began, said)
+    took = time.monotonic() - began
+    logger.debug("  %s", f"status {done.returncode} after {took:.2f} s. {said}".rstrip())
     if done.returncode < 0:
         raise Unreachable(f"{argv[0]} was ended by signal {-done.returncode}")
     if done.returncode:

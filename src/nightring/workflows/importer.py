@@ -82,7 +82,9 @@ def import_logs(
                 inputs.shows_nothing(path, f"{path} shows neither a benchmark nor a failure.")
         if not copies:
             raise UserError("there is no log to import. Name the output files of nccl-tests jobs.")
-        if (at := _date(copies, day, warn)) > time.time() + _DAY:
+        if (at := _date(copies, day, warn)) < 0:
+            raise UserError("the logs would be dated before 1970. Give the right --date.")
+        if at > time.time() + _DAY:
             warn(
                 f"{datetime.fromtimestamp(at, UTC).date()} is in the future. If that is a slip, "
                 "delete this run's folder and import the logs again with the right --date."

@@ -17,6 +17,7 @@ from nightring.errors import Say, UserError
 from nightring.model import Cluster, Task
 from nightring.planning import plan
 from nightring.runs import lock
+from nightring.runs.records import damaged
 from nightring.runs.store import RunStore
 from nightring.schedulers.discover import discover
 from nightring.suites.load import load_site, load_suite
@@ -54,6 +55,8 @@ def run_to_completion(
             return None
         if store.run.info.kind == "import":
             raise UserError(f"{store.folder} is an unfinished import. Import its logs again.")
+        if store.run.info.cluster is None and not store.run.finished:
+            raise damaged(store.folder / "run.json", "it is open, and names no cluster")
         fetch_images(store, say)
         Engine(store, say, guard=lambda: lock.check(held)).drive(each_turn)
         return finish(store, say)

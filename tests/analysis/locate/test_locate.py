@@ -224,3 +224,13 @@ def test_the_scorer(shared, options):
     assert score["node_recall"] >= 0.98 and score["switch_recall"] in (1, None)
     assert score["false_blame_quiet"] <= 0.002 and score["false_blame_noisy"] <= 0.01
     assert (score["rounds_healthy"], score["rounds_max"]) == (2, 4)
+
+
+@pytest.mark.parametrize("size", [4, 5, 6, 7, 8, 16])
+def test_one_node_with_unreal_figures_gets_no_other_blamed(size):
+    names = [f"n{number}" for number in range(size)]
+    for odd in names:
+        found = locate(
+            {"a": names}, lambda pairs, odd=odd: [9e3 if odd in p else 400 for p in pairs]
+        )
+        assert set(found.nodes) <= {odd} and found.findings

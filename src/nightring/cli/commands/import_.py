@@ -34,7 +34,8 @@ def command(
 
     Each log becomes a task, and is compared with earlier logs of the same name less any job id or
     date. A folder is read whole. Importing a log twice for one date stores it once. Exits with 0
-    if all is healthy, 1 on a finding, and 2 if there is nothing to import.
+    if all is healthy, 1 on a finding, 2 if there is nothing to import, and 3 if a log had to be
+    left out.
 
     \b
     Example:
