@@ -40,9 +40,12 @@ def _dropped(run: Run) -> Iterator[Finding]:
 
 
 def _hunted(run: Results) -> Iterator[tuple[Result, Finding]]:
-    return (
-        (result, found) for result in run.hunts if result.report for found in result.report.findings
-    )
+    for result in run.hunts:
+        # A node that ended the hunt's job has a finding of its own, which gives the cause.
+        told = f"{result.outcome.node} was not tested:" if result.outcome.cause else ()
+        for found in result.report.findings if result.report else ():
+            if not found.text.startswith(told):
+                yield result, found
 
 
 def _of_hunts(review: Review) -> Iterator[Finding]:

@@ -125,13 +125,14 @@ def _finding(
         yield Text(f"{cause.id} ({cause.kind}).{summary}", "Cause:")
     yield Text(clip(outcome.node or "", 120), "Node at fault:")
     yield Text(finding.advice, "What to do:", commands=True)
-    if attempt := next((a for a, o in first.other_failures if o is outcome), first.standing):
+    if attempt := next((a for a, o in first.other_failures if o == outcome), first.standing):
         logs = ["output.log", "output.log.gz", "evidence.txt"]
         yield Text(_where(review, sources, first, attempt, logs), "Where:")
     if outcome.evidence:
         yield Code([clip(line, 500) for line in outcome.evidence[:MOST_LINES]])
     others = [(r.task.name, r.outcome) for r in group[1:] if r.state != "retried"]
-    others += [(f"{r.task.name}, try {a.number}", o) for r in group for a, o in r.other_failures]
+    tries = ((result, *failure) for result in group for failure in result.other_failures)
+    others += [(f"{r.task.name}, try {a.number}", o) for r, a, o in tries if a is not attempt]
     rows = [
         {
             "Also": name,
@@ -140,7 +141,6 @@ def _finding(
             "Evidence": clip(other.evidence[0], 200) if other.cause and other.evidence else "",
         }
         for name, other in others
-        if other is not outcome
     ]
     yield from table("wwWW", rows)
 

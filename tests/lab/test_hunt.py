@@ -117,3 +117,15 @@ def test_a_drained_node_is_rechecked_and_resumed_and_another_persons_is_not(lab)
     assert as_root(lab, "hunt", *probe(lab), "--recheck", "--resume")["resumed"] == ["worker-1"]
     assert lab.drained() == {"worker-7": "new fan"}
     assert "nightring" not in lab.root("scontrol", "show", "reservation")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("trouble", "status"), [("time.sleep(60)", 0), ("os._exit(1)", 3)])
+def test_a_node_on_which_our_python_is_slow_or_broken_is_not_blamed(lab, trouble, status):
+    shape(lab)
+    on_node = "os.environ.get('SLURMD_NODENAME') == 'worker-3'"
+    lab.write("sitecustomize.py", f"import os, time\nif {on_node}:\n    {trouble}\n")
+    words = ("hunt", "--nodes", "worker-[0-3]", "--json")
+    done = lab.nightring(*words, env={"PYTHONPATH": lab.work})
+    assert (done.returncode, done.json["nodes"], done.json["failed_pairs"]) == (status, [], [])
+    assert list(done.json["untested"]) == (["worker-3"] if status else [])

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from pypdf import PdfReader
 
 pytestmark = pytest.mark.lab
 ALL_REDUCE = '[[benchmark]]\nname = "a"\ntool = "nccl"\nnodes = 2\nsizes = "1GiB"\n'
@@ -89,6 +90,7 @@ def test_a_hunt_names_the_node_whose_prolog_failed_and_tests_the_others(troubled
     assert (done.returncode, findings(done), done.json["cause"]) == (1, [], "prolog-failed")
     assert "Prolog error" in done.json["untested"]["worker-3"] and len(done.json["tested"]) == 7
     assert troubled.drained() == {"worker-3": "Prolog error"}
+    assert page_one(done).count("Prolog error") == 1
 
 
 @pytest.mark.full
@@ -180,6 +182,8 @@ def test_a_broken_gpu_fails_the_run_although_the_retry_passed(troubled):
     done = troubled.nightring("run", "s.toml", "--json")
     assert (done.returncode, done.json["tasks"][0]["verdict"]) == (1, "passed"), done.stdout
     assert "At fault: node worker-1." in page_one(done)
+    text = " ".join(page.extract_text() for page in PdfReader(done.json["report"]).pages)
+    assert "tasks/b-2n/1/output.log" in text, "the evidence is that of the attempt that failed"
 
 
 def test_a_refused_submission_is_no_finding(troubled):

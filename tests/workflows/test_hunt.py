@@ -156,6 +156,7 @@ def test_the_collective_that_shows_the_fault_is_reported_and_copies_count_once(n
         ("--from notes.txt", "no log shows a test of two nodes"),
         ("--from missing.log", "missing.log"),
         ("--from notes.txt --topology notes.txt", "names no switch"),
+        ("--from notes.txt --topology huge", "more than 1,000,000 nodes"),
         ("--from notes.txt --drain", "--from does not go with --drain"),
         ("notes.txt", "a log needs --from"),
         ("--resume", "--resume needs --recheck"),
@@ -167,6 +168,7 @@ def test_the_collective_that_shows_the_fault_is_reported_and_copies_count_once(n
 )
 def test_bad_input_stores_nothing(args, message):
     Path("notes.txt").write_text("nothing to see\n")
+    Path("huge").write_text("SwitchName=a Level=0 Nodes=w[0-599999]\n" * 300)
     done = hunt(*args.split())
     assert done.exit_code == 2 and message in done.stderr
     assert not list(Path().glob("runs/*"))

@@ -70,7 +70,9 @@ def partners(nodes: Sequence[str], cluster: Cluster) -> list[str]:
 
 def most_nodes(site: Site) -> int | None:
     """How many nodes the site's node-hours pay for."""
-    return max(4, int(site.max_node_hours * 3600 / USEFUL_S)) if site.max_node_hours else None
+    if not site.max_node_hours:
+        return None
+    return max(4, int(min(site.max_node_hours * 3600 / USEFUL_S, hostlist.MAX_HOSTS)))
 
 
 def make_tasks(

@@ -167,11 +167,17 @@ def _satisfies(features: set[str], constraint: str | None) -> bool:
 
 def parse_topology(text: str) -> dict[str, tuple[str, ...]]:
     """The leaf switches or blocks in `scontrol show topology`."""
-    leaves = {}
+    leaves, nodes = {}, 0
     for line in text.splitlines():
         keys = dict(re.findall(r"(\w+)=(\S*)", line))
         name = keys.get("BlockName") or (keys.get("Level") == "0" and keys.get("SwitchName"))
         if name and keys.get("Nodes", "")[:1].isalnum():
             with suppress(UserError):
                 leaves[name] = tuple(hostlist.expand(keys["Nodes"]))
+                nodes += len(leaves[name])
+        if nodes > hostlist.MAX_HOSTS:
+            raise UserError(
+                f"by switch {name}, the topology names more than {hostlist.MAX_HOSTS:,} nodes. "
+                "Check its ranges."
+            )
     return leaves
