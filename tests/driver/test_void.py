@@ -1,5 +1,6 @@
 """The parts of the driver that tell Slurm's trouble from a node's, and that bound a log."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from pretend import table, task
 from nightring.driver.launch import Job
 from nightring.driver.output import Output
 from nightring.driver.readiness import Readiness
+from nightring.driver.suspension import Suspensions
 from nightring.driver.void import trouble_in
 
 RUNNING = "JobId=7 JobState=RUNNING Reason=None\n PreemptEligibleTime=2026-03-02T08:00:00"
@@ -48,3 +50,12 @@ def test_the_clock_stands_still_while_srun_waits_for_its_step():
     assert not start.ready and start.trouble[0] == "step-not-started"
     start.hear("srun: Step created for job 1\n")
     assert start.ready
+
+
+@pytest.mark.parametrize("order", [("_on_stop", "_on_continue"), ("_on_continue", "_on_stop")])
+def test_a_suspension_spoils_the_tests_before_it_and_none_long_after(order):
+    suspensions, before = Suspensions(), time.monotonic()
+    assert not suspensions.since(before)
+    for handler in order:
+        getattr(suspensions, handler)()
+    assert suspensions.since(before) and not suspensions.since(time.monotonic() + 5)

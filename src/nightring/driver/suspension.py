@@ -5,6 +5,7 @@ import threading
 import time
 
 _TICK_S = 0.5
+_STOP_LAG_S = 3.0  # Slurm's SIGSTOP comes two seconds after its SIGTSTP
 _LONGEST_GAP_S = 5.0  # between two ticks; any longer, and this process was not running
 
 
@@ -28,7 +29,7 @@ class Suspensions:
     def since(self, moment: float) -> bool:
         """Whether the job was suspended after that time of `time.monotonic`."""
         self._tick()
-        return self._stopping or self._resumed_at > moment
+        return self._resumed_at > moment
 
     def clock(self) -> float:
         """Like `time.monotonic`, but it stands still while the job is suspended."""
@@ -36,11 +37,12 @@ class Suspensions:
         return time.monotonic() - self._lost_s
 
     def _on_stop(self, *_: object) -> None:
-        self._stopping = True
+        # Not a wait for SIGCONT, whose handler may run first if both signals are pending.
+        self._stopping, self._resumed_at = True, time.monotonic() + _STOP_LAG_S
 
     def _on_continue(self, *_: object) -> None:
         if self._stopping:  # Slurm also sends SIGCONT before it ends a job
-            self._resumed_at, self._stopping = time.monotonic(), False
+            self._stopping, self._resumed_at = False, max(self._resumed_at, time.monotonic())
 
     def _tick(self) -> None:
         with self._lock:
@@ -49,7 +51,7 @@ class Suspensions:
             now = time.monotonic()
             if now - self._ticked > _LONGEST_GAP_S:
                 self._lost_s += now - self._ticked
-                self._resumed_at = now
+                self._resumed_at = max(self._resumed_at, now)
             self._ticked = now
 
     def _tick_for_ever(self) -> None:
