@@ -28,10 +28,18 @@ def _word(text: str, otherwise: str) -> str:
     return f"'{text}'" if "[" in text else text
 
 
+def _hunt_that_explains(review: Review, result: Result) -> Result | None:
+    """One that another task started, and that found a culprit among this slow task's nodes."""
+    if result.state != "slow" or result.task.nodes == 1:
+        return None
+    hosts = set(result.hosts)
+    return next((h for h in review.hunts if h.report and hosts.intersection(h.report.nodes)), None)
+
+
 def advice(review: Review, result: Result, others: bool = False) -> str:
     outcome = result.fault
     started = {hunt.task.follows: hunt for hunt in review.hunts}
-    hunt = started.get(result.task.name)
+    hunt = started.get(result.task.name) or _hunt_that_explains(review, result)
     if hunt and hunt.report and (hunt.report.nodes or hunt.report.switches):
         blamed = [
             _word(name, "its culprit") for name in (*hunt.report.nodes, *hunt.report.switches)

@@ -228,3 +228,13 @@ def test_a_node_that_was_slow_and_is_now_dead_is_news(tmp_path):
         made.hunt(hunt_with(fault), after=A)
         new.append(load_summary(made.end()).findings[0].new)
     assert new == [False, False, True, False]
+
+
+def test_a_slow_task_points_to_the_culprit_of_another_tasks_hunt(tmp_path):
+    first, second = task_of("first"), task_of("second")
+    made = Made(tmp_path, (first, second))
+    made.attempt(first, Outcome("hung", "no progress", "hang"))
+    made.attempt(second, Outcome("slow", "it is under its floor"))
+    made.hunt(hunt_of(cluster_of(4), "worker-2"), first)
+    (slow,) = (f for f in load_summary(made.end()).findings if f.tasks == (second.name,))
+    assert slow.advice.startswith("Deal with worker-2")

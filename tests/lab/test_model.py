@@ -66,4 +66,5 @@ def test_once_there_is_a_history_the_nightly_names_a_slowed_node(model):
     done = model.nightring(*words)
     assert done.returncode == 1, done.stderr
     assert {hunt["node"] for hunt in done.json["hunts"]} == {"worker-5"}
-    assert "At fault: node worker-5." in Path(done.json["run"], "report.md").read_text()
+    text = Path(done.json["run"], "report.md").read_text()
+    assert "At fault: node worker-5." in text and "Deal with worker-5" in text
