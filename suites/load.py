@@ -21,7 +21,8 @@ from nightring.wording import clip
 
 M = TypeVar("M", bound=BaseModel)
 BUNDLED = Path(__file__).parent
-LARGEST_FILE, MOST_ERRORS = 1_000_000, 20
+LARGEST_FILE, MOST_ERRORS = 16_000_000, 20
+MOST_ITEMS = 250_000  # long text is quick to read, but each line, key and value takes time
 # The time that tomllib takes grows with the square of the number of a key's parts.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
@@ -84,15 +85,11 @@ def _read(path: Path) -> dict[str, Any]:
             raw = file.read(LARGEST_FILE + 1)
         if len(raw) > LARGEST_FILE:
             raise UserError(
-                f"{path}: larger than the limit of 1 MB. Check that it is the right file."
+                f"{path}: larger than the limit of 16 MB. Check that it is the right file."
             )
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
-        if long_key := _LONG_KEY.search(text):
-            line = text.count("\n", 0, long_key.start()) + 1
-            raise UserError(
-                f"{path}, line {line}: a key has over 100 parts. None needs more than two."
-            )
+        _check_size(path, text)
         return tomllib.loads(text)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the file's name and rights.") from None
@@ -110,6 +107,17 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
     except ValueError:
         raise UserError(f"{path}: a number has thousands of digits. Correct it.") from None
+
+
+def _check_size(path: Path, text: str) -> None:
+    if sum(map(text.count, "\n,.")) > MOST_ITEMS:
+        raise UserError(
+            f"{path}: it has over {MOST_ITEMS:,} lines, commas and dots. "
+            "Check that it is the right file."
+        )
+    if long_key := _LONG_KEY.search(text):
+        line = text.count("\n", 0, long_key.start()) + 1
+        raise UserError(f"{path}, line {line}: a key has over 100 parts. None needs more than two.")
 
 
 def load_file(model: type[M], path: Path, **defaults: object) -> M:

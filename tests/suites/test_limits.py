@@ -18,7 +18,8 @@ FILES = {
     "digits": ("s.toml", "retries=" + "9" * 5000, "thousands of digits"),
     "hex": ("s.toml", f"retries=0x{'f' * 9000}\n{SUITE}", "key 'retries'"),
     "size": ("s.toml", f'{SUITE}sizes = "9e99TB"', "more than any machine holds"),
-    "large": ("s.toml", "#" * 2_000_000, "larger than the limit of 1 MB"),
+    "large": ("s.toml", "#" * 17_000_000, "larger than the limit of 16 MB"),
+    "items": ("s.toml", f"{BENCHMARK}nodes = [{'1,' * 300_000}]", "over 250,000 lines"),
     "keys": ("s.toml", "".join(f"k{i}=1\n" for i in range(9000)) + SUITE, "8,980 more errors"),
     "tasks": ("s.toml", f"{BENCHMARK}nodes = {MANY}\nsizes = {MANY}", "at most 10,000 tasks"),
     "ranges": ("site.toml", f'exclude="w[{",".join(["0-999999"] * 300)}]"', "1,000,000 hosts"),
@@ -55,6 +56,15 @@ def test_an_absurd_file_is_named_with_its_fault(case):
 def test_a_path_that_is_no_file_is_an_error(name):
     Path("loop").symlink_to("loop")
     assert (plan(suite=name).exit_code, plan(site=name).exit_code) == (2, 2)
+
+
+def test_a_generated_suite_of_some_megabytes_opens():
+    command = f'tool = "command"\nnodes = 1\ncommand = ["echo", "{"x" * 100_000}"]\n'
+    Path("s.toml").write_text(
+        "".join(f'[[benchmark]]\nname = "b{i}"\n{command}' for i in range(30))
+    )
+    done = plan()
+    assert done.exit_code == 0 and "30 tasks" in done.stdout
 
 
 def test_a_backwards_range_is_an_error():
