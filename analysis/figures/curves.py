@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from nightring.analysis.logs.tables import Log, Measurement, Table
+from nightring.analysis.logs.tables import MOST_BUSBW, Log, Measurement, Table
 from nightring.model import Attempt, Bandwidth, Task
 
 Metric = Literal["bandwidth", "latency"]
@@ -38,6 +38,11 @@ class Curve:
     def bandwidth(self) -> Bandwidth | None:
         busbw = self.busbw[-1]
         return Bandwidth(self.collective, self.sizes[-1], busbw) if busbw else None
+
+    @property
+    def can_be_real(self) -> bool:
+        """The first release passed and stored some figures that no hardware can give."""
+        return all(0 < busbw <= MOST_BUSBW for busbw in self.busbw if busbw)
 
     def figure(self, metric: Metric, size: int) -> float | None:
         figures = self.busbw if metric == "bandwidth" else self.times_us

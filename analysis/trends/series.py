@@ -135,7 +135,7 @@ class History:
         self._sweeps: dict[tuple[object, ...], dict[tuple[int, ...], Curve]] = {}  # by their sizes
         for night in nights:
             for reading in night.readings.values():
-                for curve in reading.curves:
+                for curve in (curve for curve in reading.curves if curve.can_be_real):
                     key = _key(night, reading, curve)
                     self._sweeps.setdefault(key, {})[curve.sizes] = curve
                     filed = self._filed.setdefault(key, [])

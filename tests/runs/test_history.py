@@ -97,6 +97,20 @@ def test_a_drop_is_watched_then_regressed_and_closes_when_it_recovers(runs):
     assert bandwidth(store).status == "regressed", "later runs do not rewrite an earlier one"
 
 
+@pytest.mark.parametrize("unreal", [9e4, -380.0])
+def test_unreal_figures_that_were_stored_as_a_pass_are_no_baseline(tmp_path, unreal):
+    for number in range(8):
+        store = night(tmp_path, number)
+        stored = json.loads((store.folder / digest.FILE).read_text())
+        (curve,) = stored["night"]["readings"][TASK.name]["curves"]
+        curve["busbw"][-1] = unreal
+        stored["stamp"] = stored["stamp"].replace("3 ", "0.1.0 2 ", 1)  # the first release's
+        (store.folder / digest.FILE).write_text(json.dumps(stored))
+    store = night(tmp_path, 8)
+    assert (outcome(store).verdict, outcome(store).watch) == ("passed", False)
+    assert [point.run for point in bandwidth(store).points] == [store.folder.name]
+
+
 def test_too_little_history_is_not_judged(tmp_path):
     for number in range(4):
         night(tmp_path, number)
