@@ -1,10 +1,14 @@
 """A regression on real links, found with no threshold set."""
 
 import json
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
+from made_runs import log_text, task_of
 from pypdf import PdfReader
 
 pytestmark = [pytest.mark.lab, pytest.mark.full]
@@ -64,3 +68,21 @@ def test_two_users_share_a_sticky_folder_of_runs_and_one_of_metrics(lab):
     (metrics,) = (lab.work / "metrics").iterdir()
     assert 'verdict="failed"} 1.0' in metrics.read_text()
     assert not list(lab.work.glob("runs/.*"))
+
+
+def test_an_import_names_the_lock_that_another_user_left_in_a_sticky_folder(lab):
+    runs = lab.work / "runs"
+    runs.mkdir()
+    runs.chmod(0o1777)
+    dies = (
+        "import os, pathlib, sys; from nightring.runs import lock\n"
+        "with lock.importing(pathlib.Path(sys.argv[1])): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", dies, runs], check=True)
+    os.utime(runs / ".importing", (0, 0))  # its lease is over
+    lab.write("a.log", log_text(task_of(nodes=2), ("a", "b"), 380))
+    refused = lab.nightring("import", "a.log")
+    assert refused.returncode == 2
+    assert "runs/.importing" in refused.stderr and "remove it" in refused.stderr
+    (runs / ".importing").unlink()
+    assert lab.nightring("import", "a.log").returncode == 0

@@ -72,6 +72,11 @@ def driving(folder: Path, name: str = "lock") -> Iterator[Lock]:
     try:
         _take(lock)
     except OSError as error:
+        if error.filename == lock.lockfile:  # in a sticky folder, only its owner may remove it
+            raise UserError(
+                f"cannot take over {lock.lockfile}, which a process left as it died: "
+                f"{error.strerror}. Ask its owner to remove it."
+            ) from None
         raise UserError(
             f"cannot write in {folder}: {error.strerror}. Free some space or check its rights."
         ) from None
