@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from nightring.analysis.logs.tables import MOST_BUSBW, Log, Measurement, Table
+from nightring.analysis.logs.tables import Log, Measurement, Table, is_possible_busbw
 from nightring.model import Attempt, Bandwidth, Task
 
 Metric = Literal["bandwidth", "latency"]
@@ -42,7 +42,7 @@ class Curve:
     @property
     def can_be_real(self) -> bool:
         """The first release passed and stored some figures that no hardware can give."""
-        return all(0 < busbw <= MOST_BUSBW for busbw in self.busbw if busbw)
+        return all(is_possible_busbw(busbw) for busbw in self.busbw if busbw)
 
     def figure(self, metric: Metric, size: int) -> float | None:
         figures = self.busbw if metric == "bandwidth" else self.times_us

@@ -8,6 +8,10 @@ Placement = Literal["out-of-place", "in-place", ""]  # empty if a lone one has l
 MOST_BUSBW = 10_000.0  # GB/s, over ten times what NVLink 5 gives a GPU
 
 
+def is_possible_busbw(busbw: float) -> bool:
+    return 0 <= busbw <= MOST_BUSBW
+
+
 @dataclass(frozen=True, slots=True)
 class Measurement:
     size_bytes: int
@@ -41,7 +45,7 @@ class Table:
         for row in self.measurements if self.ranks != 1 else ():
             if not row.size_bytes:
                 continue
-            if row.busbw is None or not 0 <= row.busbw <= MOST_BUSBW or row.time_us == 0:
+            if row.busbw is None or not is_possible_busbw(row.busbw) or row.time_us == 0:
                 return row
             if self.ranks and row.busbw == 0 and (row.algbw or 0) >= 0.1:
                 return row
