@@ -1,11 +1,11 @@
-"""What needs attention in a run, what of it is new, and whether the run is a recovery."""
+"""What needs attention in a run, and what of it is new."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from nightring.analysis import verdicts
+from nightring.analysis import fault_words, verdicts
 from nightring.analysis.advice import advice
 from nightring.analysis.review import Result, Results, Review, reason
 from nightring.model import Finding, Run
@@ -24,11 +24,10 @@ _WHAT = {
     "watch": ("is on watch after one low night", "are on watch after one low night"),
     "retried": ("passed only on a retry", "passed only on a retry"),
 }
-_SEVERITY = {"dead": 2, "slow": 1}  # of a node's faults; any other is less
 
 
 def findings(review: Review) -> tuple[Finding, ...]:
-    found = *_of_hunts(review), *_of_tasks(review), *_dropped(review.run)
+    found = *_of_faults(review), *_of_hunts(review), *_of_tasks(review), *_dropped(review.run)
     return tuple(sorted(found, key=lambda finding: finding.kind == "inconclusive"))
 
 
@@ -39,40 +38,73 @@ def _dropped(run: Run) -> Iterator[Finding]:
         yield Finding("inconclusive", text, advice, verdict="inconclusive")
 
 
+def _of_faults(review: Review) -> Iterator[Finding]:
+    """The open faults that the run answers for, and those that its hunts found."""
+    answers_for = {fault.key for fault in verdicts.failing_faults(review.run)}
+    before = review.previous.run.fleet if review.previous else None
+    was_out = {fault.key for fault in before.faults if not fault.in_service} if before else set()
+    has_past = review.previous is not None or review.info.has_survey
+    reported = {result.task.name for result in review.hunts if result.report}
+    for fault in review.fleet.faults:
+        row, found_now = fault.failed[0], fault.last_run == review.name
+        if found_now and row.test == "log":
+            continue  # its task's finding says more
+        if review.info.has_survey:
+            if fault.accepted is not None:
+                continue
+        elif not (found_now or fault.key in answers_for):
+            continue
+        is_back = fault.in_service and fault.key in was_out
+        is_news = fault.news_run == review.name or is_back
+        fails = fault.in_service or found_now
+        yield Finding(
+            fault_words.finding_kind(fault),
+            fault_words.in_run(fault, review.name, review.info.started_at, review.fleet, is_back),
+            fault_words.advice(fault, found_now),
+            part=fault.part,
+            fault=fault.kind,
+            tasks=(row.task,) if found_now and row.task in reported else (),
+            verdict=("failed" if fault.kind == "dead" else "slow") if fails else "drained",
+            new=is_news and has_past,
+            lasting=not is_news,
+        )
+
+
 def _hunted(run: Results) -> Iterator[tuple[Result, Finding]]:
-    for result in run.hunts:
+    """What hunts found that is no lasting fault of a part."""
+    accepted = [f for f in run.run.fleet.faults if f.accepted is not None] if run.run.fleet else []
+    for result in (result for result in run.hunts if result.report):
+        assert result.report
+        report = result.report.excusing(accepted) if run.info.has_survey else result.report
         # A node that ended the hunt's job has a finding of its own, which gives the cause.
         told = f"{result.outcome.node} was not tested:" if result.outcome.cause else ()
-        for found in result.report.findings if result.report else ():
-            if not found.text.startswith(told):
+        for found in report.findings:
+            if not (found.fault or found.text.startswith(told)):
                 yield result, found
 
 
 def _of_hunts(review: Review) -> Iterator[Finding]:
-    """Several hunts of a night often find the same. Each part is shown once, at its worst."""
-    worst: dict[object, tuple[Result, Finding]] = {}
+    """Several hunts of a night often find the same, which is shown once."""
+    known = {found.text for _, found in _hunted(review.previous)} if review.previous else None
+    first: dict[str, tuple[Result, Finding]] = {}
     for result, found in _hunted(review):
-        _, shown = worst.setdefault(found.part or found.text, (result, found))
-        if _SEVERITY.get(found.fault, 0) > _SEVERITY.get(shown.fault, 0):
-            worst[found.part] = result, found
-    previous = review.previous
-    known = {(f.part or f.text, f.fault) for _, f in _hunted(previous)} if previous else None
-    for subject, (result, found) in worst.items():
+        first.setdefault(found.text, (result, found))
+    for result, found in first.values():
         yield replace(
             found,
             text=clip(found.text, 500),
             tasks=(result.task.name,),
             verdict="inconclusive" if found.kind == "inconclusive" else result.outcome.verdict,
-            new=known is not None and (subject, found.fault) not in known,
+            new=known is not None and found.text not in known,
         )
 
 
 def _of_tasks(review: Review) -> Iterator[Finding]:
     quiet = {"passed", "pending", "running"}
-    if review.may_skip:
-        quiet.add("skipped")
     unexplained = [
-        r for r in review.results if r.outcome.cause or not (r.report and r.report.findings)
+        r
+        for r in review.results
+        if (r.outcome.cause or not (r.report and r.report.findings)) and not review.may_skip(r)
     ]
     previous = review.previous
     known = {(r.key, r.state, r.fault.cause) for r in previous.results} if previous else None
@@ -132,41 +164,3 @@ def describe(group: list[Result]) -> str:
     elif len(names) > 3:
         text = f"{len(names):,} tasks {several} ({listing(names, 2)})"
     return f"{text}{place}: {why}" if why else f"{text}{place}."
-
-
-def not_passed(run: Run) -> list[str]:
-    """The tasks, less the hunts that they started."""
-    tasks = (task for task in run.info.tasks if not task.follows)
-    return [task.name for task in tasks if run.outcome(task).verdict != "passed"]
-
-
-def _passed(run: Run) -> set[str]:
-    return {name for name, result in run.results.items() if result.verdict == "passed"}
-
-
-def was_called_off(run: Run) -> bool:
-    """Started and cancelled by hand, with no finding: whoever did that knows."""
-    results = run.results.values()
-    cancelled = any(r.verdict == "cancelled" and r.cause in (None, "cancelled") for r in results)
-    return cancelled and verdicts.of_run(run) == "incomplete" and not run.info.scheduled
-
-
-def has_recovered(now: Run, earlier: Iterable[Run]) -> bool:
-    """Whether this is the first pass of all that was bad. `earlier` is newest first.
-
-    Runs may hold only a part of their suite, so the previous run alone does not tell.
-    """
-    mine, since = _passed(now), set[str]()
-    for run in earlier:
-        if verdicts.of_run(run) == "passed":
-            since |= _passed(run)
-            if mine <= since:
-                return False
-        elif not was_called_off(run):
-            bad = {name for name in not_passed(run) if run.results[name].verdict != "skipped"}
-            bad = (bad or set(not_passed(run))) - since
-            edited = run.info.suite_settings != now.info.suite_settings
-            if edited and mine - run.results.keys() and not since:  # what was bad has a new name
-                return bad & now.results.keys() <= mine
-            return bool(bad) and bad <= mine
-    return False

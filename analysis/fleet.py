@@ -1,87 +1,192 @@
-"""The cluster's parts: how each did in a run's tests, and over the nights."""
+"""The fleet as the nights have left it: its faults, its suspects, and what was tested when."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from statistics import median
-from typing import Final
+from typing import Literal
 
-from nightring.analysis import verdicts
-from nightring.analysis.locate.report import HuntReport
-from nightring.analysis.trends.nights import Night
-from nightring.model import MEASURED, Attempt, Outcome, Part, PartResult, Run, Task, Trial
+from nightring.analysis import faults
+from nightring.analysis.locate import evidence
+from nightring.analysis.trends.nights import ACROSS, Acceptance, FleetNight, unpack
+from nightring.hostlist import natural
+from nightring.model import Fault, FleetState, Memory, Part, PartResult, Suspicion
 
+State = Literal["healthy", "suspect", "bad", "untested"]
+DAY = 86400
+RECENT_DAYS = 7  # a node that was not tested in these counts as untested
 OFFENDER_DAYS = 30
+_JUST_PASSED_S = DAY / 2
 
 
-def part_results(run: Run, hunts: Mapping[str, HuntReport]) -> Iterator[PartResult]:
-    """A node that only held a job has no row. `hunts` is by task."""
-    for task in (*run.info.benchmarks, *run.info.hunts):
-        tried = run.tried(task)
-        for attempt, outcome in zip(tried, verdicts.outcomes(tried), strict=False):
-            if task.kind == "benchmark" or outcome.cause:
-                yield from _of_attempt(task, attempt, outcome)
-    for name, report in hunts.items():
-        yield from _of_hunt(name, report)
+class Fleet:
+    """`nights` are those of one site, oldest first. A run on one machine stands alone."""
+
+    def __init__(self, nights: Sequence[FleetNight], accepted: Iterable[Acceptance] = ()) -> None:
+        self.nights = [night for night in nights if night.origin != "local"]
+        if nights and nights[-1].origin == "local":
+            self.nights = [nights[-1]]
+        self.all_faults = faults.over_nights(self.nights, accepted)
+        self.faults = [fault for fault in self.all_faults if fault.closed_at is None]
+
+    def bad_nodes(self, accepted_too: bool = False) -> set[str]:
+        counted = (fault for fault in self.faults if accepted_too or fault.accepted is None)
+        return {fault.part.name for fault in counted if fault.part.kind == "node"}
+
+    @cached_property
+    def last_tested(self) -> dict[str, FleetNight]:
+        """For each node, the latest night that tested it across the network."""
+        latest: dict[str, FleetNight] = {}
+        for night in reversed(self.nights):
+            latest |= dict.fromkeys(night.tested.difference(latest), night)
+        return latest
+
+    def tested_at(self, node: str) -> float | None:
+        return self.last_tested[node].at if node in self.last_tested else None
+
+    def least_recently_tested(self, nodes: Iterable[str]) -> list[str]:
+        """The nodes, with those that were never tested first. Equal ones keep their order."""
+        return sorted(nodes, key=lambda node: self.tested_at(node) or 0.0)
+
+    def overdue(self, nodes: Iterable[str], now: float) -> list[str]:
+        """Those that have been in the partition, and untested, for RECENT_DAYS. Oldest first."""
+        start = now - RECENT_DAYS * DAY + DAY / 24  # nights do not begin on the second
+        earlier = {night.members for night in self.nights if night.at <= start}
+        known = set[str]().union(*map(unpack, earlier))
+        late = (node for node in nodes if node in known and (self.tested_at(node) or 0) <= start)
+        return self.least_recently_tested(late)
+
+    @cached_property
+    def suspicion(self) -> dict[str, Suspicion]:
+        """The evidence that the next hunt starts from."""
+        real = [night for night in self.nights if night.origin != "logs"]
+        held = evidence.carried((_Paired(night), night.suspicion) for night in real)
+        for fault in self.faults:
+            node, is_in_pairs = fault.part.name, fault.failed[0].test == "pairs"
+            if is_in_pairs and (node not in held or held[node].total < evidence.RAISED):
+                held[node] = evidence.of_open_fault(fault.kind)
+        return held
+
+    @cached_property
+    def suspects(self) -> dict[str, float]:
+        """The nodes that their latest hunt found evidence against, but no proof; and when."""
+        latest = evidence.carried(
+            (_Paired(night), dict.fromkeys(night.nodes_in("pairs", result="suspect"), night.at))
+            for night in self.nights
+        )
+        nodes = latest.keys() - self.bad_nodes(accepted_too=True)
+        return {node: latest[node] for node in sorted(nodes, key=natural)}
+
+    @cached_property
+    def members(self) -> set[str]:
+        """The nodes of each partition as it last was, and any other that has a fault."""
+        latest = {night.partition: night.members for night in self.nights if night.members}
+        listed = set[str]().union(*map(unpack, latest.values())) or self.last_tested.keys()
+        return self.bad_nodes(accepted_too=True).union(listed)
+
+    def recently_tested(self, now: float) -> set[str]:
+        start = now - RECENT_DAYS * DAY
+        return {node for node, night in self.last_tested.items() if night.at >= start}
+
+    def states(self, nodes: Iterable[str], now: float) -> dict[str, State]:
+        bad, passed = self.bad_nodes(accepted_too=True), dict[str, set[str]]()
+        recent = self.recently_tested(now)
+        found: dict[str, State] = {}
+        for node in nodes:
+            night = self.last_tested.get(node)
+            if node in bad:
+                found[node] = "bad"
+            elif night is None or node not in recent:
+                found[node] = "untested"
+            else:
+                if night.run not in passed:
+                    passed[night.run] = _cleared(night) - self.suspects.keys()
+                found[node] = "healthy" if node in passed[night.run] else "suspect"
+        return found
+
+    def just_passed(self, nodes: Iterable[str], now: float) -> list[str]:
+        """Those that can be the measure of another node."""
+        recent = (node for node in nodes if (self.tested_at(node) or 0) >= now - _JUST_PASSED_S)
+        return [node for node, state in self.states(recent, now).items() if state == "healthy"]
+
+    def memory(self, nodes: Collection[str], fabric: Part, now: float) -> Memory:
+        """For a hunt that may get any of these nodes."""
+        levels = defaultdict[str, list[float]](list)
+        for night in (night for night in self.nights if night.at >= now - RECENT_DAYS * DAY):
+            for group in night.others:
+                if group.test == "islands" and group.holds(fabric.name) and group.busbw:
+                    levels[group.probe].append(group.busbw)
+        return Memory(
+            len(self.nights[:-1]),  # the last is the hunt's own
+            {node: self.suspicion[node] for node in nodes if node in self.suspicion},
+            tuple(fault.part.name for fault in self.faults if fault.part.kind == "switch"),
+            {probe: median(figures) for probe, figures in levels.items()},
+        )
+
+    def with_service(self, in_service: Mapping[str, bool], unlisted: bool) -> list[Fault]:
+        """The open and accepted faults, the worst first. `unlisted` is for the other nodes."""
+        marked = (
+            replace(fault, in_service=in_service.get(fault.part.name, unlisted))
+            if fault.part.kind == "node"
+            else fault
+            for fault in self.faults
+        )
+        return sorted(marked, key=_urgency)
+
+    def after_run(self, standing: Sequence[Fault], previous_at: float | None) -> FleetState:
+        """The state that the latest night leaves. `previous_at` is when the run before it began."""
+        tonight, again = self.nights[-1], {fault.key for fault in standing}
+        recovered = (
+            fault
+            for fault in self.all_faults
+            if fault.closed_at is not None
+            and (fault.closed_run == tonight.run or fault.closed_at > (previous_at or tonight.at))
+            and fault.key not in again
+        )
+        tested = tonight.tested
+        return FleetState(
+            tuple(standing),
+            tuple(recovered),
+            self.suspects,
+            tuple(sorted(tested, key=natural)),
+            tuple(node for node in unpack(tonight.members) if node not in tested),
+        )
 
 
-def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[PartResult]:
-    if outcome.node:
-        fault = outcome.cause or outcome.verdict
-        yield PartResult(Part("node", outcome.node), "log", fault, None, task.name)
-    if outcome.verdict in MEASURED:
-        # All ranks see the same time, so a low figure does not say which node is slow.
-        result = "passed" if outcome.verdict == "passed" and not outcome.watch else "unclear"
-        busbw = outcome.bandwidth.busbw if outcome.bandwidth else None
-        test: Final = "collective" if task.nodes > 1 else "alone"
-        for node in attempt.hosts:
-            yield PartResult(Part("node", node), test, result, busbw, task.name)
+class _Paired:
+    """The nodes that a night's hunts tested in pairs, for asking about a few of them."""
+
+    def __init__(self, night: FleetNight) -> None:
+        self.groups = [group for group in night.others if group.test == "pairs"]
+        self.blamed = {row.part.name for row in night.faults if row.test == "pairs"}
+
+    def __contains__(self, node: object) -> bool:
+        return node in self.blamed or any(group.holds(str(node)) for group in self.groups)
 
 
-def _of_hunt(task: str, report: HuntReport) -> Iterator[PartResult]:
-    faults = {culprit.node: culprit.kind for culprit in report.culprits}
-    suspects, pairs = set(report.suspects), defaultdict[str, list[Trial]](list)
-    for test in report.pairs:
-        for node in test.nodes:
-            pairs[node].append(test)
-    for node, tests in pairs.items():
-        figures = [test.busbw for test in tests if test.busbw]
-        if figures or node in faults:
-            unclear = report.doubt or node in suspects or all(test.low for test in tests)
-            result = faults.get(node) or ("unclear" if unclear else "passed")
-            busbw = median(figures) if figures else None
-            yield PartResult(Part("node", node), "pairs", result, busbw, task)
-    inside = {culprit.node for culprit in report.culprits if culprit.where == "node"}
-    for test in report.tests:
-        if len(test.nodes) == 1 and (test.nodes[0] in inside or test.busbw is not None):
-            node, result = test.nodes[0], "unclear" if test.low else "passed"
-            if node in inside:
-                result = "dead" if test.busbw is None else "slow"
-            yield PartResult(Part("node", node), "alone", result, test.busbw, task)
-    for switch in report.switches:
-        yield PartResult(Part("switch", switch), "uplink", "uplink", None, task)
+def _cleared(night: FleetNight) -> set[str]:
+    """A hunt's word on a node counts before that of a benchmark on many nodes."""
+    in_hunt = night.nodes_in("pairs", result="passed")
+    doubted = night.nodes_in(*ACROSS, result="unclear") - in_hunt
+    doubted |= night.nodes_in("alone", "one-node", result="unclear")
+    return night.nodes_in(*ACROSS, result="passed") - doubted
 
 
-def tested_nodes(results: Iterable[PartResult]) -> tuple[str, ...]:
-    """The nodes that have a result across the network."""
-    return tuple(dict.fromkeys(r.part.name for r in results if r.test in ("collective", "pairs")))
+def _urgency(fault: Fault) -> tuple[object, ...]:
+    scope = ("fabric", "switch", "node").index(fault.part.kind)
+    loss = 1.0 if fault.blame.loss is None else fault.blame.loss
+    quiet = fault.accepted is not None, not fault.in_service
+    return quiet, scope, -round(loss, 2), natural(fault.part.name)
 
 
-def last_tested(nights: Iterable[Night]) -> dict[str, float]:
-    """For each node, the start of the latest of these nights, oldest first, that tested it."""
-    return {node: night.at for night in nights for node in night.tested}
-
-
-def least_recently_tested(nodes: Iterable[str], nights: Iterable[Night]) -> list[str]:
-    """The nodes, with those that were never tested first. Equal ones keep their order."""
-    tested = last_tested(nights)
-    return sorted(nodes, key=lambda node: tested.get(node, 0.0))
-
-
-def repeat_offenders(nights: Sequence[Night]) -> dict[str, list[tuple[Night, PartResult]]]:
+def repeat_offenders(
+    nights: Sequence[FleetNight],
+) -> dict[str, list[tuple[FleetNight, PartResult]]]:
     """The nodes that two runs or more have blamed lately, worst first, with each run's blame."""
-    blamed = defaultdict[str, dict[str, tuple[Night, PartResult]]](dict)
+    blamed = defaultdict[str, dict[str, tuple[FleetNight, PartResult]]](dict)
     for night in nights:
-        if night.at >= nights[-1].at - OFFENDER_DAYS * 86400:
+        if night.at >= nights[-1].at - OFFENDER_DAYS * DAY:
             for fault in (fault for fault in night.faults if fault.part.kind == "node"):
                 blamed[fault.part.name].setdefault(night.run, (night, fault))
     worst_first = sorted(blamed, key=lambda node: -len(blamed[node]))

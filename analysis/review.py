@@ -13,7 +13,7 @@ from nightring.analysis.figures.curves import Curve, Metric, Reading
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.trends.nights import Night
 from nightring.analysis.trends.series import History, Trend, unjudged, worst_first
-from nightring.model import FINDINGS, Attempt, Outcome, Run, Task
+from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, Run, Task
 from nightring.wording import sentence
 
 
@@ -40,7 +40,11 @@ class Result:
     def other_failures(self) -> list[tuple[Attempt, Outcome]]:
         """The other attempts that went wrong."""
         ended = zip(self.attempts, verdicts.outcomes(self.attempts), strict=False)
-        return [(a, o) for a, o in ended if a is not self.standing and o.verdict != "passed"]
+        others = [(a, o) for a, o in ended if a is not self.standing and o.verdict != "passed"]
+        # That a survey made way for another job is no failure.
+        return [
+            (a, o) for a, o in others if not (self.task.is_survey and o.verdict == "no-capacity")
+        ]
 
     @property
     def fault(self) -> Outcome:
@@ -120,12 +124,17 @@ class Results:
 
     @cached_property
     def culprits(self) -> dict[str, str]:
-        """Each name that a hunt or a log blames, and whether it is a "node" or a "switch"."""
+        """Each name that the run blames, and whether it is a "node" or a "switch"."""
         reports = [result.report for result in self.hunts if result.report]
         outcomes = [o for r in self.results for o in verdicts.outcomes(r.attempts) if o.cause]
         outcomes += [result.outcome for result in self.benchmarks]
+        if self.info.has_survey and (fleet := self.run.fleet):
+            accepted = [fault for fault in fleet.faults if fault.accepted is not None]
+            reports = [report.excusing(accepted) for report in reports]
+        failing = (fault.part for fault in verdicts.failing_faults(self.run))
         return (
-            {node: "node" for report in reports for node in report.nodes}
+            {part.name: str(part.kind) for part in failing if part.kind != "fabric"}
+            | {node: "node" for report in reports for node in report.nodes}
             | {switch: "switch" for report in reports for switch in report.switches}
             | {outcome.node: "node" for outcome in outcomes if outcome.node}
         )
@@ -141,10 +150,12 @@ class Review(Results):
         tonight: Night,
         history: History,
         previous: Results | None,
-        network: ceiling.Network,
+        network: Network,
+        fleet: FleetState,
     ) -> None:
         super().__init__(tonight.run, run, hunts)
         self.tonight, self.history, self.previous = tonight, history, previous
+        self.fleet = fleet
         self.nights = [*history.nights, tonight]
         self.now = self.info.ended_at or time.time()
         self.figures: dict[str, Figures] = {}  # by task, those that matter most first
@@ -181,10 +192,10 @@ class Review(Results):
                 found[name] = "accepted"
         return found
 
-    @property
-    def may_skip(self) -> bool:
-        """Whether the run can pass with a task skipped."""
-        return not self.info.production and any(r.state != "skipped" for r in self.results)
+    def may_skip(self, result: Result) -> bool:
+        """Whether the task was skipped, and the run can pass without it."""
+        is_allowed = result.state == "skipped" and verdicts.may_skip(self.info, result.task)
+        return is_allowed and any(other.state != "skipped" for other in self.results)
 
     @property
     def node_hours(self) -> float:

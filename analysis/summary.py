@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from nightring.analysis import fleet, verdicts
+from nightring.analysis import fault_words, fleet, verdicts
 from nightring.analysis.figures import insights
 from nightring.analysis.findings import alike, describe, findings
 from nightring.analysis.review import Review
@@ -16,6 +16,8 @@ from nightring.model import FINDINGS, Finding, RunVerdict
 from nightring.units import count, format_date
 from nightring.wording import clip, hosts, listing, plain, sentence
 
+_NOTHING = "Nothing was measured"
+_MOST_RECOVERED = 3
 _EXCUSES = (
     ("Accepted as the new normal", "accepted"),
     ("Regressed then, and not judged now", "unjudged"),
@@ -40,7 +42,8 @@ class Summary:
         lines = [f"{self.verdict.upper()}: {self.headline}.", self.culprit, self.caveat]
         for finding in self.findings:
             lines.append(f"- New: {finding.text}" if finding.new else f"- {finding.text}")
-            lines.append(finding.advice and f"  What to do: {finding.advice}")
+            if finding.advice and not finding.lasting:
+                lines.append(f"  What to do: {finding.advice}")
         lines += [f"Since the previous run: {news}" for news in self.news]
         return [plain(line) for line in (*lines, *self.notes) if line]
 
@@ -67,9 +70,32 @@ def summarise(review: Review) -> Summary:
 
 
 def _headline(review: Review) -> str:
-    results = review.benchmarks
-    if not results:
+    if review.info.has_survey:
+        return _survey_headline(review)
+    if not review.benchmarks:
         return _hunt_headline(review)
+    text = _tasks_headline(review)
+    if any(result.outcome.verdict in FINDINGS for result in review.benchmarks):
+        return text
+    if review.verdict == "running" or text == _NOTHING:
+        return text
+    if verdicts.faults_in_service(review.run):
+        return f"{text}, but a node is at fault"
+    if review.verdict == "failed":
+        return f"{text}, but a hunt found a fault"
+    return f"{text}, but not every input was read" if review.info.dropped else text
+
+
+def _survey_headline(review: Review) -> str:
+    parts = [fault_words.tally(review.fleet.open), fault_words.coverage(review.fleet)]
+    if review.benchmarks:
+        tasks = _tasks_headline(review)
+        parts.append("No other task was measured" if tasks == _NOTHING else tasks)
+    return ". ".join(parts)
+
+
+def _tasks_headline(review: Review) -> str:
+    results = review.benchmarks
     tally = Counter(result.outcome.verdict for result in results)
     states = Counter(result.state for result in results)
     total, passed = count(len(results), "task"), tally["passed"]
@@ -80,7 +106,7 @@ def _headline(review: Review) -> str:
     if bad:
         return f"{bad:,} of {total} {'needs' if bad == 1 else 'need'} attention"
     if not passed:
-        return "Nothing was measured"
+        return _NOTHING
     rest = {
         "on a retry": states["retried"],
         "on watch": states["watch"],
@@ -89,22 +115,19 @@ def _headline(review: Review) -> str:
         "cancelled": tally["cancelled"],
     }
     text = f"All {total}" if passed == len(results) > 1 else f"{passed:,} of {total}"
-    text += " passed" + "".join(f", {n:,} {what}" for what, n in rest.items() if n)
-    if verdicts.faults_in_service(review.run):
-        return f"{text}, but a node is at fault"
-    if review.verdict == "failed":
-        return f"{text}, but a hunt found a fault"
-    return f"{text}, but not every input was read" if review.info.dropped else text
+    return f"{text} passed" + "".join(f", {n:,} {what}" for what, n in rest.items() if n)
 
 
 def _hunt_headline(review: Review) -> str:
     reports = [result.report for result in review.hunts if result.report]
     if not reports:
-        return "The hunt has not ended" if not review.run.finished else "Nothing was measured"
+        return "The hunt has not ended" if not review.run.finished else _NOTHING
     hunted = {node for report in reports for node in (*report.hosts, *report.untested)}
     nodes = count(len(hunted), "node")
     if review.culprits:
         return f"The hunt found {count(len(review.culprits), 'culprit')} among {nodes}"
+    if any(report.is_under_line_rate for report in reports):
+        return f"The {nodes} are all far under their line rate, and none is to blame"
     if islands := sum(len(report.islands) for report in reports):
         return f"The {nodes} fall into {islands} islands, and no node is to blame"
     if review.verdict == "passed":
@@ -132,8 +155,13 @@ def _caveat(review: Review) -> str:
 
 
 def _news(review: Review) -> Iterator[str]:
+    for fault in review.fleet.recovered[:_MOST_RECOVERED]:
+        yield f"Recovered: {fault_words.recovery(fault)}"
+    if more := review.fleet.recovered[_MOST_RECOVERED:]:
+        yield f"Recovered too: {hosts([fault.part.name for fault in more], 150)}."
     if not (previous := review.previous) or not review.benchmarks:
         return
+    bad = {fault.part.name for fault in review.fleet.faults}
     before = {result.key: result for result in previous.benchmarks}
     pairs = [(before[now.key], now) for now in review.benchmarks if now.key in before]
     for lead, why in _EXCUSES:
@@ -146,6 +174,7 @@ def _news(review: Review) -> Iterator[str]:
             if (old.outcome.verdict in FINDINGS) == was_bad
             and now.outcome.verdict in becomes
             and now.task.name not in review.excused
+            and not (was_bad and bad.intersection(old.hosts).difference(now.hosts))
         ]:
             yield f"{lead}: {listing(names)}."
     moved = dict.fromkeys(
@@ -169,7 +198,8 @@ def _speed(review: Review) -> Iterator[str]:
             f"{late[0].trends[0].sentence}."
         )
     if lacking := [found.name for found in review.in_order if not found.judged]:
-        which = "" if len(lacking) == len(figures) else f" for {listing(lacking, 2)}"
+        which = " for the other tasks" if review.info.has_survey else ""
+        which = which if len(lacking) == len(figures) else f" for {listing(lacking, 2)}"
         nights = max(len(figures[name].trends[-1].points) for name in lacking) - 1
         yield (
             f"Speed was not judged{which}: no floor applies, and the history has {nights} of the "
@@ -191,26 +221,58 @@ def _speed(review: Review) -> Iterator[str]:
         yield f"Bandwidth dips at a single message size in {listing(dipped)}."
 
 
+def _fleet_notes(review: Review) -> Iterator[str]:
+    state, cluster = review.fleet, review.info.cluster
+    accepted = [fault for fault in state.faults if fault.accepted is not None]
+    yield from map(fault_words.acceptance, accepted[:3])
+    if accepted[3:]:
+        yield f"Accepted too: {hosts([fault.part.name for fault in accepted[3:]], 150)}."
+    if not (review.info.has_survey and cluster):
+        if older := fault_words.older(review.run, review.name, state):
+            yield older
+        return
+    surveys = [r.report for r in review.hunts if r.task.is_survey and r.report and r.report.level]
+    yield from (f"The survey ran {report.summary}" for report in surveys[:3])
+    if not all(report.line_rate for report in surveys):
+        yield (
+            "Speed was not judged for the fleet as a whole, as its line rate is not known: nodes "
+            "were only compared with each other. Set nics_per_node and link_rate in the site file."
+        )
+    if state.suspects:
+        yield f"Suspect, and first in the next survey: {hosts(state.suspects, 150)}."
+    usable = {node.name for node in cluster.nodes if node.usable}
+    if left := [node for node in state.untested if node in usable]:
+        why = "busy, asleep or beyond max_node_hours" if review.info.max_node_hours else "not free"
+        yield f"{count(len(left), 'node')} went untested, being {why}: {hosts(left, 150)}."
+
+
 def _notes(review: Review) -> Iterator[str]:
     info, history = review.info, review.history
     if doubted := [result for result in review.benchmarks if result.outcome.doubts]:
         names = listing([result.task.name for result in doubted], 3)
         where = "the first log" if doubted[1:] else "its log"
         yield f"The figures of {names} are in doubt. In {where}, {doubted[0].outcome.doubts[0]}."
+    yield from _fleet_notes(review)
     yield from _speed(review)
-    if down := [node for node in (info.cluster.nodes if info.cluster else ()) if not node.usable]:
+    nodes, tested = info.cluster.nodes if info.cluster else (), set(review.fleet.tested)
+    if down := [node for node in nodes if not node.usable and node.name not in tested]:
         names = hosts([node.name for node in down], 150)
         yield f"{count(len(down), 'node')} went untested, being down or drained: {names}."
-    if blamed := fleet.repeat_offenders(review.nights):
+    blamed = fleet.repeat_offenders(review.nights)
+    if info.has_survey:  # which finds one lasting fault night after night
+        faults = Counter(f.part.name for f in review.history.fleet(review.tonight).all_faults)
+        blamed = {node: runs for node, runs in blamed.items() if faults[node] != 1}
+    if blamed:
         names = listing([f"{node} ({len(runs)} runs)" for node, runs in blamed.items()], 4)
         yield f"Blamed repeatedly in the last {fleet.OFFENDER_DAYS} days: {names}."
     for result in review.hunts:
-        if result.report and result.state == "passed":
+        if result.report and result.state == "passed" and not result.task.is_survey:
+            if result.task.waits_for or result.report.findings:
+                continue
             yield f"The hunt ran {result.report.summary} No node or switch stands out."
             break
-    if review.may_skip:
-        skipped = [result for result in review.results if result.state == "skipped"]
-        yield from map(describe, alike(review, skipped)[:3])
+    skipped = [result for result in review.results if review.may_skip(result)]
+    yield from map(describe, alike(review, skipped)[:3])
     if damaged := history.damaged:
         more = f" There are {len(damaged) - 1} more like it." if damaged[1:] else ""
         yield sentence(damaged[0]) + more

@@ -1,7 +1,7 @@
 """Every rule that gives a verdict: on a job, on its figures, on a hunt, a task and a whole run."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nightring import hostlist
@@ -16,9 +16,11 @@ from nightring.model import (
     Attempt,
     Bandwidth,
     Exit,
+    Fault,
     Node,
     Outcome,
     Run,
+    RunInfo,
     RunVerdict,
     Task,
     Verdict,
@@ -44,6 +46,7 @@ _NOT_INSTALLED = (
     *("program-missing", "missing-library", "pyxis-missing", "container-path-missing"),
     *("image-import-failed", "image-unreadable", "enroot-no-space"),
 )
+HANGS = ("hang", "startup-hang", "time-limit")  # one stopped process is no broken node
 CANCELLED = Outcome("cancelled", "the run was cancelled")
 SLURM_SILENT = Outcome(
     "no-capacity",
@@ -77,6 +80,11 @@ def no_free_nodes(task: Task, attempt: Attempt) -> Outcome:
     waited = format_duration(task.limits.queue_timeout_s)
     reason = f"it did not get {count(task.nodes, 'node')} within {waited}"
     return no_capacity(reason, attempt.waiting_for)
+
+
+def nodes_taken(nodes: Collection[str]) -> Outcome:
+    """A survey goes on without them."""
+    return Outcome("no-capacity", f"another job took {hostlist.compress(nodes)} first", retry=True)
 
 
 def slurm_refused(words: str) -> Outcome:
@@ -292,12 +300,13 @@ def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcom
     verdict: Verdict = "inconclusive"
     if report.failed_pairs:
         verdict = "failed"
-    elif report.culprits or report.switches or report.islands:
+    elif report.nodes or report.switches or report.islands or report.is_under_line_rate:
         verdict = "slow"
     elif trouble:
         return trouble
     if not (findings := report.findings):
-        return Outcome("passed", f"No node or switch stands out: {report.summary}")
+        lead = "Nothing but what was accepted" if report.excused else "No node or switch"
+        return Outcome("passed", f"{lead} stands out: {report.summary}")
     reason = " ".join(finding.text for finding in findings[:3])
     if len(findings) > 3:
         reason += f" The hunt found {len(findings) - 3} more."
@@ -324,8 +333,17 @@ def outcomes(attempts: Sequence[Attempt]) -> list[Outcome]:
     return [replace(o, node=None) if o.cause == "driver-not-started" else o for o in ended]
 
 
+def unless_optional(task: Task, outcome: Outcome) -> Outcome:
+    """The job for a busy node may never get its turn. That node is then untested, as it was."""
+    if task.waits_for and outcome.verdict in ("no-capacity", "cancelled"):
+        return replace(skipped(outcome.reason), attempt=outcome.attempt)
+    return outcome
+
+
 def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
     *earlier, last = outcomes(attempts)
+    if task.waits_for:
+        return unless_optional(task, last)
     lost = next((outcome for outcome in earlier if outcome.node), None)
     if task.kind == "hunt" and lost and attempts[-1].started_at and last.verdict not in FINDINGS:
         # The hunt went on without that node, which is still its answer.
@@ -341,27 +359,42 @@ def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
 
 
 def faults_in_service(run: Run) -> list[Outcome]:
-    """The attempts that found a node broken which Slurm still gives jobs, whatever came after.
-
-    The suspect of a hang is not among them, as one stopped process is no broken node.
-    """
+    """The attempts that found a node broken which Slurm still gives jobs, whatever came after."""
     return [
         outcome
         for task in run.info.benchmarks
         for outcome in outcomes(run.tried(task))
         if outcome.node
         and not outcome.node_is_out
-        and outcome.cause not in ("hang", "startup-hang", "time-limit", "node-failure")
+        and outcome.cause not in (*HANGS, "node-failure")
     ]
 
 
+def failing_faults(run: Run) -> list[Fault]:
+    """The open faults that a run answers for: a survey for all, and a hunt for its own nodes."""
+    if run.fleet is None:
+        return []
+    failing = [fault for fault in run.fleet.faults if fault.fails_the_night]
+    if run.info.has_survey:
+        return failing
+    is_live_hunt = run.info.kind == "hunt" and not run.info.holds_given_logs
+    tested = set(run.fleet.tested if is_live_hunt else ())
+    return [fault for fault in failing if fault.part.kind == "node" and fault.part.name in tested]
+
+
+def may_skip(info: RunInfo, task: Task) -> bool:
+    """Whether the run can pass without this task."""
+    return not info.production or bool(task.waits_for) or (task.is_survey and info.is_local)
+
+
 def of_run(run: Run) -> RunVerdict:
-    if not run.finished:
+    if not run.finished or (run.info.has_survey and run.fleet is None):
         return "running"
-    verdicts = {outcome.verdict for outcome in run.results.values()}
-    if verdicts & FINDINGS or faults_in_service(run):
+    verdicts = {
+        run.results[task.name].verdict
+        for task in run.info.tasks
+        if run.results[task.name].verdict != "skipped" or not may_skip(run.info, task)
+    }
+    if verdicts & FINDINGS or faults_in_service(run) or failing_faults(run):
         return "failed"
-    if run.info.dropped:
-        return "incomplete"
-    harmless = {"passed"} if run.info.production else {"passed", "skipped"}
-    return "passed" if "passed" in verdicts and verdicts <= harmless else "incomplete"
+    return "passed" if verdicts == {"passed"} and not run.info.dropped else "incomplete"

@@ -16,9 +16,11 @@ ROWS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "logs": analysis.more_logs,
     "nights": analysis.more_nights,
     "nodes": analysis.more_nodes,
+    "fleet": analysis.fleet,
     "step": cluster.step_time,
     "link": cluster.link_rate,
     "held": cluster.node_seconds,
+    "survey": cluster.survey,
     "jobs": cluster.short_jobs,
 }
 

@@ -95,3 +95,17 @@ def more_nodes(folder: Path) -> Iterator[Figure]:
     yield from _tenfold("nodes", large, usual, 2)
     large, usual = (partial(run, [PYTHON, "-m", "bench.programs.locate", n], ROOT) for n in sizes)
     yield from _tenfold("hunt", large, usual, 3)
+
+
+def _nodes(runs: Path) -> Usage:
+    used = run([NIGHTRING, "nodes", "--runs", runs], runs.parent, [1])
+    assert "1 open fault" in used.output
+    return used
+
+
+def fleet(folder: Path) -> Iterator[Figure]:
+    large, usual = (partial(_nodes, inputs.surveys(folder / f"{n}", n, 365)) for n in (10240, 1024))
+    pairs = _warm_turns(usual, partial(run, [PYTHON, "-c", "import pandas"], folder), 7)
+    yield wall("fleet", pairs, 3)
+    yield memory_under("fleet_memory", pairs, 500)
+    yield from _tenfold("fleet", large, usual, 2)

@@ -6,12 +6,13 @@ import shlex
 import sys
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from statistics import mean
 
 from bench.lab import NODES, Lab, started
 from bench.measure import PROGRAMS, PYTHON, ROOT, Argv, Figure, Skip, in_turns, run
+from nightring.driver.launch import srun_line
 from nightring.runs.store import RunStore
 
 REFRAME = "ReFrame-HPC==4.10.4"
@@ -68,6 +69,37 @@ def node_seconds(folder: Path) -> Iterator[Figure]:
             return lab.node_seconds() - before
 
         yield Figure("held", "node-s", in_turns(ours, plain, 5), 1.10)
+
+
+def survey(folder: Path) -> Iterator[Figure]:
+    with started(folder, 16, ["LAB_RAILS=4", "LAB_LEAVES=4"]) as lab:
+        suite = lab.suite([{"name": "fleet", "survey": True}])
+        (planned,) = lab.nightring("plan", suite)[0]["tasks"]
+        script = folder / "survey.sh"
+        script.write_text(_bare_survey(RunStore(Path(lab.nightring("run", suite)[0]["run"]))))
+
+        def ours() -> float:
+            before = lab.node_seconds()
+            assert len(lab.nightring("run", suite)[0]["coverage"]["tested"]) == 16
+            return lab.node_seconds() - before
+
+        def plain() -> float:
+            before = lab.node_seconds()
+            lab.batch([*planned["sbatch"], script])
+            return lab.node_seconds() - before
+
+        yield Figure("survey", "node-s", in_turns(ours, plain, 7), 1.25)
+
+
+def _bare_survey(store: RunStore) -> str:
+    """A batch script with the srun lines of that survey, round by round."""
+    (task,), (report,) = store.run.info.tasks, store.hunt_reports().values()
+    assert task.launch
+    lines = ["#!/bin/sh", *(f"export {k}={shlex.quote(v)}" for k, v in task.launch.env.items())]
+    for _, tests in groupby(report.tests, key=lambda test: test.round):
+        sruns = (srun_line(task.launch, len(test.nodes), test.nodes) for test in tests)
+        lines += [*(f"{shlex.join(words)} &" for words in sruns), "wait"]
+    return "\n".join(lines) + "\n"
 
 
 def short_jobs(folder: Path) -> Iterator[Figure]:

@@ -3,8 +3,9 @@
 import random
 from collections.abc import Sequence
 
-from nightring.analysis.locate import locate
+from nightring.analysis.locate import alone, locate
 from nightring.analysis.locate.report import HuntReport, Pair
+from nightring.model import Trial
 
 SLOW_NODE = "worker-77"
 _PER_SWITCH = 32
@@ -25,4 +26,6 @@ def hunt(nodes: int) -> HuntReport:
     def measure(pairs: Sequence[Pair]) -> list[float]:
         return [(250 if SLOW_NODE in pair else 372) * noise.gauss(1, 0.01) for pair in pairs]
 
-    return locate(switches(nodes), measure)
+    report = locate(switches(nodes), measure)
+    singles = [Trial(5, (host,), 480 * noise.gauss(1, 0.005)) for host in report.hosts]
+    return alone.with_singles(report, singles)

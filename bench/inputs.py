@@ -132,6 +132,13 @@ def history(runs: Path, nights: int, count: int) -> Path:
     last = night(runs, tasks(count), days_ago=min(nights, 1))
     if nights:
         night(runs, tasks(count))
+    _copy_back(last, nights)
+    return runs
+
+
+def _copy_back(last: RunStore, nights: int) -> None:
+    """Yesterday's run again on each earlier day, with other figures."""
+    runs = last.folder.parent
     model, noise = (last.folder / digest.FILE).read_bytes(), random.Random(0)
     for days_ago in range(2, nights + 1):
         at, stored = _TONIGHT - days_ago * _DAY, json.loads(model)
@@ -144,6 +151,13 @@ def history(runs: Path, nights: int, count: int) -> Path:
         (folder := runs / new_id("nightly", at)).mkdir()
         (folder / "run.json").hardlink_to(last.folder / "run.json")
         (folder / digest.FILE).write_text(json.dumps(stored, separators=(",", ":")))
+
+
+def surveys(runs: Path, nodes: int, nights: int) -> Path:
+    """Nights like the bundled one: a survey that finds the same slow node, and sixteen sweeps."""
+    hunt, hosts = Hunt(Limits(), survey=True), fabric.hosts(nodes)
+    todo = [Task("fleet", "fleet", "fleet", "nccl", nodes, hosts=hosts, hunt=hunt), *tasks(16)]
+    _copy_back(night(runs, todo, nodes, days_ago=1), nights)
     return runs
 
 

@@ -21,10 +21,10 @@ _LOCAL = re.compile(r"scontrol show hostname|\w+ --(help|version)$")  # these as
 
 
 class Lab:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, settings: Sequence[str] = ()) -> None:
         self.folder = folder
         self.env: dict[str, str] = tomllib.loads((ROOT / "tests/lab/site.toml").read_text())["env"]
-        self._script = ["env", f"LAB_DIR={folder / 'lab'}", ROOT / "tests/lab.sh"]
+        self._script = ["env", f"LAB_DIR={folder / 'lab'}", *settings, ROOT / "tests/lab.sh"]
 
     def sh(self, *words: object) -> None:
         run([*self._script, *words], self.folder)
@@ -54,7 +54,7 @@ class Lab:
 
     def batch(self, sbatch: Argv) -> None:
         """Submit a job and see it succeed. `sbatch --wait` would sleep for up to 32 s too long."""
-        job = self.run([*sbatch, "--parsable"]).output.strip()
+        job = self.run([sbatch[0], "--parsable", *sbatch[1:]]).output.strip()
         while f"_job_complete: JobId={job} done" not in self._controller_log():
             time.sleep(0.2)
         assert f"JobId={job} WEXITSTATUS 0" in self._controller_log()
@@ -89,14 +89,14 @@ class Lab:
 
 
 @contextmanager
-def started(folder: Path) -> Iterator[Lab]:
+def started(folder: Path, nodes: int = len(NODES), settings: Sequence[str] = ()) -> Iterator[Lab]:
     if os.geteuid() != 0:
         raise Skip("the Slurm lab needs root")
     if not shutil.which("slurmctld") or not shutil.which("mpicc"):
         raise Skip("the Slurm lab needs the packages that tests/lab/packages.sh installs")
-    lab = Lab(folder)
+    lab = Lab(folder, settings)
     try:
-        lab.sh("up", len(NODES))
+        lab.sh("up", nodes)
         yield lab
     finally:
         lab.sh("down")

@@ -59,6 +59,17 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def _share(value: object) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = -1
+    if not 0 <= share < 1:
+        raise ValueError(f'{value!r} is not a share. Write it like "2%" or 0.02.')
+    return share
+
+
 def _with_unit(parse: Callable[[object], float]) -> BeforeValidator:
     """People must write the unit. A run's own copy holds the plain number."""
 
@@ -77,4 +88,5 @@ Positive = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=LARGEST_COUNT)
 Size = Annotated[int, BeforeValidator(units.parse_size)]
 Seconds = Annotated[float, _with_unit(units.parse_duration)]
 Rate = Annotated[float, _with_unit(units.parse_rate)]  # GB/s
+Share = Annotated[float, BeforeValidator(_share)]
 Env = Annotated[dict[str, Text], AfterValidator(_variables)]

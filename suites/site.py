@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Secret
 
 from nightring import hostlist
 from nightring.errors import UserError
+from nightring.model import Network
 from nightring.suites.fields import (
     Count,
     Env,
@@ -18,6 +19,7 @@ from nightring.suites.fields import (
     Rate,
     Seconds,
     Section,
+    Share,
     SlurmWord,
     choice,
 )
@@ -105,6 +107,7 @@ class Site(Section):
     link_rate: Rate | None = None  # of one NIC
     sharp: bool = False
     nvlink_domain: Positive = 1  # nodes that share one NVLink fabric
+    min_line_share: Share = 0.7  # of their NICs' rate, which good pairs must reach
 
     runtime: Annotated[Literal["auto", "enroot", "apptainer", "none"], BeforeValidator(choice)] = (
         "auto"
@@ -122,6 +125,10 @@ class Site(Section):
     retention: Retention = Retention()
 
     _file: Path | None = PrivateAttr(None)
+
+    @property
+    def network(self) -> Network:
+        return Network(self.nics_per_node, self.link_rate, self.sharp, self.nvlink_domain)
 
     @property
     def file(self) -> Path | None:

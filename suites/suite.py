@@ -6,7 +6,14 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    StrictBool,
+    model_validator,
+)
 
 from nightring.errors import nearest
 from nightring.model import Limits
@@ -19,6 +26,7 @@ from nightring.suites.fields import (
     Rate,
     Seconds,
     Section,
+    Share,
     Size,
     SlurmWord,
     Text,
@@ -34,17 +42,6 @@ def _node_count(value: object) -> object:
     if not (str(word).isdecimal() and int(str(word)) > 0):
         raise ValueError(f'{value!r} is not a node count. Write 1 or more, "all" or "doubling".')
     return int(str(word))
-
-
-def _share(value: object) -> float:
-    text = str(value).strip()
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        share = -1
-    if not 0 <= share < 1:
-        raise ValueError(f'{value!r} is not a share. Write it like "2%" or 0.02.')
-    return share
 
 
 def _collective(value: object) -> object:
@@ -94,7 +91,7 @@ class Defaults(Section):
     stall_timeout: Seconds = Limits.stall_timeout_s
     retries: Count = 1
     min_busbw: Rate | None = None
-    min_change: Annotated[float, BeforeValidator(_share)] = 0.02
+    min_change: Share = 0.02
     steps: Positive | None = None
     hunt: bool = False
     env: Env = {}
@@ -118,6 +115,21 @@ class Benchmark(Defaults):
     image: Image | None = None
     preset: Annotated[str, AfterValidator(_preset)] | None = None
     needs: Many[Name] = ()
+    survey: StrictBool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_survey(cls, keys: Any) -> Any:
+        """A survey tests pairs. With no tool, which is kept as "", it uses the hunt's probe."""
+        if not (isinstance(keys, dict) and keys.get("survey") is True):
+            return keys
+        if "nodes" in keys:
+            raise ValueError(
+                "a survey takes every free node, so it has no use for `nodes`. Remove it."
+            )
+        if "needs" in keys:
+            raise ValueError("a survey runs first, so it has no use for `needs`. Remove it.")
+        return {"tool": "", "nodes": 2} | keys
 
 
 class Suite(Defaults):
@@ -140,6 +152,8 @@ class Suite(Defaults):
 
     def _inherited(self, entry: Benchmark) -> dict[str, Any]:
         keys = Defaults.model_fields.keys() & self.model_fields_set - entry.model_fields_set
+        if entry.survey:  # its `timeout` is for one pair, not for a task
+            keys -= {"timeout"}
         return {key: getattr(self, key) for key in keys} | {
             "env": self.env | entry.env,
             "tags": tuple(dict.fromkeys(self.tags + entry.tags)),
@@ -148,6 +162,8 @@ class Suite(Defaults):
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         names = Counter(entry.name for entry in self.benchmark)
+        if sum(entry.survey for entry in self.benchmark) > 1:
+            raise ValueError("two benchmarks say `survey = true`, and a suite has one. Remove one.")
         for entry in self.benchmark:
             if names[entry.name] > 1:
                 raise ValueError(f"two benchmarks have the name {entry.name!r}. Rename one.")

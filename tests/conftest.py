@@ -18,3 +18,11 @@ def shared():
 def own_folders(tmp_path_factory, monkeypatch):
     """No test reads the user's site file."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    """Sixteen healthy make-believe nodes under four switches, with no run yet."""
+    from pretend_fleet import PretendFleet
+
+    return PretendFleet(tmp_path, monkeypatch)

@@ -1,21 +1,15 @@
 """The most bus bandwidth that the nodes' network cards allow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nightring.analysis.figures.curves import SMALL, Curve
+from nightring.analysis.figures.curves import SMALL, Curve, read
+from nightring.analysis.locate.report import LineRate
+from nightring.analysis.logs.tables import Log
+from nightring.model import Attempt, Network, Task
 
 _RINGS = ("all_reduce", "all_gather", "reduce_scatter")
-
-
-@dataclass(frozen=True)
-class Network:
-    """What the site file says of the network. It wins over what the nodes show."""
-
-    nics_per_node: int | None = None
-    link_rate: float | None = None  # GB/s
-    sharp: bool = False
-    nvlink_domain: int = 1
+_LONG_ENOUGH_S = 0.0006  # a message that is sent faster than this is partly bound by latency
 
 
 @dataclass(frozen=True)
@@ -47,6 +41,19 @@ def share(curve: Curve, facts: Mapping[str, str], network: Network) -> Share | N
     factor, how = bound
     note = ", though messages this small are bound by latency" if curve.sizes[-1] <= SMALL else ""
     return Share(busbw, line * factor, f"{nics:g} × {gbps:g} Gb/s, {how}{note}")
+
+
+def for_pairs(task: Task, log: Log, facts: Mapping[str, str]) -> LineRate | None:
+    """What a hunt's pairs are held to, from the log of one. None where that would be unfair."""
+    hunt, attempt = task.hunt, Attempt(task.name, 1, "", 0.0)
+    if hunt is None or hunt.min_line_share is None:
+        return None
+    pair = replace(task, nodes=2, ranks=task.ranks and task.ranks // task.nodes * 2)
+    for curve in read(pair, attempt, log).curves[:1]:
+        found = share(curve, facts, hunt.network)
+        if found and curve.sizes[-1] / (found.ceiling * 1e9) >= _LONG_ENOUGH_S:
+            return LineRate(found.ceiling, found.basis, hunt.min_line_share)
+    return None
 
 
 def _bound(

@@ -1,18 +1,18 @@
 """Finding bad nodes and switches from rounds of tests on disjoint pairs. Pure and repeatable.
 
-`scores` says which tests are low, `blame` and `islands` what explains them, and `pairing` what
-to test next. Only the standard library is used, because a hunt decides inside its job.
+`scores` says which tests are low, `evidence` how much they count against a node, `blame` and
+`islands` what explains them, and `pairing` what to test next. Only the standard library is used,
+because a hunt decides inside its job.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
 from numbers import Integral
 
-from nightring.analysis.locate import pairing
+from nightring.analysis.locate import evidence, pairing
 from nightring.analysis.locate.blame import explain
 from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
 from nightring.errors import UserError
-from nightring.model import Trial
+from nightring.model import Memory, Trial
 from nightring.units import as_numbers, count
 
 Measure = Callable[[Sequence[Pair]], Sequence[float | None]]
@@ -25,32 +25,61 @@ def locate(
     *,
     rounds: int = ROUNDS,
     all_pairs: bool = False,
+    earlier: Sequence[HuntReport] = (),
 ) -> HuntReport:
     """Name the bad `.nodes` and `.switches`, or none where the evidence fits no culprit.
 
     `switches` gives the nodes under each leaf switch; one entry means that the topology is
     unknown. `measure` runs one round of disjoint pairs, and returns a bandwidth for each, or None
     where the test failed. A figure that cannot be real, such as infinity, counts as a failure.
-    Up to four `rounds`, the hunt ends as soon as nothing is in doubt.
+    Up to four `rounds`, the hunt ends as soon as nothing is in doubt. `earlier` is what this
+    returned on earlier nights, oldest first; their evidence is added to tonight's.
     """
-    _check(switches, measure, rounds)
+    _check(switches, measure, rounds, earlier)
     topology = {switch: list(nodes) for switch, nodes in switches.items()}
+    memory = remember(earlier)
     tests: list[Trial] = []
 
-    @lru_cache(1)
-    def explained(number_of_tests: int) -> HuntReport:
-        return explain(topology, tests[:number_of_tests])
-
-    def so_far() -> HuntReport:
-        return explained(len(tests))
-
-    for number, pairs in enumerate(pairing.rounds(so_far, rounds, all_pairs), 1):
+    def test_round(pairs: Sequence[Pair]) -> bool:
+        number = tests[-1].round + 1 if tests else 1
         figures = _figures(measure(pairs), len(pairs))
         tests.extend(Trial(number, *test) for test in zip(pairs, figures, strict=True))
-    return so_far()
+        return True
+
+    return search(test_round, lambda: explain(topology, tests, memory), memory, rounds, all_pairs)
 
 
-def _check(switches: object, measure: object, rounds: object) -> None:
+def search(
+    test_round: Callable[[Sequence[Pair]], bool],
+    so_far: Callable[[], HuntReport],
+    memory: Memory,
+    rounds: int,
+    all_pairs: bool,
+) -> HuntReport:
+    """The loop of `locate`, which a hunt's job runs too.
+
+    `test_round` tests some pairs, and returns whether to go on. `so_far` explains all the tests.
+    """
+    report = so_far()
+    if all_pairs:
+        all(map(test_round, pairing.round_robin(report.hosts)))
+        return so_far()
+    for _ in range(rounds):
+        if not (pairs := pairing.next_round(report, rounds, memory.nights)):
+            break
+        goes_on = test_round(pairs)
+        report = so_far()
+        if not goes_on:
+            break
+    return report
+
+
+def remember(earlier: Sequence[HuntReport]) -> Memory:
+    suspicion = evidence.carried((set(report.hosts), report.suspicion) for report in earlier)
+    return Memory(len(earlier), suspicion, earlier[-1].switches if earlier else ())
+
+
+def _check(switches: object, measure: object, rounds: object, earlier: object) -> None:
     def is_names(nodes: object) -> bool:
         if isinstance(nodes, str) or not isinstance(nodes, Collection):
             return False
@@ -65,6 +94,8 @@ def _check(switches: object, measure: object, rounds: object) -> None:
         raise UserError("locate() takes a function that measures a list of pairs.")
     if not isinstance(rounds, Integral) or int(rounds) < 0:
         raise UserError(f"rounds={rounds!r} is not a number of rounds. Give one such as 4.")
+    if not (isinstance(earlier, Sequence) and all(isinstance(e, HuntReport) for e in earlier)):
+        raise UserError("earlier= takes a list of what locate() returned before, oldest first.")
 
 
 def _figures(measured: Iterable[float | None], pairs: int) -> list[float | None]:

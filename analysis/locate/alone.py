@@ -1,43 +1,102 @@
-"""Single-node tests, which tell a fault inside a node from one in its network."""
+"""Single-node tests, which show a fault inside a node, such as slow NVLink."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import median, median_high
 
 from nightring.analysis.locate.report import Culprit, HuntReport
+from nightring.analysis.locate.scores import MAD_TO_SIGMA, SIGMAS
+from nightring.hostlist import natural
 from nightring.model import Trial
 
 REFERENCES = 3  # healthy nodes that are tested for comparison
-TOLERANCE = 0.07  # wider than that of pairs, as there is one test of each node
+TOLERANCE = 0.07  # wider than that of pairs, as GPUs differ more than links do
+AGREEING, MOST_TESTS = 3, 4  # low tests that name a node, if their figures agree and if not
 
 
-def worth_testing(report: HuntReport) -> list[str]:
-    """The nodes under suspicion, and a few healthy ones to compare them with."""
+def worth_testing(report: HuntReport, everyone: bool = False) -> list[str]:
+    """Unless `everyone`: the nodes in doubt, and a few healthy ones to compare them with."""
     if report.level is None:  # nothing works, and a few nodes may show why
         return report.hosts[: REFERENCES + 1]
+    if everyone:
+        return report.hosts
     doubted = [*report.nodes, *report.suspects]
     low = {*doubted, *(node for test in report.tests if test.low for node in test.nodes)}
     others = sorted((n for n in report.hosts if n not in doubted), key=low.__contains__)
     return [*doubted, *others[:REFERENCES]] if doubted else []
 
 
-def with_singles(report: HuntReport, singles: Sequence[Trial]) -> HuntReport:
-    """The report with these tests added, and with the place of each fault that they show."""
+def worth_repeating(report: HuntReport) -> list[str]:
+    """The nodes that have been low in every test alone, and are not yet named."""
+    named = set(report.nodes)
+    return [
+        node
+        for node, own in _by_node(report.singles).items()
+        if node not in named and len(own) < MOST_TESTS and all(test.low for test in own)
+    ]
+
+
+def _by_node(singles: Sequence[Trial]) -> dict[str, list[Trial]]:
+    own = defaultdict[str, list[Trial]](list)
+    for test in singles:
+        own[test.nodes[0]].append(test)
+    return own
+
+
+def with_singles(
+    report: HuntReport, singles: Sequence[Trial], healthy: Collection[str] = ()
+) -> HuntReport:
+    """The report with these tests added, and with what they show. `healthy` nodes are known so."""
     doubted = {*report.nodes, *report.suspects}
-    usual = [t.busbw for t in singles if t.nodes[0] not in doubted and t.busbw is not None]
-    if not usual:  # the probe may be unable to run on one node
+    peers = {t.nodes[0]: t.busbw for t in singles if t.busbw is not None}
+    peers = {node: figure for node, figure in peers.items() if node not in doubted}
+    if not peers:  # the probe may be unable to run on one node
         return replace(report, tests=(*report.tests, *singles))
-    floor = median(usual) * (1 - max(TOLERANCE, report.tolerance))
-    singles = [replace(test, low=test.busbw is None or test.busbw < floor) for test in singles]
-    inside = {test.nodes[0]: test.low for test in singles}
+    usual = median_high(peers.values())
+    sigma = MAD_TO_SIGMA * median(abs(figure / (usual or 1) - 1) for figure in peers.values())
+    scatter = SIGMAS * sigma if usual and len(peers) > REFERENCES + 1 else 0.0
+    tolerance = max(TOLERANCE, report.tolerance, scatter)
+    singles = [
+        replace(t, low=t.busbw is None or t.busbw < usual * (1 - tolerance)) for t in singles
+    ]
+    tests = _by_node(singles)
+    low = {node: own for node, own in tests.items() if all(test.low for test in own)}
     culprits = [
-        replace(c, where="node" if inside[c.node] else "network")
+        replace(c, where="node" if c.node in low else "network")
         # A flaky node that passes once has shown nothing.
-        if c.node in inside and (inside[c.node] or c.kind != "flaky")
+        if c.node in low or (c.node in tests and c.kind != "flaky")
         else c
         for c in report.culprits
     ]
     broken = [test.nodes[0] for test in singles if test.busbw is None]
     if len(report.hosts) == 2 and report.level is None and broken:  # pairs cannot tell these apart
         culprits = [Culprit(broken[0], "dead", len(report.pairs), len(report.pairs), 1.0, "node")]
-    return replace(report, tests=(*report.tests, *singles), culprits=tuple(culprits))
+    named = {culprit.node for culprit in culprits}
+    good = tests.keys() - low.keys()
+    can_compare = len(good) >= max(2, len(low)) or not good.isdisjoint(healthy)
+    bad = [
+        _culprit(node, own, usual)
+        for node, own in low.items()
+        if node in named or (can_compare and _is_proof(own, usual * tolerance))
+    ]
+    suspects = {*report.suspects, *low} - named - {culprit.node for culprit in bad}
+    return replace(
+        report,
+        tests=(*report.tests, *singles),
+        culprits=tuple(culprits),
+        bad_alone=tuple(bad),
+        level_alone=usual or None,
+        suspects=tuple(sorted(suspects, key=natural)),
+    )
+
+
+def _is_proof(lows: Sequence[Trial], margin: float) -> bool:
+    figures = [test.busbw or 0.0 for test in lows]
+    return len(lows) >= (AGREEING if max(figures) - min(figures) <= margin else MOST_TESTS)
+
+
+def _culprit(node: str, lows: Sequence[Trial], usual: float) -> Culprit:
+    figure = median(test.busbw or 0.0 for test in lows)
+    loss = 1 - figure / usual if figure else 1.0
+    return Culprit(node, "slow" if figure else "dead", len(lows), len(lows), loss, "node")

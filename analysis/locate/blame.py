@@ -1,32 +1,31 @@
 """What explains the low tests: switches first, then islands, then nodes. The rest is doubt."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from statistics import median
 
+from nightring.analysis.locate import evidence
 from nightring.analysis.locate.islands import Groups, find_islands
 from nightring.analysis.locate.report import (
     NO_SWITCH,
     SMALL_COST,
     Culprit,
-    Fault,
     HuntReport,
     Pair,
     by_switch,
 )
-from nightring.analysis.locate.scores import RISK, Background, Score, score
+from nightring.analysis.locate.scores import RISK, Background, Level, Score, score
 from nightring.hostlist import natural
-from nightring.model import Trial
+from nightring.model import Memory, Suspicion, Trial
 
 PARTNERS = 3  # different ones, with which a node must be low to be blamed
-MET_A_FAULT = 5  # few nodes lose a test to a bad partner, so fewer can be this unlucky
-SUSPICIOUS = 0.25  # chance under this, but over RISK, leaves a node in doubt
-CROWDED = 0.45  # with a larger share of low tests, being low sets no node apart
+CROWDED = 0.45  # with a larger share of nodes mostly low, being low sets no node apart
 NOISY = 0.1  # a larger share of stray lows is never passed over
 
 
-def explain(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> HuntReport:
+def explain(
+    switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial], memory: Memory
+) -> HuntReport:
     """The verdict on some tests of pairs, whoever chose them."""
     topology = by_switch([node for nodes in switches.values() for node in nodes], switches)
     leaf = {node: switch for switch, nodes in topology.items() for node in nodes}
@@ -39,6 +38,7 @@ def explain(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> Hu
             for test, s in zip(pairs, scores, strict=True)
         ),
         rounds=max((test.round for test in pairs), default=0),
+        suspicion={node: held for node, held in memory.suspicion.items() if node in leaf},
     )
     if level is None:
         return report if pairs else replace(report, doubt="No pair was tested.")
@@ -50,7 +50,7 @@ def explain(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> Hu
         for s in scores
         if not (s.across and (leaf[s.a] in bad or leaf[s.b] in bad)) and s.a not in excused
     ]
-    blame = _Blame(scores, leaf, level.tolerance)
+    blame = _Blame(scores, leaf, level, memory)
     blame.set_islands_aside([set(nodes) for nodes in topology.values()] if split else None)
     blame.find_culprits()
     islands = [_in_order(island - blame.culprits.keys()) for island in blame.islands]
@@ -65,6 +65,8 @@ def explain(switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial]) -> Hu
         suspects=_in_order(blame.suspects - excused),
         slow_pairs=blame.slow_pairs(),
         doubt=_shared_node(pairs),
+        remote=_in_order(level.remote),
+        suspicion=blame.to_carry(),
     )
 
 
@@ -116,17 +118,26 @@ def _bad_switches(
 class _Blame:
     """The tests that no switch explains, and what is made of them step by step."""
 
-    def __init__(self, scores: list[Score], leaf: Mapping[str, str], tolerance: float) -> None:
-        self.scores, self.leaf, self.tolerance = scores, leaf, tolerance
+    def __init__(
+        self, scores: list[Score], leaf: Mapping[str, str], level: Level, memory: Memory
+    ) -> None:
+        self.scores, self.leaf, self.memory = scores, leaf, memory
+        self.tolerance, self.sigma = level.tolerance, level.sigma
         self.group = Groups(s[:2] for s in scores if not s.low).members()  # those that passed
-        self.everything = Background(scores, tolerance)
-        # Of each node with a low test, swapped so that it is `a`.
-        self.tests_of: dict[str, list[Score]] = {n: [] for s in scores if s.low for n in s[:2]}
+        self.everything = Background(scores, level.tolerance)
+        weak = (node for s in scores if s.share < evidence.MILD_FROM for node in s[:2])
+        doubted = {*weak, *(node for node in memory.suspicion if node in leaf)}
+        # Of each node in doubt, swapped so that it is `a`.
+        self.tests_of: dict[str, list[Score]] = {node: [] for node in doubted}
         for s in scores:
             if s.a in self.tests_of:
                 self.tests_of[s.a].append(s)
             if s.b in self.tests_of:
                 self.tests_of[s.b].append(s.swapped())
+        self.mostly_low = {
+            node for node, own in self.tests_of.items() if sum(s.low for s in own) > len(own) / 2
+        }
+        self.suspicion: dict[str, Suspicion] = {}
         self.islands: list[set[str]] = []
         self.gap: list[float] = []  # the shares of the tests between islands
         self.culprits: dict[str, Culprit] = {}
@@ -148,7 +159,7 @@ class _Blame:
     def find_culprits(self) -> None:
         leaf, group = self.leaf, self.group
         # A low test through an uplink that never carried a good one says nothing about a node.
-        untried = {leaf[node] for node in group} - {
+        untried = {*self.memory.bad_switches, *(leaf[node] for node in group)} - {
             leaf[node] for s in self.scores if s.across and not s.low for node in s[:2]
         }
         known = -1
@@ -158,10 +169,16 @@ class _Blame:
             quiet = (s for s in self.scores if s.a in sound and s.b in sound)
             background = Background(quiet, self.tolerance)
             self.suspects = leaf.keys() - group.keys()
-            for node in self.tests_of.keys() - self.culprits.keys():
-                own = [s for s in self.tests_of[node] if s.b in sound]
-                own = [s for s in own if not (s.across and leaf[node] in untried)]
-                self._judge_node(node, own, background, len(sound))
+            telling = {
+                node: [
+                    s
+                    for s in self.tests_of[node]
+                    if s.b in sound and not (s.across and leaf[node] in untried)
+                ]
+                for node in self.tests_of.keys() - self.culprits.keys()
+            }
+            for node, own in self._weigh_all(telling, background).items():
+                self._name_if_proven(node, own, len(sound))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
         # More likely, the others are of a faster kind, or one node's figures are unreal.
         if len(slow) > len(leaf) / 2 or (slow and self._one_node_sets_the_level(slow)):
@@ -174,21 +191,52 @@ class _Blame:
         others_are_low = any(s.low and slow[0] not in s[:2] for s in self.scores)
         return len(passed) > 1 and others_are_low and bool(frozenset.intersection(*passed))
 
-    def _judge_node(self, node: str, own: list[Score], background: Background, sound: int) -> None:
-        partners = {s.b for s in own if s.low}
-        own = self._inside_own_island(node, own)
-        lows = [s for s in own if s.low]
-        if len({s.b for s in lows}) < 2:
+    def _weigh_all(
+        self, telling: Mapping[str, list[Score]], background: Background
+    ) -> dict[str, list[Score]]:
+        """Sets each node's suspicion, and returns the tests that it rests on.
+
+        A test with a partner that is under more suspicion is put down to that partner.
+        """
+
+        def weigh(node: str, own: list[Score]) -> Suspicion:
+            counted = self._inside_own_island(node, own)
+            included = telling[node] if node in self.group else []
+            earlier = self.memory.suspicion.get(node)
+            return evidence.weigh(earlier, counted, background.without(included), self.sigma)
+
+        first = {node: weigh(node, own) for node, own in telling.items()}
+        odds = {node: suspicion.total for node, suspicion in first.items()}
+        rests_on = {}
+        for node, own in telling.items():
+            least = max(evidence.RAISED, odds[node])
+            rests_on[node] = kept = [s for s in own if odds.get(s.b, 0) <= least]
+            self.suspicion[node] = first[node] if len(kept) == len(own) else weigh(node, kept)
+        return rests_on
+
+    def _name_if_proven(self, node: str, own: list[Score], sound: int) -> None:
+        suspicion = self.suspicion[node]
+        odds = suspicion.total / min(len(self.leaf), evidence.MOST_NODES)
+        if odds < evidence.SUSPECT:
             return
-        chance = background.chance(own, included=node in self.group) * len(self.leaf)
-        if node not in self.group and len(self.tests_of[node]) > max(PARTNERS, len(own)):
-            chance /= MET_A_FAULT
-        if chance <= RISK and len(partners) >= min(PARTNERS, sound) and self._stands_out(node, own):
-            loss = 1 - median(s.share for s in lows)
-            kind: Fault = "flaky" if len(lows) < 0.9 * len(own) else "dead" if loss == 1 else "slow"
-            self.culprits[node] = Culprit(node, kind, len(lows), len(own), loss)
-        elif chance <= SUSPICIOUS:
+        partners = {s.b for s in own if s.low}
+        if earlier := self.memory.suspicion.get(node):
+            partners.update(partner for partner, _ in earlier.lows)
+        own = self._inside_own_island(node, own)
+        has_partners = evidence.is_mild(suspicion) or len(partners) >= max(2, min(PARTNERS, sound))
+        is_proven = odds >= evidence.PROVEN and has_partners and self._stands_out(node, own)
+        if is_proven and (culprit := evidence.culprit(node, suspicion, own)):
+            self.culprits[node] = culprit
+        elif len({s.b for s in own if s.low}) >= 2:
             self.suspects.add(node)
+
+    def to_carry(self) -> dict[str, Suspicion]:
+        """The suspicion that later nights start from."""
+        held = self.suspicion | {
+            node: evidence.after_blame(self.suspicion[node], culprit)
+            for node, culprit in self.culprits.items()
+        }
+        return {node: held[node] for node in _in_order(held) if held[node].total > evidence.KEPT}
 
     def _inside_own_island(self, node: str, own: list[Score]) -> list[Score]:
         """A node's tests, less those that may be low only because they left its island."""
@@ -204,13 +252,12 @@ class _Blame:
         return own if all(visits) else [s for s in own if s.share < least]
 
     def _stands_out(self, node: str, own: list[Score]) -> bool:
-        """Where many of the other nodes' tests are low too, its own must differ from theirs."""
+        """Where many other nodes are mostly low too, its own tests must differ from theirs."""
         everything, tests = self.everything, self.tests_of[node]
-        lows = len(everything.lows) - sum(s.low for s in tests)
         return (
-            lows <= CROWDED * (everything.tests - len(tests))
+            len(self.mostly_low - {node}) <= CROWDED * (len(self.leaf) - 1)
             or len({s.b for s in tests}) == len(self.leaf) - 1
-            or everything.chance(own, included=True) * len(self.leaf) <= RISK
+            or everything.without(own).chance(own) * len(self.leaf) <= RISK
             or not any(s.share for s in own)
         )
 
@@ -218,11 +265,21 @@ class _Blame:
         """Pairs that were low for no known reason, and never passed."""
         clear = self.group.keys() - self.culprits.keys() - self.suspects
         rest = [s for s in self.scores if s.a in clear and s.b in clear]
-        lows = Counter(frozenset(s[:2]) for s in rest if s.low and s.share)
+        lows = defaultdict[frozenset[str], list[float]](list)
+        for s in rest:
+            if s.low and s.share:
+                lows[frozenset(s[:2])].append(s.share)
         passed_later = lows.keys() & (frozenset(s[:2]) for s in rest if not s.low)
-        # Where a few lows came and went, one more that was never repeated is of their kind.
-        strays = passed_later and lows.total() <= NOISY * len(rest)
+        # Where a few lows came and went, one that was not repeated as deep is of their kind.
+        strays = passed_later and sum(map(len, lows.values())) <= NOISY * len(rest)
+
+        def is_repeated(shares: list[float]) -> bool:
+            agree = max(shares) - min(shares) <= self.tolerance
+            return len(shares) > 2 or (len(shares) == 2 and agree)
+
         left = (
-            _in_order(p) for p, n in lows.items() if p not in passed_later and (n > 1 or not strays)
+            _in_order(pair)
+            for pair, shares in lows.items()
+            if pair not in passed_later and (is_repeated(shares) or not strays)
         )
         return tuple((a, b) for a, b in left)

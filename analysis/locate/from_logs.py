@@ -13,7 +13,7 @@ from nightring.analysis.locate.report import HuntReport, by_switch, describe_pro
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
 from nightring.analysis.logs.tables import Log, Table
 from nightring.errors import UserError
-from nightring.model import Trial
+from nightring.model import Memory, Trial
 from nightring.units import count
 
 LeaveOut = Callable[[Path, str], None]  # takes a log, and why it cannot be used
@@ -61,7 +61,7 @@ def explain_logs(
             "no log shows a test of two nodes. Name the output of nccl-tests runs on pairs of "
             "nodes, with the list of devices that names them."
         )
-    return max(reports, key=lambda r: (len(r.culprits + r.switches + r.islands), len(r.pairs)))
+    return max(reports, key=lambda r: (len(r.nodes) + len(r.switches + r.islands), len(r.pairs)))
 
 
 def _named(name: str, known: set[str]) -> tuple[str, ...]:
@@ -96,6 +96,6 @@ def _of_collective(
     models = {host: model for source, _ in tables for host, model in source.log.gpu_models.items()}
     left_out = of_other_gpus({host: models[host] for host in hosts if host in models})
     singles = [test for test in singles if test.nodes[0] not in left_out]
-    report = explain_without(by_switch(hosts, switches), pairs, left_out)
+    report = explain_without(by_switch(hosts, switches), pairs, left_out, Memory())
     report = alone.with_singles(report, singles)
     return replace(report, probe=describe_probe(tables[0][1].collective, size) if counts else "")

@@ -55,6 +55,9 @@ def find_islands(scores: Sequence[Score], group: dict[str, str]) -> list[set[str
     islands = defaultdict(set)
     for node, name in home.items():
         islands[name].add(node)
+    # Two rounds join a large cluster so thinly that a few stray lows can cut a big piece off it.
+    if 3 * len(across) < len(home) - max(map(len, islands.values())):
+        return []
     return list(islands.values())
 
 

@@ -2,30 +2,22 @@
 
 Round 1 pairs neighbours under each switch. Round 2 crosses switches, and chains those pairs into
 one ring, so that any split of the cluster cuts it. Nodes in doubt choose their partners first.
+After those two rounds, only what is in doubt is tested.
 """
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from random import Random
 from statistics import median
 
+from nightring.analysis.locate.blame import NOISY
+from nightring.analysis.locate.evidence import is_mild, is_worth_a_test
 from nightring.analysis.locate.islands import Groups
-from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
+from nightring.analysis.locate.report import ROUNDS, SMALL_COST, Culprit, HuntReport, Pair
 
 WINDOW = 10  # partners considered from each pool, which keeps a round linear in the nodes
 LARGE = 8  # a group with fewer nodes than this may be a small island
-
-
-def rounds(so_far: Callable[[], HuntReport], most: int, all_pairs: bool) -> Iterator[list[Pair]]:
-    """The pairs of each round. `so_far` explains the tests of the rounds before it."""
-    if all_pairs:
-        yield from round_robin(so_far().hosts)
-        return
-    for _ in range(most):
-        if not (pairs := next_round(so_far(), most)):
-            return
-        yield pairs
 
 
 def round_robin(nodes: Sequence[str]) -> Iterator[list[Pair]]:
@@ -38,35 +30,89 @@ def round_robin(nodes: Sequence[str]) -> Iterator[list[Pair]]:
         ring.insert(1, ring.pop())
 
 
-def next_round(report: HuntReport, rounds: int) -> list[Pair]:
+def next_round(report: HuntReport, rounds: int, night: int) -> list[Pair]:
     """The next of at most `rounds` rounds; empty if it would add nothing."""
     if not report.rounds:
-        even = (nodes[: len(nodes) // 2 * 2] for nodes in report.topology.values())
-        odd = (nodes[-1] for nodes in report.topology.values() if len(nodes) % 2)
+        turn = night % 2  # so that a node has its other neighbour on the next night
+        leaves = [nodes[turn:] + nodes[:turn] for nodes in report.topology.values()]
+        even = (nodes[: len(nodes) // 2 * 2] for nodes in leaves)
+        odd = (nodes[-1] for nodes in leaves if len(nodes) % 2)
         return _two_by_two([*chain.from_iterable(even), *odd])
     if report.level is None and report.rounds >= (3 if len(report.hosts) in (3, 4) else 2):
         return []  # nothing works, so the probe is at fault
-    if report.rounds >= 2 and rounds <= ROUNDS and _settled(report):
+    wanted = _in_doubt(report) if report.rounds >= 2 and rounds <= ROUNDS else set(report.hosts)
+    if not wanted:
         return []
-    return _Round(report, last=report.rounds + 1 == rounds).pairs()
+    return _Round(report, last=report.rounds + 1 == rounds).pairs(wanted, night)
 
 
 def _two_by_two(nodes: Sequence[str]) -> list[Pair]:
     return list(zip(nodes[::2], nodes[1::2], strict=False))
 
 
-def _settled(report: HuntReport) -> bool:
-    if report.doubt and len(report.hosts) > 2:
-        return False
-    if not any(test.low for test in report.tests):
-        return not report.suspects  # whose tests were void
-    if report.rounds < 3 or report.inconclusive or report.islands:
-        return False
-    if not all(culprit.confirmed for culprit in report.culprits):
-        return False
-    blamed = {*report.nodes, *(node for s in report.switches for node in report.topology[s])}
-    alive = [culprit for culprit in report.culprits if culprit.kind != "dead"]
-    return len(alive) < 2 and not any(t.low and blamed.isdisjoint(t.nodes) for t in report.tests)
+def _equally_slow(report: HuntReport) -> list[Pair]:
+    """Two such culprits may be a small island. If so, they pass with each other."""
+    slow = sorted((c.loss, c.node) for c in report.culprits if c.kind == "slow")
+    pairs = []
+    while len(slow) > 1:
+        loss, node = slow.pop()
+        if loss - slow[-1][0] <= report.tolerance:
+            pairs.append((slow.pop()[1], node))
+    return pairs
+
+
+def _is_plain(report: HuntReport, culprit: Culprit) -> bool:
+    """Low often enough, and by the same share each time."""
+    figures = [test.busbw or 0.0 for test in report.pairs if culprit.node in test.nodes]
+    spread = (max(figures) - min(figures)) / (report.level or 1)
+    return culprit.confirmed and spread <= report.tolerance
+
+
+def _in_doubt(report: HuntReport) -> set[str]:
+    """The nodes that another test would tell more about."""
+    everyone = set(report.hosts)
+    if report.level is None or report.islands or (report.doubt and len(everyone) > 2):
+        return everyone
+    named = {culprit.node for culprit in report.culprits if _is_plain(report, culprit)}
+    wanted = {node for node, held in report.suspicion.items() if is_worth_a_test(held)}
+    wanted = (wanted | {*report.suspects, *report.nodes}) - named
+    wanted.update(*_equally_slow(report))
+    shallow = report.level * (1 - SMALL_COST - report.tolerance)
+    has_shallow_lows = any(test.low and (test.busbw or 0) > shallow for test in report.pairs)
+    if len(report.topology) == 1 and has_shallow_lows:
+        return everyone  # other pairs may show that a longer path costs this much
+    passed = {node for test in report.pairs if not test.low for node in test.nodes}
+    sound = passed - set(report.nodes)
+    excused = {node for switch in report.switches for node in report.topology[switch]}
+    lows = (test.nodes for test in report.pairs if test.low)
+    unexplained = [pair for pair in lows if sound.issuperset(pair) and excused.isdisjoint(pair)]
+    if len(unexplained) > NOISY * len(report.pairs):
+        return everyone
+    wanted.update(*unexplained)
+    if any(test.low for test in report.pairs):
+        wanted.update(*_uplinks_in_doubt(report, sound, unexplained))
+    if not wanted:
+        return set()
+    # In a round that runs anyway, more proof costs no time. One good pair is the control.
+    control = [node for node in report.hosts if node in sound and node not in wanted][-1:]
+    return {*wanted, *named, *control}
+
+
+def _uplinks_in_doubt(
+    report: HuntReport, sound: set[str], unexplained: Sequence[tuple[str, ...]]
+) -> Iterator[tuple[str, ...]]:
+    """All the nodes of each, since an uplink may be slow only when they cross it at once."""
+    leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
+
+    def crossings(pairs: Iterable[tuple[str, ...]]) -> Counter[str]:
+        return Counter(leaf[node] for a, b in pairs if leaf[a] != leaf[b] for node in (a, b))
+
+    tried = crossings(test.nodes for test in report.pairs if sound.issuperset(test.nodes))
+    low = crossings(unexplained)
+    for switch, nodes in report.topology.items() if len(report.topology) > 1 else ():
+        is_untried = tried[switch] < 0.75 * len(sound.intersection(nodes))
+        if is_untried or low[switch] >= max(2, len(nodes) / 4):
+            yield nodes
 
 
 class _Round:
@@ -99,13 +145,14 @@ class _Round:
                 if test.low:
                     self.low_with[a][b] = test.busbw or 0.0
                     self.low_groups.add((group.get(a, a), group.get(b, b)))
+        self.doubted = {*self.low_with, *report.suspicion}
 
-    def pairs(self) -> list[Pair]:
+    def pairs(self, wanted: set[str], night: int) -> list[Pair]:
         pairs = self._checks() if self.last else []
         # A dead node has nothing more to show, and would hold the round up.
         out = {*chain(*pairs), *self._dead()}
         nodes = [node for node in self.leaf if node not in out]
-        Random(self.report.rounds).shuffle(nodes)
+        Random(self.report.rounds + 1000 * night).shuffle(nodes)
         nodes.sort(key=self._weight)
         unproven = OrderedDict.fromkeys(node for node in nodes if node not in self.group)
         passed = OrderedDict.fromkeys(node for node in nodes if node in self.group)
@@ -117,7 +164,7 @@ class _Round:
             for pool in (unproven, passed, under[self.leaf[node]]):
                 pool.pop(node, None)
 
-        for node in sorted(nodes, key=self._urgency):
+        for node in sorted((node for node in nodes if node in wanted), key=self._urgency):
             if node not in unproven and node not in passed:
                 continue
             take(node)
@@ -138,11 +185,9 @@ class _Round:
 
     def _checks(self) -> list[Pair]:
         """The last round's tests of what seems to be known."""
-        # Slow nodes are slow with each other too; the members of a small island are not.
-        slow = sorted((c.loss, c.node) for c in self.report.culprits if c.kind == "slow")
-        if self.small_islands and self.has_large_group:
-            slow = []  # there is a small island for them to try instead
-        pairs = _two_by_two([node for _, node in slow]) + _two_by_two(self._dead())
+        pairs = _two_by_two(self._dead())
+        if not (self.small_islands and self.has_large_group):  # or they try that island instead
+            pairs += _equally_slow(self.report)
         # A pair that was low once, of nodes that were fine otherwise, gets a second try.
         for a, others in self.low_with.items():
             b = min(others)
@@ -158,11 +203,13 @@ class _Round:
 
     def _urgency(self, node: str) -> tuple[int, ...]:
         neighbours = len(self.report.topology[self.leaf[node]])
-        return self._weight(node), node not in self.low_with, len(self.met[node]), neighbours
+        return self._weight(node), node not in self.doubted, len(self.met[node]), neighbours
 
     def _goes_across(self, node: str) -> bool:
         switch = self.leaf[node]
         if node not in self.group or switch in self.report.switches:
+            return False
+        if (held := self.report.suspicion.get(node)) and is_mild(held):
             return False
         return len(self.report.topology) > 1 and (
             self.report.rounds % 2 == 1 or switch not in self.open
@@ -196,7 +243,7 @@ class _Round:
                 not joined and (group.get(node, node), group.get(other, other)) in self.low_groups,
                 not joined and self.planned.of(other) == mine,  # it would join no groups
                 crosses != across,
-                node in self.low_with and other in self.low_with,
+                node in self.doubted and other in self.doubted,
                 crosses and home not in self.open and (home, leaf[other]) in self.links,
             )
             if least is None or drawbacks < least:

@@ -1,35 +1,45 @@
 """What a hunt measured and concluded. It is stored by field name, as an attempt's hunt.json."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nightring import hostlist
 from nightring.analysis.locate import wording
-from nightring.model import Finding, Trial
+from nightring.model import Fault, Finding, Suspicion, Trial
 from nightring.units import count, format_figure, format_size
+from nightring.wording import hosts
 
 FILE = "hunt.json"
 ROUNDS = 4
 NO_SWITCH = "unknown"  # stands for the switch of nodes that the topology leaves out
 SMALL_COST = 0.15  # of crossing switches; any more makes the switches islands
 Pair = tuple[str, str]
-Fault = Literal["slow", "dead", "flaky"]
 
 
 @dataclass(frozen=True)
 class Culprit:
     node: str
-    kind: Fault  # a dead node fails or hangs; a flaky one, at times
+    kind: Literal["slow", "dead", "flaky"]  # a dead node fails or hangs; a flaky one, at times
     low: int  # so many of its `tests` with sound partners
     tests: int
     loss: float  # the share of the healthy level that its middle low test lacks
     where: Literal["node", "network"] | None = None  # as its single-node test shows
+    earlier: bool = False  # `low` and `tests` include those of earlier nights
 
     @property
     def confirmed(self) -> bool:
         """Sure enough to be drained."""
         return self.low >= (5 if self.kind == "flaky" else 3)
+
+
+@dataclass(frozen=True)
+class LineRate:
+    """What the nodes' NICs allow a pair."""
+
+    busbw: float
+    basis: str  # such as "8 × 400 Gb/s, as a ring"
+    min_share: float  # that the good pairs must reach
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,14 @@ class HuntReport:
     probe: str = ""  # what was measured, such as "all_reduce at 256MB"
     under_floor: bool = False  # the doubt is that even the good pairs miss the suite's floor
     untested: dict[str, str] = field(default_factory=dict)  # not in `topology`, and why
+    suspicion: dict[str, Suspicion] = field(default_factory=dict)  # by node, for later nights
+    bad_alone: tuple[Culprit, ...] = ()  # against their peers alone, whatever their pairs gave
+    remote: tuple[
+        str, ...
+    ] = ()  # a little slow with everyone, and all alike; it may be their paths
+    level_alone: float | None = None  # GB/s of a healthy node alone
+    line_rate: LineRate | None = None  # None where it is not known
+    excused: bool = False  # some findings are left out; see `excusing`
 
     @property
     def hosts(self) -> list[str]:
@@ -58,11 +76,30 @@ class HuntReport:
     @property
     def nodes(self) -> list[str]:
         """The nodes to blame."""
-        return [culprit.node for culprit in self.culprits]
+        return [culprit.node for culprit in self.all_culprits]
+
+    @property
+    def all_culprits(self) -> list[Culprit]:
+        """Those of the pairs, then those that are bad only alone."""
+        named = {culprit.node for culprit in self.culprits}
+        return [*self.culprits, *(c for c in self.bad_alone if c.node not in named)]
+
+    @property
+    def line_share(self) -> float | None:
+        return self.level / self.line_rate.busbw if self.level and self.line_rate else None
+
+    @property
+    def is_under_line_rate(self) -> bool:
+        share, line = self.line_share, self.line_rate
+        return share is not None and line is not None and share < line.min_share
 
     @property
     def pairs(self) -> list[Trial]:
         return [test for test in self.tests if len(test.nodes) == 2]
+
+    @property
+    def singles(self) -> list[Trial]:
+        return [test for test in self.tests if len(test.nodes) == 1]
 
     @property
     def failed_pairs(self) -> list[Pair]:
@@ -80,6 +117,32 @@ class HuntReport:
         """Some of the evidence fits no culprit. There may be culprits as well."""
         return bool(self.suspects or self.slow_pairs or self.doubt or self.untested)
 
+    def excusing(self, accepted: Iterable[Fault]) -> "HuntReport":
+        """As it would be without these faults, and the low tests that they explain."""
+        if not (faults := list(accepted)):
+            return self
+        names, kinds = {f.part.name for f in faults}, {fault.kind for fault in faults}
+        under = {
+            node for switch in self.switches if switch in names for node in self.topology[switch]
+        }
+        home = {node: i for i, island in enumerate(self.islands) for node in island}
+
+        def is_explained(test: Trial) -> bool:
+            between = "islands" in kinds and len({home.get(node) for node in test.nodes}) > 1
+            return between or any(node in names or node in under for node in test.nodes)
+
+        rest = replace(
+            self,
+            tests=tuple(test for test in self.tests if not (test.low and is_explained(test))),
+            culprits=tuple(culprit for culprit in self.culprits if culprit.node not in names),
+            bad_alone=tuple(culprit for culprit in self.bad_alone if culprit.node not in names),
+            suspects=tuple(node for node in self.suspects if node not in names),
+            switches=tuple(switch for switch in self.switches if switch not in names),
+            islands=() if "islands" in kinds else self.islands,
+            line_rate=None if "under-line-rate" in kinds else self.line_rate,
+        )
+        return replace(rest, excused=len(rest.findings) < len(self.findings))
+
     @property
     def findings(self) -> list[Finding]:
         """Most useful first; none if all is well."""
@@ -91,12 +154,21 @@ class HuntReport:
         text = f"{count(len(self.pairs), 'test')} of pairs among {count(len(self.hosts), 'node')}"
         if self.rounds:
             text += f" in {count(self.rounds, 'round')}"
-        if self.level:
+        if self.level and len(self.hosts) == 2:
+            text += f"; the pair gives {format_figure(self.level)} GB/s"
+        elif self.level:
             text += f"; a typical good pair gives {format_figure(self.level)} GB/s"
         if self.level and self.probe:
             text += f" ({self.probe})"
+        if self.line_share:
+            text += f", {self.line_share:.0%} of the line rate"
         if 0.01 <= (cost := self.cross_switch_cost or 0) <= SMALL_COST:
-            text += f", and {cost:.0%} less across switches, which is no fault"
+            if self.remote:
+                text += f"; {hosts(self.remote, 80)} gave {cost:.0%} less, as on a longer path"
+            elif len(self.topology) > 1:
+                text += f", and {cost:.0%} less across switches, which is no fault"
+            else:
+                text += f"; many pairs give {cost:.0%} less, taken for the cost of a longer path"
         if self.tolerance > 0.1:
             text += f"; tests scatter so much that a loss under {self.tolerance:.0%} would not show"
         return f"{text}."

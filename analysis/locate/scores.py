@@ -2,22 +2,25 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from statistics import median, median_low
+from statistics import median, median_high, median_low
 from typing import NamedTuple
 
+from nightring.analysis.locate.report import SMALL_COST
+from nightring.analysis.locate.uneven import Figure, Levels, two_levels
 from nightring.model import Trial
 
 LEAST_TOLERANCE = 0.05
 SIGMAS = 3
+LEAST_SIGMA = 0.01  # that a judgement of depth relies on
 WIDEST = 1.15  # a greater ratio between two tests of a node is a fault's, not scatter
 MAD_TO_SIGMA = 1.48  # a normal distribution's deviation over its median absolute deviation
 GAP_TO_SIGMA = 0.85  # the median gap between a node's two best tests, in deviations
 RISK = 0.003  # of naming anything that was merely unlucky
 PRIOR = (0.3, 20.0)  # stray lows and passes assumed before any test: a rate of about 1.5%
-Figure = tuple[str, str, float]
 
 
 class Score(NamedTuple):
@@ -34,26 +37,39 @@ class Score(NamedTuple):
 @dataclass(frozen=True)
 class Level:
     busbw: float
-    tolerance: float
+    sigma: float  # of healthy tests, as a share
+    remote: frozenset[str] = frozenset()  # nodes that only reached a lower one
+
+    @property
+    def tolerance(self) -> float:
+        return max(LEAST_TOLERANCE, 1 - math.exp(-SIGMAS * self.sigma))
 
     @property
     def floor(self) -> float:
         return self.busbw * (1 - self.tolerance)
 
 
-def _tolerance(sigma: float) -> float:
-    return max(LEAST_TOLERANCE, 1 - math.exp(-SIGMAS * sigma))
-
-
 def _scatter(figures: Sequence[Figure], leaf: Mapping[str, str]) -> float:
     """A first sigma, from how far each node's two best tests on like paths are apart."""
+    best = {node: f[2] for f in sorted(figures, key=lambda f: f[2]) for node in f[:2]}
+    gaps = _gaps(figures, leaf)
+    if len(gaps) < max(5, len(best) / 8):
+        return 0.0
+    # If the gaps all but vanish without the quarter of the nodes that did worst, those are bad.
+    worst = set(sorted(best, key=best.__getitem__)[: len(best) // 4])
+    others = _gaps([f for f in figures if worst.isdisjoint(f[:2])], leaf)
+    if len(others) >= 4 and 3 * median_high(others) < median_low(gaps):
+        gaps = others
+    return median_low(gaps) / GAP_TO_SIGMA
+
+
+def _gaps(figures: Sequence[Figure], leaf: Mapping[str, str]) -> list[float]:
     own = defaultdict(list)
     for a, b, figure in figures:
         for node in (a, b) if figure else ():
             own[node, leaf[a] == leaf[b]].append(figure)
     tops = (sorted(values)[-2:] for values in own.values() if len(values) > 1)
-    gaps = [math.log(best / second) for second, best in tops if best < WIDEST * second]
-    return median_low(gaps) / GAP_TO_SIGMA if len(gaps) >= 5 else 0.0
+    return [math.log(best / second) for second, best in tops if best < WIDEST * second]
 
 
 def _level(figures: Sequence[Figure], scatter: float, mostly_good: bool = True) -> Level | None:
@@ -75,12 +91,12 @@ def _level(figures: Sequence[Figure], scatter: float, mostly_good: bool = True) 
         start = values[-2]
     if len(values) >= 6 and mostly_good and usual < start < WIDEST * usual:
         start = usual
-    level = Level(start, _tolerance(scatter))
+    level = Level(start, scatter)
     for _ in range(3):
         core = values[bisect_left(values, level.floor) :]
         middle = median(core)
         sigma = MAD_TO_SIGMA * median(abs(math.log(value / middle)) for value in core)
-        level = Level(middle, _tolerance(max(sigma, scatter)))
+        level = Level(middle, max(sigma, scatter))
     return level
 
 
@@ -89,6 +105,8 @@ def score(
 ) -> tuple[list[Score], Level | None, float | None]:
     """A score for each test, the healthy level under one switch, and the cost of crossing."""
     figures = [(t.nodes[0], t.nodes[1], t.busbw or 0.0) for t in pairs]
+    if len(set(leaf.values())) == 1 and (levels := two_levels(figures)):
+        return _on_hidden_paths(figures, levels)
     inside = [f for f in figures if leaf[f[0]] == leaf[f[1]]]
     scatter = _scatter(figures, leaf)
     near, overall = _level(inside, scatter), _level(figures, scatter)
@@ -99,13 +117,18 @@ def score(
 
     sound = {node for a, b, figure in inside if figure >= near.floor for node in (a, b)}
     crossing = [f for f in figures if leaf[f[0]] != leaf[f[1]]]
-    far, cost = near, None
+    far, cost, under = near, None, Counter(leaf.values())
     # Among three switches, one bad uplink makes two thirds of these low.
     if sum(a in sound and b in sound for a, b, _ in crossing) >= 3:
         found = _level([(leaf[a], leaf[b], figure) for a, b, figure in crossing], scatter, False)
         cost = max(0.0, 1 - found.busbw / near.busbw) if found else 1.0
         if found:
-            far = Level(min(found.busbw, near.busbw), max(found.tolerance, near.tolerance))
+            far = Level(min(found.busbw, near.busbw), max(found.sigma, near.sigma))
+    elif crossing and all(1 in (under[leaf[a]], under[leaf[b]]) for a, b, _ in crossing):
+        # Nothing else shows what crossing costs, so a small loss may be just that.
+        best = max(figure for _, _, figure in crossing)
+        if near.busbw * (1 - SMALL_COST) <= best < near.floor:
+            far, cost = Level(best, near.sigma), 1 - best / near.busbw
 
     scores = []
     for a, b, figure in figures:
@@ -113,6 +136,17 @@ def score(
         level = far if across else near
         scores.append(Score(a, b, figure / level.busbw, figure < level.floor, across))
     return scores, near, cost
+
+
+def _on_hidden_paths(figures: Sequence[Figure], levels: Levels) -> tuple[list[Score], Level, float]:
+    """With no topology, a test is held to the lower level if it is near or under that."""
+    near, far, sigma, remote = levels
+    scores = []
+    for a, b, figure in figures:
+        is_far = figure < min((near + far) / 2, far * (1 + SIGMAS * max(sigma, LEAST_SIGMA)))
+        level = Level(far if is_far else near, sigma)
+        scores.append(Score(a, b, figure / level.busbw, figure < level.floor, False))
+    return scores, Level(near, sigma, remote), min(SMALL_COST, 1 - far / near)
 
 
 class Background:
@@ -124,25 +158,36 @@ class Background:
         self.lows = sorted(s.share for s in everything if s.low)
         self.margin = tolerance / 4
 
+    def without(self, own: Sequence[Score]) -> "Background":
+        """Less some of its tests."""
+        rest = copy(self)
+        rest.tests = max(0, self.tests - len(own))
+        if taken := [s.share for s in own if s.low]:
+            rest.lows = list(self.lows)
+            for share in taken:
+                if share in rest.lows:
+                    rest.lows.remove(share)
+        return rest
+
     def between(self, least: float, most: float) -> int:
         """How many of the lows have a share in that range."""
         return bisect_right(self.lows, most) - bisect_left(self.lows, least)
 
-    def chance(self, own: Sequence[Score], *, included: bool = False) -> float:
-        """The chance that stray lows alone make tests look as bad as `own`.
+    @property
+    def rate(self) -> float:
+        """Of stray lows."""
+        return (len(self.lows) + PRIOR[0]) / (self.tests + sum(PRIOR))
 
-        `included` says that they are part of the background, and must be taken out of it.
-        """
+    def chance(self, own: Sequence[Score]) -> float:
+        """The chance that stray lows alone make tests look as bad as `own`."""
         shares = sorted(s.share for s in own if s.low)
         if not shares:
             return 1.0
-        lows = len(self.lows) - included * len(shares)
-        tests = self.tests - included * len(own)
+        lows = len(self.lows)
         # Lows of one depth say more, unless the stray ones have that depth too.
         alike = self.between(shares[0] - self.margin, shares[-1] + self.margin)
-        alike -= included * len(shares)
         agreement = len(shares) * ((alike + 1) / (lows + 2)) ** (len(shares) - 1)
-        return _at_least(len(shares), len(own), lows, tests) * min(1.0, agreement)
+        return _at_least(len(shares), len(own), lows, max(lows, self.tests)) * min(1.0, agreement)
 
 
 def _at_least(hits: int, tries: int, seen: int, among: int) -> float:

@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from nightring.analysis.locate.blame import explain
 from nightring.analysis.locate.report import HuntReport
-from nightring.model import Trial
+from nightring.model import Memory, Trial
 
 
 def explain_without(
-    switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial], left_out: Mapping[str, str]
+    switches: Mapping[str, Sequence[str]],
+    pairs: Sequence[Trial],
+    left_out: Mapping[str, str],
+    memory: Memory,
 ) -> HuntReport:
     """The verdict on the other nodes. `left_out` gives the reason for each node."""
     rest = {name: [n for n in nodes if n not in left_out] for name, nodes in switches.items()}
-    report = explain(rest, [test for test in pairs if left_out.keys().isdisjoint(test.nodes)])
+    kept = [test for test in pairs if left_out.keys().isdisjoint(test.nodes)]
+    report = explain(rest, kept, memory)
     return replace(report, untested=dict(left_out))
 
 

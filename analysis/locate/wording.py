@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from nightring import hostlist
 from nightring.model import Finding, Part
-from nightring.units import count
+from nightring.units import count, format_figure
 from nightring.wording import listing
 
 if TYPE_CHECKING:
@@ -17,7 +17,9 @@ _MOST_NAMES, _WIDTH = 6, 10_000  # a host list that is cut short cannot be paste
 
 def findings(report: "HuntReport") -> list[Finding]:
     return [
+        *_line_rate(report),
         *(_node(report, culprit) for culprit in report.culprits),
+        *_alone(report),
         *(_switch(report, switch) for switch in report.switches),
         *_islands(report),
         *_failures(report),
@@ -26,9 +28,41 @@ def findings(report: "HuntReport") -> list[Finding]:
     ]
 
 
-def _node(report: "HuntReport", culprit: "Culprit") -> Finding:
-    tally = f"in {culprit.low} of {count(culprit.tests, 'test')}"
+def _line_rate(report: "HuntReport") -> Iterator[Finding]:
+    if report.is_under_line_rate and report.level and (line := report.line_rate):
+        text = (
+            f"Even the good pairs give only {report.line_share:.0%} of what their NICs allow: "
+            f"{format_figure(report.level)} of {format_figure(line.busbw)} GB/s ({line.basis})."
+        )
+        advice = (
+            "No node is to blame. Check what they share: GPUDirect, the NCCL settings, the "
+            "switches. If this is as fast as the cluster was built, lower min_line_share."
+        )
+        yield Finding("line-rate", text, advice, fault="under-line-rate")
+
+
+def _how_bad(culprit: "Culprit") -> str:
     what = "failed or hung" if culprit.loss == 1 else f"was {culprit.loss:.0%} slow"
+    span = " over several runs" if culprit.earlier else ""
+    return f"{culprit.node} {what} in {culprit.low} of {count(culprit.tests, 'test')}{span}"
+
+
+def _alone(report: "HuntReport") -> Iterator[Finding]:
+    """Nodes whose pairs did not show it."""
+    for culprit in report.all_culprits[len(report.culprits) :]:
+        own = [test for test in report.tests if culprit.node in test.nodes]
+        peers = [test for test in report.singles if not test.low][:_MOST_NAMES]
+        yield Finding(
+            "node",
+            f"{_how_bad(culprit)} on its own; the fault is inside the node.",
+            "Keep jobs off it, and check its NVLink, GPUs and kernel log.",
+            (*own, *peers),
+            Part("node", culprit.node),
+            culprit.kind,
+        )
+
+
+def _node(report: "HuntReport", culprit: "Culprit") -> Finding:
     place, advice = {
         "node": (", and is bad alone too", "its GPUs, NVLink and kernel log"),
         "network": ("; the fault is in its network", "its NICs, cables and switch ports"),
@@ -36,7 +70,7 @@ def _node(report: "HuntReport", culprit: "Culprit") -> Finding:
     }[culprit.where]
     return Finding(
         "node",
-        f"{culprit.node} {what} {tally}{place}.",
+        f"{_how_bad(culprit)}{place}.",
         f"Keep jobs off it, and check {advice}.",
         tuple(test for test in report.tests if culprit.node in test.nodes),
         Part("node", culprit.node),
@@ -65,7 +99,7 @@ def _islands(report: "HuntReport") -> Iterator[Finding]:
         names = listing([hostlist.compress(island) for island in islands], _MOST_NAMES, _WIDTH)
         text = f"{len(islands)} islands are fast inside and slow or cut off across: {names}."
         advice = "Check the links and routing between them; until then, keep each job in one."
-        yield Finding("islands", text, advice, tuple(across))
+        yield Finding("islands", text, advice, tuple(across), fault="islands")
 
 
 def _failures(report: "HuntReport") -> Iterator[Finding]:

@@ -71,7 +71,7 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
     shown = sorted([*bad[: MOST_TRIALS - len(good)], *good], key=lambda test: test.round)
     rows: list[dict[str, Cell]] = []
     for test in shown:
-        level = report.level if len(test.nodes) == 2 else None
+        level = report.level if len(test.nodes) == 2 else report.level_alone
         leaves = dict.fromkeys(switch[node] for node in test.nodes if len(report.topology) > 1)
         verdict = "failed" if test.busbw is None else "slow" if test.low else "passed"
         rows.append(
@@ -81,7 +81,7 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
                 "Switches": " + ".join(leaves),
                 "Result": Badge(verdict, "good" if verdict == "passed" else verdict),
                 "Bus bw.\n(GB/s)": figure(test.busbw or None),
-                "Of a good\npair": f"{test.busbw / level:.0%}" if test.busbw and level else "",
+                "Of its\npeers": f"{test.busbw / level:.0%}" if test.busbw and level else "",
                 "Failure": test.failure,
                 "Log": test.log or "",
             }

@@ -57,7 +57,7 @@ def _run_case(suite: Element, summary: Summary, tag: str) -> None:
 
 def junit(review: Review, summary: Summary) -> bytes:
     run = review.run
-    tags = [_tag(result.outcome.verdict, review.may_skip) for result in review.results]
+    tags = [_tag(result.outcome.verdict, review.may_skip(result)) for result in review.results]
     run_tag = {"failed": "failure", "incomplete": "error"}.get(review.verdict)
     extra = [run_tag] if run_tag and run_tag not in tags else []
     counts = Counter(tags + extra)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from nightring.analysis import fault_words
 from nightring.analysis.review import Review
 from nightring.model import EXIT_STATUS
 from nightring.wording import plain
@@ -21,6 +22,10 @@ HELP = {
     "task_latency_seconds": "The task's time for its smallest message.",
     "attempt_phase_seconds": "Time in queue, startup, run, collection and recovery.",
     "culprit": "1 for each node or switch that the run found at fault.",
+    "fault": "1 for each open fault, whichever run found it.",
+    "fault_since_timestamp_seconds": "When that fault was first found.",
+    "nodes": "The partition's nodes, by whether this run tested them across the network.",
+    "nodes_overdue": "Nodes in service that no run has tested for seven days.",
 }
 
 
@@ -48,6 +53,17 @@ def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None
                 yield "attempt_phase_seconds", labels, seconds
     for name, kind in review.culprits.items():
         yield "culprit", {"name": name, "kind": kind}, 1
+    for fault in review.fleet.open:
+        labels = {key: value or "" for key, value in fault_words.subject(fault).items()}
+        labels["in_service"] = str(fault.in_service).lower()
+        yield "fault", labels, 1
+        yield "fault_since_timestamp_seconds", labels, fault.since
+    if nodes := run.info.cluster and run.info.cluster.nodes:
+        yield "nodes", {"coverage": "tested"}, len(review.fleet.tested)
+        yield "nodes", {"coverage": "untested"}, len(review.fleet.untested)
+        in_service = (node.name for node in nodes if node.in_service)
+        late = review.history.fleet(review.tonight).overdue(in_service, run.info.started_at)
+        yield "nodes_overdue", {}, len(late)
 
 
 def metrics(review: Review) -> bytes:

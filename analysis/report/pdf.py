@@ -14,9 +14,10 @@ import typst
 from nightring.analysis.report.blocks import Block
 from nightring.analysis.report.evidence import DROPPED
 from nightring.analysis.report.overview import overview
+from nightring.analysis.report.records import FAULTS
 from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary
-from nightring.model import FINDINGS
+from nightring.model import FINDINGS, Finding
 from nightring.units import count, format_date, format_duration, format_figure
 from nightring.wording import clip, listing, plain
 
@@ -44,7 +45,7 @@ def _facts(review: Review) -> str:
         if cluster.backend == "slurm":
             partition = f" of {clip(cluster.partition, 40)}" if cluster.partition else ""
             nodes = count(len(cluster.nodes), "node")
-            facts.append(f"{len(review.tonight.tested):,} of {nodes}{partition} tested")
+            facts.append(f"{len(review.fleet.tested):,} of {nodes}{partition} tested")
             facts.append(f"{format_figure(review.node_hours, 3)} node-hours")
     return "  ·  ".join(filter(None, [*facts, listing(sorted(devices), 2, 40)]))
 
@@ -65,13 +66,16 @@ def _json(value: object) -> object:
 def typeset(review: Review, summary: Summary, blocks: Sequence[Block]) -> bytes:
     results, previous = review.benchmarks, review.previous
     slugs = {result.task.name: result.task.slug for result in review.results}
+
+    def anchor(finding: Finding) -> str:
+        return slugs[finding.tasks[0]] if finding.tasks else FAULTS if finding.part else DROPPED
+
     front = vars(summary) | {
         "facts": _facts(review),
-        "since": f"Since the run of {format_date(previous.info.started_at)}" if previous else "",
-        "findings": [
-            vars(f) | {"anchor": slugs[f.tasks[0]] if f.tasks else DROPPED, "tests": ()}
-            for f in summary.findings
-        ],
+        "since": f"Since the run of {format_date(previous.info.started_at)}"
+        if previous
+        else "News",
+        "findings": [vars(f) | {"anchor": anchor(f), "tests": ()} for f in summary.findings],
         "table": overview(review, name_width=44),
         "whole": overview(review).rows,
         "priority": sorted(range(len(results)), key=lambda i: results[i].urgency),

@@ -1,4 +1,4 @@
-"""The pages that keep the books: coverage, time spent, and how to reproduce the run."""
+"""The pages that keep the books: faults, coverage, time spent, and how to run it again."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from nightring.analysis import fleet
+from nightring.analysis import fault_words, fleet
 from nightring.analysis.logs.redact import strike
 from nightring.analysis.report.blocks import (
     Badge,
@@ -21,23 +21,40 @@ from nightring.analysis.report.blocks import (
 )
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Review
-from nightring.units import count, format_duration
+from nightring.units import count, format_date, format_duration
 from nightring.wording import clip, hosts, listing
 
+FAULTS = "Faults"  # an anchor
 MOST_COMMANDS = 20
 _AGES = {"In this run": 0, "Up to 7 days before": 7, "8 to 30 days before": 30}
 _PHASES = "Queue", "Start-\nup", "Run", "Collec-\ntion", "Recov-\nery"  # as in Timings
 
 
+def open_faults(review: Review) -> Iterator[Block]:
+    rows = [
+        {
+            "Part": fault.part.name,
+            "Kind": fault.kind,
+            "Since": format_date(fault.since),
+            "State": fault_words.standing(fault),
+            "What is wrong": fault.blame.text,
+            "Last found in run": fault.last_run,
+        }
+        for fault in review.fleet.faults
+    ]
+    note = "A fault stays open until its part passes the test that it failed."
+    return section(Heading("Open faults", anchor=FAULTS), table("wllwWW", rows), note=note)
+
+
 def coverage(review: Review) -> Iterator[Block]:
     nodes = review.info.cluster.nodes if review.info.cluster else ()
-    tested = fleet.last_tested(review.nights)
+    tested = review.history.fleet(review.tonight).last_tested
     ages: dict[str, list[str]] = {label: [] for label in (*_AGES, "Earlier", "Never")}
     down = defaultdict[tuple[str, str], list[str]](list)
     for node in nodes:
         label = "Never"
         if node.name in tested:
-            days = (review.info.started_at - tested[node.name]) / 86400
+            days = (review.info.started_at - tested[node.name].at) / 86400
             label = next((label for label, most in _AGES.items() if days <= most), "Earlier")
         ages[label].append(node.name)
         if not node.usable:

@@ -29,6 +29,7 @@ def render(review: Review, summary: Summary, sources: Sources) -> Iterator[tuple
     yield "report.md", markdown(review, summary)
     with styled():
         blocks = [
+            *records.open_faults(review),
             *charts.trends(review),
             *charts.curves(review),
             *charts.scaling(review),

@@ -6,9 +6,10 @@ from statistics import median
 
 from nightring import hostlist, units
 from nightring.analysis.figures.curves import SMALL, Curve, Metric, Reading
+from nightring.analysis.fleet import Fleet
 from nightring.analysis.trends import regressions
 from nightring.analysis.trends.changes import Change, at_onset, shared_nodes
-from nightring.analysis.trends.nights import Night
+from nightring.analysis.trends.nights import Acceptance, FleetNight, Night
 
 UNITS: dict[Metric, str] = {"bandwidth": "GB/s", "latency": "µs"}
 _RECENT = 14  # nights that give the baseline's curve
@@ -34,18 +35,6 @@ class Drop:
     first: Point
     change: float  # of the nights until the next drop, against the baseline; -0.15 is 15% less
     changes: tuple[Change, ...]  # what else changed then
-
-
-@dataclass(frozen=True)
-class Acceptance:
-    """The user's word that a series' level, as of one run, is the new normal."""
-
-    series: str
-    run: str
-    run_at: float
-    reason: str
-    by: str
-    at: float
 
 
 @dataclass(frozen=True)
@@ -129,7 +118,7 @@ class History:
     def __init__(
         self, nights: Sequence[Night], accepted: Sequence[Acceptance], damaged: Sequence[str]
     ) -> None:
-        self.nights, self._accepted = nights, accepted
+        self.nights, self.accepted = nights, accepted
         self.damaged = damaged  # a sentence for each record that had to be left out
         self._filed: dict[tuple[object, ...], list[tuple[Night, list[tuple[Reading, Curve]]]]] = {}
         self._sweeps: dict[tuple[object, ...], dict[tuple[int, ...], Curve]] = {}  # by their sizes
@@ -142,6 +131,9 @@ class History:
                     if not filed or filed[-1][0] is not night:
                         filed.append((night, []))
                     filed[-1][1].append((reading, curve))
+
+    def fleet(self, *tonight: FleetNight) -> Fleet:
+        return Fleet([*self.nights, *tonight], self.accepted)
 
     def trends(self, night: Night, reading: Reading, min_change: float) -> list[Trend]:
         """A reading against these nights: for each collective, its bandwidth and its latency."""
@@ -159,7 +151,7 @@ class History:
 
         def follow(metric: Metric, size: int) -> Trend:
             series = "|".join(str(part) for part in (*key, metric, size))
-            accepted = (a for a in self._accepted if a.series == series and a.run_at <= night.at)
+            accepted = (a for a in self.accepted if a.series == series and a.run_at <= night.at)
             points = (_point(then, measured, metric, size) for then, measured in nights)
             trend = Trend(series, metric, size, tuple(filter(None, points)), "unjudged")
             return _judged(replace(trend, accepted=tuple(accepted)), min_change)

@@ -51,6 +51,12 @@ class Node:
     reason: str = ""  # why it is down or drained
     lost: bool = False  # down or unresponsive
     gpu_type: str = ""  # of its GRES, where Slurm names one
+    asleep: bool = False  # a cloud node that is powered down, or on its way up or down
+
+    @property
+    def in_service(self) -> bool:
+        """Slurm gives it jobs, or will once it is free."""
+        return not (self.lost or self.state.startswith(("down", "drain", "fail", "inval")))
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,42 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Network:
+    """What the site file says of the network. It wins over what the nodes show."""
+
+    nics_per_node: int | None = None
+    link_rate: float | None = None  # GB/s
+    sharp: bool = False
+    nvlink_domain: int = 1
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """The evidence against one node, which is carried from night to night."""
+
+    odds: dict[str, float]  # for each way of being bad, against being healthy
+    lows: tuple[tuple[str, float], ...] = ()  # its latest low tests: the partner, and the share
+    low: int = 0  # so many of its `tests`, since the evidence began
+    tests: int = 0
+
+    @property
+    def total(self) -> float:
+        return sum(self.odds.values())
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What earlier nights tell a hunt."""
+
+    nights: int = 0  # so that the pairs differ from night to night
+    suspicion: dict[str, Suspicion] = field(default_factory=dict)  # by node
+    bad_switches: tuple[str, ...] = ()
+    # For a hunt on two nodes, which has no other pair to compare with:
+    usual: dict[str, float] = field(default_factory=dict)  # GB/s of a good pair, by probe
+    healthy: tuple[str, ...] = ()  # nodes that have just passed, so that a partner can be blamed
+
+
+@dataclass(frozen=True)
 class Hunt:
     """Makes a task a hunt: its launch is run on pairs of its nodes, round after round."""
 
@@ -115,6 +157,15 @@ class Hunt:
     after: str | None = None  # the task whose result started it
     set_up_like: str | None = None  # the task whose image and variables it has, if not `after`
     left_out: dict[str, str] = field(default_factory=dict)  # nodes that it should test, and why not
+    survey: bool = False  # it takes those of the task's hosts that are free as it is submitted
+    waits_for: str | None = None  # a busy node, to test with any healthy one of the task's hosts
+    network: Network = Network()
+    min_line_share: float | None = None  # None: the NICs' rate says nothing about this probe
+    memory: Memory = Memory()  # only in the job's own copy of the task
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A job that an earlier release queued has fewer fields in its pickle."""
+        vars(self).update(vars(Hunt(Limits())) | state)
 
 
 @dataclass(frozen=True)
@@ -177,8 +228,17 @@ class Task:
 
     @property
     def follows(self) -> str | None:
-        """The task whose bad result started this one."""
+        """The task whose result started this one, or the survey that it adds to."""
         return self.hunt.after if self.hunt else None
+
+    @property
+    def is_survey(self) -> bool:
+        return self.hunt is not None and self.hunt.survey
+
+    @property
+    def waits_for(self) -> str | None:
+        """The busy node that this task is to test, once it is free."""
+        return self.hunt.waits_for if self.hunt else None
 
 
 @dataclass(frozen=True)
@@ -287,6 +347,11 @@ class RunInfo:
     versions: dict[str, str] = field(default_factory=dict)
     format: int = 1
     dropped: dict[str, str] = field(default_factory=dict)  # logs that were left out, and why
+    allocation: str | None = None  # the caller's own Slurm job, if the run is inside it
+
+    @property
+    def has_survey(self) -> bool:
+        return any(task.is_survey for task in self.tasks) and not self.is_local
 
     @property
     def benchmarks(self) -> list[Task]:
@@ -314,6 +379,7 @@ class Run:
     info: RunInfo
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
     results: dict[str, Outcome] = field(default_factory=dict)
+    fleet: "FleetState | None" = None  # stored as the run closes
 
     def tried(self, task: Task) -> list[Attempt]:
         return self.attempts.get(task.name, [])
@@ -337,6 +403,11 @@ class Run:
             return tried[result.attempt - 1]
         return tried[-1] if tried else None
 
+    def nodes_of(self, task: Task) -> int:
+        """A survey takes fewer than it may, if some are busy."""
+        attempt = self.standing(task)
+        return len(attempt.nodelist) if task.is_survey and attempt else task.nodes
+
     def node_hours(self, now: float | None = None) -> float:
         return sum(a.node_hours(now) for tried in self.attempts.values() for a in tried)
 
@@ -354,8 +425,33 @@ class Run:
 class Part:
     """A piece of the cluster that can be tested, blamed and replaced."""
 
-    kind: Literal["node", "switch"]
+    kind: Literal["node", "switch", "fabric"]  # a fabric joins a partition's nodes of one kind
     name: str
+
+
+Test = Literal[
+    "collective",  # a benchmark across the network
+    "one-node",  # a benchmark on one node
+    "log",  # a log that named the node
+    "pairs",  # the rest are a hunt's, against the part's peers or its NICs' rate
+    "alone",
+    "uplink",
+    "islands",
+    "line-rate",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """What a failed test showed."""
+
+    text: str  # one sentence
+    advice: str
+    loss: float | None = None  # the share that was lacking
+    device: str | None = None
+    islands: tuple[tuple[str, ...], ...] = ()
+    led_by: str = ""  # the benchmark task whose bad result started the hunt
+    led_by_busbw: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -363,15 +459,81 @@ class PartResult:
     """How one part did in one test. A run stores these rows as it closes."""
 
     part: Part
-    # A benchmark across the network or on one node; a hunt's tests; a log that named the part.
-    test: Literal["collective", "alone", "pairs", "uplink", "log"]
-    result: str  # "passed", "unclear", or the kind of fault
+    test: Test
+    result: str  # "passed", "unclear", "suspect", or the kind of fault
     busbw: float | None
     task: str
+    probe: str = ""  # of a hunt, such as "all_reduce at 2GiB"
+    load: int = 0  # of an uplink: the tests that went through it at once
+    blame: Blame | None = None
 
     @property
     def is_fault(self) -> bool:
-        return self.result not in ("passed", "unclear")
+        return self.result not in ("passed", "unclear", "suspect")
+
+    @property
+    def fault_key(self) -> str:
+        """One defect is one fault, even if a slow node dies, or is slow alone too."""
+        name = {"alone": "pairs", "log": self.result}.get(self.test, self.test)
+        return f"{self.part.kind}|{self.part.name}|{name}"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something wrong with one part. It outlasts the run that found it."""
+
+    failed: tuple[PartResult, ...]  # the tests that it has yet to pass; the most telling is first
+    since: float
+    first_run: str
+    last_run: str  # that found it
+    news_run: str  # that opened it, or found it worse
+    news_loss: float = 0.0  # the loss then, or when it was accepted
+    accepted: str | None = None  # the user's reason
+    in_service: bool = True
+    closed_at: float | None = None
+    closed_run: str | None = None
+
+    @property
+    def blame(self) -> Blame:
+        assert self.failed[0].blame
+        return self.failed[0].blame
+
+    @property
+    def key(self) -> str:
+        return self.failed[0].fault_key
+
+    @property
+    def part(self) -> Part:
+        return self.failed[0].part
+
+    @property
+    def kind(self) -> str:
+        return self.failed[0].result
+
+    @property
+    def device(self) -> str | None:
+        return next(
+            (row.blame.device for row in self.failed if row.blame and row.blame.device), None
+        )
+
+    @property
+    def fails_the_night(self) -> bool:
+        return self.in_service and self.accepted is None
+
+
+@dataclass(frozen=True)
+class FleetState:
+    """`fleet.json`: the fleet as a run left it."""
+
+    faults: tuple[Fault, ...] = ()  # open or accepted, the worst first
+    recovered: tuple[Fault, ...] = ()  # closed since the previous run of the suite
+    suspects: dict[str, float] = field(default_factory=dict)  # nodes with no proof yet, and when
+    tested: tuple[str, ...] = ()  # across the network, in this run
+    untested: tuple[str, ...] = ()  # the rest of the partition
+
+    @property
+    def open(self) -> list[Fault]:
+        return [fault for fault in self.faults if fault.accepted is None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -390,7 +552,7 @@ class Trial:
 class Finding:
     """One thing that needs attention."""
 
-    kind: Literal["node", "switch", "islands", "failed-pairs", "inconclusive", "tasks"]
+    kind: Literal["node", "switch", "islands", "line-rate", "failed-pairs", "inconclusive", "tasks"]
     text: str  # one sentence
     advice: str  # commands are in backticks, and hold only names that are harmless
     tests: tuple[Trial, ...] = ()  # a hunt's measurements behind it
@@ -399,3 +561,4 @@ class Finding:
     tasks: tuple[str, ...] = ()  # of the run; the one that `text` describes comes first
     verdict: str = ""  # of those tasks; or "watch" or "retried", which are passes
     new: bool = False  # the previous run did not have it
+    lasting: bool = False  # an open fault that earlier runs have told of

@@ -11,7 +11,7 @@ import pytest
 from pretend import CLUSTER, World, table, task
 
 from nightring.analysis import verdicts
-from nightring.analysis.findings import was_called_off
+from nightring.analysis.news import was_called_off
 from nightring.cli.show import as_data
 from nightring.coordinator.engine import Engine
 from nightring.errors import Refused, UserError

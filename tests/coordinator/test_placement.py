@@ -1,10 +1,18 @@
 from pretend import CLUSTER, NODES, task
 
-from nightring.analysis.trends.nights import Night
+from nightring.analysis.fleet import Fleet
+from nightring.analysis.trends.nights import Alike, Night, pack
 from nightring.coordinator.placement import choose_nodes
 from nightring.model import Attempt, Outcome, Run, RunInfo
 
-NIGHTS = [Night("a", 1, "s", tested=NODES[:4]), Night("b", 2, "s", tested=NODES[:2])]
+
+def night(at, nodes):
+    return Night(
+        str(at), at, "s", others=(Alike("collective", "passed", "t", "", 0, 1, pack(nodes)),)
+    )
+
+
+NIGHTS = Fleet([night(1, NODES[:4]), night(2, NODES[:2])])
 
 
 def run_with(*tried):

@@ -17,7 +17,9 @@ def slurm(nodes=8, **changes):
 
 
 def tasks(suite="nightly", cluster=None, **site):
-    return plan.make_tasks(load_suite(suite), Site(**site), cluster or slurm())
+    """Less the survey, which has tests of its own."""
+    made = plan.make_tasks(load_suite(suite), Site(**site), cluster or slurm())
+    return [task for task in made if not task.is_survey]
 
 
 def test_the_nightly_starts_with_the_jax_chain_and_goes_on_to_the_sweeps():

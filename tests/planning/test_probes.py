@@ -1,6 +1,7 @@
 """Every hunt tests its pairs in the same way, whoever starts it."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from pretend import CLUSTER, NODES
@@ -41,7 +42,7 @@ def hunt_after(name, suite, cluster=GPUS, site=SITE, tags=()):
 def test_the_nights_hunt_runs_what_the_command_would(name, cluster, site):
     hunt, _ = hunt_after(name, load_suite("nightly"), cluster, site)
     (by_hand,) = hunts.make_tasks(
-        probes.for_command(None, site, cluster), NODES[:4], site, cluster, Hunt(Limits())
+        partial(probes.for_command, None, site), NODES[:4], site, cluster, Hunt(Limits())
     )
     assert (hunt.launch, hunt.ranks, hunt.collective) == (
         by_hand.launch,

@@ -261,7 +261,8 @@ def test_coverage_and_repeat_offenders(runs):
         ("2026-03-13", "gpu-lost"),
     ]
     days = {
-        n: (store.run.info.started_at - at) / 86400 for n, at in fleet.last_tested(nights).items()
+        node: (store.run.info.started_at - last.at) / 86400
+        for node, last in fleet.Fleet(nights).last_tested.items()
     }
     assert days == {"worker-0": 1, "worker-1": 1}, "the other two only held jobs that failed"
 
@@ -345,7 +346,7 @@ def test_accept_makes_the_new_level_normal(runs):
     for path in (runs / "accepted").iterdir():
         path.write_text("")
     assert bandwidth(store).onset.date == "2026-03-11"
-    assert "accept that task again" in load_history(store).damaged[0]
+    assert "accept that task or node again" in load_history(store).damaged[0]
 
 
 def test_compare_shows_figures_software_and_tasks_that_came_or_went(runs):

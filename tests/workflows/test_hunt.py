@@ -178,7 +178,7 @@ def run_driver(faults, limit=60.0, hosts=HOSTS[:4], **changes):
     launch = Launch((sys.executable, "-S", "-c", PROBE), env={"FAULTS": json.dumps(faults)})
     held = task(nodes=len(hosts), launch=launch, hunt=Hunt(Limits()), limits=Limits(limit))
     job = Job("local", "run", replace(held, **changes), 1, "tag", Path.cwd(), ".", tuple(hosts))
-    assert driver.run(job, Event()).status == 0
+    assert driver.run(job, Event(), {}).status == 0
     return stored_report()
 
 
@@ -246,11 +246,11 @@ def test_the_probe_on_gpus_is_a_ring_all_reduce():
 
 def test_a_budget_means_fewer_nodes_and_less_time():
     site, hosts = Site(max_node_hours=2), [f"n{i}" for i in range(100)]
-    chosen = hosts[: hunts.most_nodes(site)]
-    (made,) = hunts.make_tasks(task(), chosen, site, CLUSTER, Hunt(Limits()))
+    chosen = hosts[: hunts.most_nodes(site.max_node_hours)]
+    (made,) = hunts.make_tasks(lambda _: task(), chosen, site, CLUSTER, Hunt(Limits()))
     assert (made.nodes, made.limits.timeout_s) == (12, 600)
     with pytest.raises(UserError, match="max_node_hours"):
-        hunts.make_tasks(task(), hosts, Site(max_node_hours=1), CLUSTER, Hunt(Limits()))
+        hunts.make_tasks(lambda _: task(), hosts, Site(max_node_hours=1), CLUSTER, Hunt(Limits()))
 
 
 def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypatch):
@@ -268,10 +268,10 @@ def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypa
 
 def test_named_nodes_must_exist_and_those_out_of_service_are_left_out():
     cluster = replace(CLUSTER, nodes=(*CLUSTER.nodes, Node("n6", "down", False)))
-    hosts, out = hunts.named_nodes("n[3-6]", cluster)
+    hosts, out = hunts.named_nodes(["n3", "n4", "n5", "n6"], cluster)
     assert (hosts, out) == (["n3", "n4", "n5"], {"n6": "Slurm shows it as down"})
     with pytest.raises(UserError, match="n7 is not in partition main"):
-        hunts.named_nodes("n[3-7]", cluster)
+        hunts.named_nodes(["n3", "n7"], cluster)
 
 
 @pytest.mark.parametrize(

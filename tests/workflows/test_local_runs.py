@@ -170,7 +170,8 @@ def test_a_run_in_which_nothing_ran_is_not_green(folder):
 
 def test_plan_submits_nothing(folder):
     status, planned = finish(start("plan"))
-    first = planned["tasks"][0]
+    survey, first, *_ = planned["tasks"]
+    assert (survey["name"], survey["skipped"]) == ("fleet", "a survey needs Slurm")
     assert (status, first["sizes"], first["steps"], first["timeout_s"]) == (0, [10**6], 100, 3600)
     assert "--collective=all_reduce" in first["command"] and not (folder / "runs").exists()
 

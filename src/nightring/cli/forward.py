@@ -92,7 +92,7 @@ class _Call:
                 self.drives = False
                 return self._on_run("status", "--follow")
         if self.name == "run" and sys.stdin.isatty() and not self.values.get("yes"):
-            choice = self._options("site_file", "backend", "only", "tags")
+            choice = self._options("runs", "site_file", "backend", "only", "tags")
             if question := self._ask("plan", *choice, "--", *arguments).get("question"):
                 confirm(plain(question))
         command: list[str] = []

@@ -7,12 +7,15 @@ from dataclasses import asdict
 from typing import NoReturn
 
 from nightring import hostlist
-from nightring.analysis import verdicts
+from nightring.analysis import fault_words, verdicts
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate.report import HuntReport
+from nightring.cli import faults
 from nightring.cli.common import echo, print_json, say
+from nightring.model import FleetState
 from nightring.workflows import drain
 from nightring.workflows.hunt import HuntResult, NothingToHunt
+from nightring.workflows.report import load_fleet_state
 
 
 def as_data(reports: Sequence[HuntReport]) -> dict[str, object]:
@@ -24,7 +27,7 @@ def as_data(reports: Sequence[HuntReport]) -> dict[str, object]:
         "islands": [island for report in reports for island in report.islands],
         "failed_pairs": [pair for report in reports for pair in report.failed_pairs],
         "rounds": max((report.rounds for report in reports), default=0),
-        "culprits": [asdict(culprit) for report in reports for culprit in report.culprits],
+        "culprits": [asdict(culprit) for report in reports for culprit in report.all_culprits],
         "suspects": [node for report in reports for node in report.suspects],
         "inconclusive": any(report.inconclusive for report in reports),
         "tested": [node for report in reports for node in report.hosts],
@@ -47,6 +50,15 @@ def _findings(result: HuntResult) -> Iterator[str]:
         if cause := CAUSES.get(outcome.cause or ""):
             yield f"  {cause.advice}"
     yield from (f"Left out: {why}" for why in run.info.dropped.values())
+    state = load_fleet_state(result.store)
+    yield from (f"Recovered: {fault_words.recovery(fault)}" for fault in state.recovered)
+    name, now = result.store.folder.name, run.info.started_at
+    for fault in verdicts.failing_faults(run):
+        if fault.last_run != name:
+            yield fault_words.in_run(fault, name, now, state)
+            yield f"  {fault_words.advice(fault, found_now=False)}"
+    if older := fault_words.older(run, name, state):
+        yield older
     drained = {*result.nodes.get("drained", ()), *result.nodes.get("rechecked", ())}
     if left := [node for report in result.reports for node in report.nodes if node not in drained]:
         yield f"To avoid: --exclude={shlex.quote(hostlist.compress(left))}"
@@ -75,12 +87,13 @@ def print_and_exit(result: HuntResult, as_json: bool) -> NoReturn:
             "report": str(pdf),
             "cause": next(filter(None, (o.cause for o in store.run.results.values())), None),
         }
-        print_json(as_data(result.reports) | stored | result.nodes)
+        fleet = faults.as_data(load_fleet_state(store))
+        print_json(as_data(result.reports) | stored | result.nodes | fleet)
     sys.exit(result.status)
 
 
-def explain_and_exit(reason: NothingToHunt, as_json: bool) -> NoReturn:
+def explain_and_exit(reason: NothingToHunt, state: FleetState, as_json: bool) -> NoReturn:
     say(str(reason))
     if as_json:
-        print_json(as_data([]))
+        print_json(as_data([]) | faults.as_data(state))
     sys.exit(reason.status)

@@ -47,7 +47,7 @@ def task_table(run: Run, most: int | None = None) -> Table:
         began = attempt and task.launch and attempt.started_at
         table.add_row(
             Text(plain(task.name)),
-            str(task.nodes),
+            str(run.nodes_of(task)),
             Text(verdict, "bold red" if verdict in FINDINGS else _COLOURS.get(verdict, "yellow")),
             format_duration((attempt.ended_at or time.time()) - began) if attempt and began else "",
             Text(_detail(run, task), no_wrap=bool(most)),

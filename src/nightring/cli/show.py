@@ -9,6 +9,7 @@ from rich.console import Console
 
 from nightring.analysis import verdicts
 from nightring.analysis.summary import Summary
+from nightring.cli import faults
 from nightring.cli.common import print_json
 from nightring.cli.progress import task_table
 from nightring.model import EXIT_STATUS, Task
@@ -16,7 +17,7 @@ from nightring.runs.figures import StoredFigures
 from nightring.runs.lock import is_driven
 from nightring.runs.store import RunStore
 from nightring.wording import plain
-from nightring.workflows.report import load_summary
+from nightring.workflows.report import load_fleet_state, load_summary
 
 
 def as_data(store: RunStore) -> dict[str, object]:
@@ -27,7 +28,7 @@ def as_data(store: RunStore) -> dict[str, object]:
         return {
             "name": task.name,
             "tool": task.tool,
-            "nodes": task.nodes,
+            "nodes": run.nodes_of(task),
             "hosts": list(attempt.hosts) if attempt else [],
             "verdict": outcome.verdict,
             "attempts": len(run.tried(task)),
@@ -49,6 +50,7 @@ def as_data(store: RunStore) -> dict[str, object]:
         "live": is_driven(store.folder),
         "node_hours": round(run.node_hours(time.time()), 4),
         "report": str(report) if report.exists() else None,
+        **faults.as_data(load_fleet_state(store)),
     }
 
 
@@ -58,7 +60,7 @@ def _print(store: RunStore, summary: Summary | None) -> None:
     with console.capture() as table:
         console.print(task_table(store.run))
     lines = [line.rstrip() for line in table.get().splitlines()]
-    if store.run.finished:
+    if verdicts.of_run(store.run) != "running":
         lines += ["", *map(plain, (summary or load_summary(store)).lines())]
     elif is_driven(store.folder) or store.run.info.scheduled:
         lines += ["", "The run is going on."]

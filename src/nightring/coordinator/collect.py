@@ -40,7 +40,11 @@ def judge_attempt(
             trends = history.trends(digest.heading(store), reading, task.min_change)
             outcome = trouble or verdicts.of_log(task, log, found, trends)
         case "hunt":
-            outcome = verdicts.of_hunt(store.hunt_report(task, attempt.number), trouble)
+            report = store.hunt_report(task, attempt.number)
+            if report and store.run.info.has_survey:
+                faults = history.fleet(digest.so_far(store, {task.name: report})).faults
+                report = report.excusing(fault for fault in faults if fault.accepted is not None)
+            outcome = verdicts.of_hunt(report, trouble)
         case "function":
             folder = store.path(task, attempt.number)
             all_returned = len(list(folder.glob("value-*.pkl"))) >= task.nodes

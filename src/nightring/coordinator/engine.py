@@ -11,16 +11,19 @@ from pathlib import Path
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.diagnosis import diagnose
+from nightring.analysis.fleet import Fleet
 from nightring.analysis.trends.series import History
 from nightring.coordinator import collect, placement, policy
 from nightring.coordinator.observer import LONGEST_POLL_S, Observer
 from nightring.driver.launch import Job
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError, say_nothing
-from nightring.model import Attempt, Exit, Task, Timings
-from nightring.planning.hunts import benchmark_behind, without_lost_nodes
+from nightring.model import Attempt, Exit, Outcome, Task, Timings
+from nightring.planning.hunts import benchmark_behind, free_nodes
+from nightring.runs import digest
 from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
 from nightring.schedulers import Scheduler
+from nightring.schedulers.allocation import Allocation
 from nightring.schedulers.local import Local
 from nightring.schedulers.slurm import Slurm
 from nightring.secrets import HIDDEN, hide
@@ -31,6 +34,8 @@ _RECENT_S = 1800.0  # later than this after a job, that its node is down says no
 
 def scheduler_for(store: RunStore) -> Scheduler:
     info = store.run.info
+    if info.allocation:
+        return Allocation(info.allocation)
     if info.cluster and info.cluster.backend == "slurm":
         return Slurm(info.cluster, store.site)
     return Local()
@@ -65,6 +70,10 @@ class Engine:
     def history(self) -> History:
         return load_history(self.store)
 
+    @cached_property
+    def _earlier(self) -> Fleet:
+        return self.history.fleet()
+
     def turn(self) -> bool:
         """Do all that can be done without waiting. Returns whether there was anything."""
         seen, acted = self.observer.look(self.clock()), False
@@ -72,7 +81,7 @@ class Engine:
             for action in actions:
                 self._guard()
                 self._act(action, seen)
-            seen, acted = replace(seen, jobs=None), True
+            seen, acted = replace(seen, jobs=None, free=None), True
         if self.store.run.finished:
             self.observer.forget_failure()
         return acted
@@ -110,7 +119,11 @@ class Engine:
             case policy.Add():
                 store.add_tasks([task])
             case policy.Submit():
-                self._submit(task, self._place(task, action.attempt))
+                placed = self._place(task, action.attempt)
+                if isinstance(placed, Attempt):
+                    self._submit(task, placed)
+                else:
+                    self._no_place(task, action.attempt, placed)
             case policy.Collect():
                 self._collect(task, action.attempt, seen.exits.get(action.attempt.tag))
             case policy.Abandon():
@@ -136,11 +149,42 @@ class Engine:
             case _:
                 store.save_attempt(task, action.attempt)
 
-    def _place(self, task: Task, attempt: Attempt) -> Attempt:
+    def _fleet(self) -> Fleet:
+        """With what this run has found so far."""
+        return self.history.fleet(digest.so_far(self.store))
+
+    def _place(self, task: Task, attempt: Attempt) -> placement.Placed:
+        run = self.store.run
+        if attempt.nodelist:
+            return attempt
+        if task.waits_for:
+            return placement.for_busy_node(
+                run, task.waits_for, attempt, self._fleet(), self.clock()
+            )
+        if task.is_survey:
+            assert run.info.cluster
+            try:
+                nodes = self.scheduler.nodes()
+            except SchedulerError:  # any that are taken are dropped once Slurm answers
+                nodes = list(run.info.cluster.nodes)
+            free = free_nodes(nodes, self.store.site, or_soon=attempt.number == 1)
+            return placement.for_survey(task, attempt, free, self._fleet())
+        placed: placement.Placed = attempt
+        if run.info.has_survey:
+            placed = placement.around_faults(run, task, attempt, self._fleet())
+        return self._prefer(task, placed) if isinstance(placed, Attempt) else placed
+
+    def _no_place(self, task: Task, attempt: Attempt, why: Outcome) -> None:
+        if attempt.number == 1:
+            self.store.save_result(task, why)
+        else:  # the earlier attempts have their say in the result
+            self.store.save_attempt(task, replace(attempt, ended_at=self.clock(), outcome=why))
+
+    def _prefer(self, task: Task, attempt: Attempt) -> Attempt:
         """Ask for the idle nodes that were tested least recently, if there is a choice."""
         run = self.store.run
         pool = run.info.cluster.nodes if run.info.cluster else ()
-        if attempt.nodelist or len(pool) <= task.nodes or self.store.site.reservation:
+        if len(pool) <= task.nodes or self.store.site.reservation:
             return attempt
         if self.clock() >= self._idle_until:  # only a wish is made of it, so it may be a little old
             try:
@@ -149,7 +193,7 @@ class Engine:
                 return attempt
             self._idle = [node.name for node in pool if node.name in idle]
             self._idle_until = self.clock() + LONGEST_POLL_S
-        nodes = placement.choose_nodes(run, task, self._idle, self.history.nights, attempt.exclude)
+        nodes = placement.choose_nodes(run, task, self._idle, self._earlier, attempt.exclude)
         return replace(attempt, nodelist=nodes, preferred=bool(nodes))
 
     def _submit(self, task: Task, attempt: Attempt) -> None:
@@ -158,7 +202,11 @@ class Engine:
         secrets = self._secrets(task)
         store.save_attempt(task, attempt)  # first, so that a restart looks for the job
         folder = store.path(task, attempt.number)
-        to_run = without_lost_nodes(task, store.run.tried(task)) if task.hunt else task
+        to_run = task
+        if task.hunt:
+            to_run = placement.hunt_as_it_runs(
+                store.run, task, attempt, self._fleet(), self.clock()
+            )
         job = Job(
             info.cluster.backend, info.id, to_run, attempt.number, attempt.tag, folder, info.cwd
         )

@@ -5,6 +5,7 @@ from nightring.analysis import verdicts
 from nightring.coordinator.policy import Observed
 from nightring.errors import Refused, Say, SchedulerError
 from nightring.model import Attempt, Exit, JobStatus, Outcome, Start
+from nightring.planning.hunts import free_nodes
 from nightring.runs.records import load_record
 from nightring.runs.store import RunStore
 from nightring.schedulers import Scheduler
@@ -42,9 +43,14 @@ class Observer:
     def look(self, now: float) -> Observed:
         store, live = self.store, self.store.run.live()
         cancelled = store.is_cancelled()
-        jobs = self._poll(live, now) if live and now >= self._due else None
-        # After the poll: a job that Slurm calls ended has written all that it ever will.
         tasks = {task.name: task for task in store.run.info.tasks} if live else {}
+        jobs = free = None
+        if live and now >= self._due:
+            # Before the poll: if the job is still pending after this, its busy nodes are another's.
+            if any(tasks[a.task].is_survey and a.job_id and not a.started_at for a in live):
+                free = self._free_nodes()
+            jobs = self._poll(live, now)
+        # After the poll: a job that Slurm calls ended has written all that it ever will.
         starts, exits = {}, {}
         for attempt in live:
             folder = store.path(tasks[attempt.task], attempt.number)
@@ -63,7 +69,15 @@ class Observer:
                 if not attempt.started_at and now < moment < self._due:
                     self._due = moment
         abandoned = self._give_up(now, cancelled)
-        return Observed(jobs, starts, exits, cancelled, abandoned, self._settle_s)
+        return Observed(jobs, starts, exits, cancelled, abandoned, self._settle_s, free)
+
+    def _free_nodes(self) -> dict[str, bool] | None:
+        try:
+            nodes = self.scheduler.nodes()
+        except SchedulerError:
+            return None
+        idle = set(free_nodes(nodes, self.store.site))
+        return {node: node in idle for node in free_nodes(nodes, self.store.site, or_soon=True)}
 
     def _give_up(self, now: float, cancelled: bool) -> Outcome | None:
         """The verdict on what is left of the run, once the scheduler has failed for too long."""

@@ -1,14 +1,22 @@
-"""Which nodes a task should ask for, as a pure function."""
+"""Which nodes a task should ask for, and what its job is told of earlier nights. Pure."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from nightring.analysis import fleet
-from nightring.analysis.trends.nights import Night
-from nightring.model import Run, Task
+from nightring import hostlist
+from nightring.analysis import parts, verdicts
+from nightring.analysis.fleet import Fleet
+from nightring.analysis.locate.report import by_switch
+from nightring.model import Attempt, Outcome, Run, Task
+from nightring.planning import hunts
+from nightring.units import count
+from nightring.wording import hosts
+
+Placed = Attempt | Outcome  # the outcome says why there is no place for it
 
 
 def choose_nodes(
-    run: Run, task: Task, idle: Sequence[str], nights: Sequence[Night], exclude: Collection[str]
+    run: Run, task: Task, idle: Sequence[str], fleet: Fleet, exclude: Collection[str]
 ) -> tuple[str, ...]:
     """The idle nodes that were tested least recently; none if there are too few.
 
@@ -20,6 +28,70 @@ def choose_nodes(
     alike = (other for other in run.info.tasks if (other.nodes > 1) == (task.nodes > 1))
     attempts = sorted((a for other in alike for a in run.tried(other)), key=lambda a: a.sent_at)
     last_used = {host: attempt.sent_at for attempt in attempts for host in attempt.hosts}
-    free = fleet.least_recently_tested((node for node in idle if node not in busy), nights)
+    free = fleet.least_recently_tested(node for node in idle if node not in busy)
     free.sort(key=lambda node: last_used.get(node, 0.0))
     return tuple(free[: task.nodes]) if len(free) >= task.nodes else ()
+
+
+def around_faults(run: Run, task: Task, attempt: Attempt, fleet: Fleet) -> Placed:
+    """A benchmark keeps off nodes with open faults, and off accepted ones if it can."""
+    assert run.info.cluster
+    nodes = run.info.cluster.nodes
+    usable = {node.name for node in nodes if node.usable} - set(attempt.exclude)
+    members = {node.name for node in nodes}
+    for bad in fleet.bad_nodes(accepted_too=True) & members, fleet.bad_nodes() & members:
+        if not bad or len(usable - bad) >= task.nodes:
+            return replace(attempt, exclude=tuple(sorted({*attempt.exclude, *bad})))
+    return verdicts.skipped(
+        f"it needs {count(task.nodes, 'node')}, and only {len(usable - bad)} are left without "
+        f"{hosts(bad, 80)}, which {'have open faults' if len(bad) > 1 else 'has an open fault'}"
+    )
+
+
+def for_survey(task: Task, attempt: Attempt, free: Collection[str], fleet: Fleet) -> Placed:
+    """Suspects come first, up to half of the nodes, so that they have healthy partners."""
+    available = set(free) - set(attempt.exclude)
+    nodes = fleet.least_recently_tested(node for node in task.hosts if node in available)
+    if len(nodes) < 2:
+        found = f"only {nodes[0]} was" if nodes else "no node was"
+        return verdicts.no_capacity(f"{found} free, and a survey does not wait for busy ones")
+    doubted = fleet.bad_nodes() | fleet.suspects.keys()
+    first = [node for node in nodes if node in doubted][: task.nodes // 2]
+    rest = sorted((node for node in nodes if node not in first), key=doubted.__contains__)
+    chosen = sorted([*first, *rest][: task.nodes], key=hostlist.natural)
+    return replace(attempt, nodelist=tuple(chosen))
+
+
+def for_busy_node(run: Run, node: str, attempt: Attempt, fleet: Fleet, now: float) -> Placed:
+    """Slurm chooses the partner among the nodes of its kind that are best known to be healthy."""
+    cluster = run.info.cluster
+    assert cluster
+    if node in fleet.nights[-1].tested:
+        return verdicts.skipped(f"{node} came free, and the survey tested it")
+    kinds = hunts.by_gpu_type([other.name for other in cluster.nodes], cluster)
+    peers = {other for own in kinds.values() if node in own for other in own} - {node}
+    states = fleet.states(peers, now)
+    healthy, untested = ({n for n in peers if states[n] == its} for its in ("healthy", "untested"))
+    partners = set(fleet.just_passed(peers, now)) or healthy or untested
+    if not partners:
+        return verdicts.skipped(f"there is no healthy node to test {node} with")
+    others = (n.name for n in cluster.nodes if n.name != node and n.name not in partners)
+    return replace(attempt, nodelist=(node,), exclude=tuple(others))
+
+
+def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, fleet: Fleet, now: float) -> Task:
+    """The job's own copy of a hunt's task."""
+    cluster = run.info.cluster
+    assert cluster
+    task = replace(task, limits=replace(task.limits, timeout_s=hunts.time_left(run, task)))
+    task = hunts.without_lost_nodes(task, run.tried(task))
+    if task.is_survey:
+        task = hunts.on_nodes(task, attempt.nodelist)
+    assert task.hunt
+    barred = set(attempt.exclude)
+    nodes = task.hosts or [node.name for node in cluster.nodes if node.name not in barred]
+    memory = fleet.memory(nodes, parts.fabric(run.info, task, nodes[0]), now)
+    if task.waits_for:
+        memory = replace(memory, healthy=tuple(fleet.just_passed(nodes, now)))
+    switches = by_switch(nodes, cluster.switches)
+    return replace(task, hunt=replace(task.hunt, memory=memory, switches=switches))

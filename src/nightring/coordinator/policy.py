@@ -16,6 +16,8 @@ RESEND_AFTER_S = 15.0  # a controller that timed out on sbatch may yet be workin
 PREFER_FOR_S = 3.0  # how long a job waits for the nodes that it would like
 OVERDUE_S = 900.0  # past every limit by this much, a job is given up whatever Slurm says
 HUNT_RESTARTS = 2
+SURVEY_RESTARTS = 6  # most of them cost nothing, as the job never began
+COMPLETING_S = 30.0  # how long a survey waits for a node whose last job is ending
 _HOPELESS = re.compile(
     r"DependencyNeverSatisfied|Partition(NodeLimit|TimeLimit|Config)|BadConstraints"
     r"|Invalid(Account|QOS)|(QOS|Account)NotAllowed|JobHeld|JobHoldMaxRequeue"
@@ -33,6 +35,7 @@ class Observed:
     cancelled: bool = False
     abandoned: Outcome | None = None  # set once the scheduler has failed for too long
     settle_s: float = 0.0  # how long a file written on another node may take to appear
+    free: Mapping[str, bool] | None = None  # nodes, just before `jobs`: True if idle, False if soon
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,9 @@ class Add:
 
 def decide(run: Run, seen: Observed, now: float) -> list[Action | Close | Add]:
     actions: list[Action | Close | Add] = []
-    free = run.info.max_parallel - len(run.live())
+    waiting = {task.name for task in run.info.tasks if task.waits_for}  # these take no turn
+    free = run.info.max_parallel - sum(attempt.task not in waiting for attempt in run.live())
+    surveying = any(task.is_survey and task.name not in run.results for task in run.info.tasks)
     halt = _halt(run, seen, now)
     for task in run.info.tasks:
         if task.name in run.results:
@@ -92,7 +97,11 @@ def decide(run: Run, seen: Observed, now: float) -> list[Action | Close | Add]:
             # What follows depends on this verdict, so it waits for the next call.
             return [*actions, *_close(run, task, halt)]
         elif halt:
-            actions.append(Close(task, halt))
+            actions.append(Close(task, verdicts.unless_optional(task, halt)))
+        elif surveying and not task.is_survey:
+            continue
+        elif task.waits_for:
+            actions.append(Submit(task, _next_attempt(run, task, now)))
         elif free > 0 and all(other.name in run.results for other in _needed(run, task)):
             free -= 1
             actions.append(Submit(task, _next_attempt(run, task, now)))
@@ -116,9 +125,8 @@ def _halt(run: Run, seen: Observed, now: float) -> Outcome | None:
 
 
 def _needed(run: Run, task: Task) -> list[Task]:
-    return (
-        [other for other in run.info.tasks if other.benchmark in task.needs] if task.needs else []
-    )
+    others = run.info.tasks if task.needs else ()
+    return [other for other in others if other.benchmark in task.needs and not other.waits_for]
 
 
 def _unmet_need(run: Run, task: Task) -> Outcome | None:
@@ -212,12 +220,23 @@ def _why_stop(
         return verdicts.overdue(attempt)
     if job.state != "PENDING" or attempt.started_at:
         return verdicts.overdue(attempt) if now > _latest_end(task, attempt) + OVERDUE_S else None
+    if task.is_survey and (taken := _taken(attempt, seen, now)):
+        return verdicts.nodes_taken(taken)
     if _is_hopeless(run, attempt, job.reason):
         return verdicts.no_capacity("the job can never start", attempt.waiting_for)
     if now >= attempt.submitted_at + task.limits.queue_timeout_s:
         return verdicts.no_free_nodes(task, attempt)
     halt = _halt(run, seen, now)
     return halt and verdicts.no_capacity(halt.reason, attempt.waiting_for)
+
+
+def _taken(attempt: Attempt, seen: Observed, now: float) -> list[str]:
+    """Those of a pending job's nodes that are no longer free."""
+    if seen.free is None:
+        return []
+    is_patient = now < attempt.sent_at + COMPLETING_S
+    free = {node for node, is_idle in seen.free.items() if is_idle or is_patient}
+    return [node for node in attempt.nodelist if node not in free]
 
 
 def _outcomes(run: Run, task: Task) -> list[Outcome]:
@@ -231,6 +250,12 @@ def _implicated(run: Run, task: Task) -> tuple[str, ...]:
 
 def _try_again(run: Run, task: Task) -> bool:
     *earlier, last = _outcomes(run, task)
+    if task.waits_for:
+        return False
+    if task.is_survey:  # it starts again on the nodes that are free by then
+        began = sum(attempt.started_at is not None for attempt in run.tried(task))
+        has_tries = began <= HUNT_RESTARTS and len(earlier) < SURVEY_RESTARTS
+        return last.retry and has_tries and hunts.time_left(run, task) >= hunts.SHORTEST_S
     if task.kind == "hunt":  # it goes on without a node that ended its job
         left = set(task.hosts) - set(_implicated(run, task))
         lost_a_node = last.retry and bool(last.node or last.avoid)
@@ -252,6 +277,7 @@ def _next_attempt(run: Run, task: Task, now: float) -> Attempt:
     tried, avoid = run.tried(task), _implicated(run, task)
     low = next((a.hosts for a in tried if a.outcome and verdicts.is_low(a.outcome)), ())
     wanted = task.hosts if set(low) & set(avoid) else low or task.hosts
+    wanted = () if task.is_survey else wanted
     return Attempt(
         task=task.name,
         number=len(tried) + 1,

@@ -13,9 +13,10 @@ from nightring.model import Launch
 from nightring.secrets import is_secret
 
 _PEERS, _PEERS_LIMIT_S = 3, 5.0
-# Prints the rate of each active port. A shell starts faster than Python does from a shared disk.
+# Prints each active port and its rate. A shell starts faster than Python does from a shared disk.
 _ACTIVE_RATES = (
-    "for p in /sys/class/infiniband/*/ports/*; do grep -qs ACTIVE $p/state && cat $p/rate; done; :"
+    "for p in /sys/class/infiniband/*/ports/*; do read -r state <$p/state && read -r rate <$p/rate"
+    ' && case $state in *ACTIVE) echo "$p $rate"; esac; done; :'
 )
 
 
@@ -23,7 +24,7 @@ def job_facts(job: Job) -> dict[str, str]:
     facts = node_facts(job.launch.env)
     uses_cards = facts["rdma"] == "yes" and job.task.gpus_per_node and len(job.hosts) > 1
     if uses_cards and job.backend == "slurm":
-        facts = node_facts(job.launch.env, peers=_rates_of_peers(job.hosts[1 : 1 + _PEERS]))
+        facts = node_facts(job.launch.env, peers=_rates_of_peers(job))
     return facts
 
 
@@ -37,6 +38,7 @@ def node_facts(
     ports = list(root.glob("sys/class/infiniband/*/ports/*"))
     facts["rdma"] = "yes" if ports else "no"
     active = (port for port in ports if "ACTIVE" in _read(port / "state"))
+    active = (port for port in active if _nccl_may_use(port, env))
     own = [rate for port in active for rate in _read(port / "rate").split()[:1]]
     # The best node sets the line rate, or a dead port would lower the ceiling and hide itself.
     # Storage and management cards are fewer or slower than the compute ones.
@@ -49,14 +51,28 @@ def node_facts(
     return facts
 
 
-def _rates_of_peers(hosts: Sequence[str]) -> list[list[str]]:
-    """For each of the nodes that answer in time."""
+def _nccl_may_use(port: Path, env: Mapping[str, str]) -> bool:
+    """NCCL_IB_HCA lists prefixes of CARD[:PORT]. `^` turns it round, and `=` means whole names."""
+    rule, card = {**os.environ, **env}.get("NCCL_IB_HCA", ""), port.parent.parent.name
+    entries = [entry.split(":") for entry in rule.lstrip("^=").split(",") if entry]
+    is_listed = any(
+        (card == name if "=" in rule[:2] else card.startswith(name))
+        and numbers[:1] in ([], [port.name])
+        for name, *numbers in entries
+    )
+    return not entries or is_listed != rule.startswith("^")
+
+
+def _rates_of_peers(job: Job) -> list[list[str]]:
+    """For each of the first few nodes that answer in time."""
+    hosts = job.hosts[1 : 1 + _PEERS]
     srun = on_each_node(Launch(("/bin/sh", "-c", _ACTIVE_RATES)), hosts, os.environ, together=True)
     rates = defaultdict[str, list[str]](list)
     with suppress(OSError), closing(Ranks(srun, None)) as ranks:
         for line in ranks.rest(_PEERS_LIMIT_S):
-            if found := re.match(r" *(\d+): (\d+(?:\.\d+)?) Gb/sec", line):
-                rates[found[1]].append(found[2])
+            found = re.match(r" *(\d+): (\S+) (\d+(?:\.\d+)?) Gb/sec", line)
+            if found and _nccl_may_use(Path(found[2]), job.launch.env):
+                rates[found[1]].append(found[3])
     return list(rates.values())
 
 

@@ -3,7 +3,7 @@
 import json
 import resource
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -11,9 +11,11 @@ from threading import Event
 
 from nightring import files, hostlist
 from nightring.analysis import verdicts
+from nightring.analysis.figures import ceiling
 from nightring.analysis.figures.curves import table_bandwidth
-from nightring.analysis.locate import alone, pairing
-from nightring.analysis.locate.report import FILE, HuntReport, by_switch, describe_probe
+from nightring.analysis.locate import alone, search
+from nightring.analysis.locate.report import FILE, HuntReport, LineRate, by_switch, describe_probe
+from nightring.analysis.locate.two_nodes import against_memory
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
 from nightring.driver import void
 from nightring.driver.launch import Job
@@ -39,16 +41,16 @@ class _Void:
     evidence: tuple[str, ...]
 
 
-def run(job: Job, stop: Event) -> Exit:
+def run(job: Job, stop: Event, facts: Mapping[str, str]) -> Exit:
     """Leaves hunt.json, as complete as it can be however early the job is ended."""
     with suppress(OSError, ValueError):  # each step holds a log and a pipe open
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16 * AT_ONCE), hard))
-    return _Hunter(job, stop).run()
+    return _Hunter(job, stop, facts).run()
 
 
 class _Hunter:
-    def __init__(self, job: Job, stop: Event) -> None:
+    def __init__(self, job: Job, stop: Event, facts: Mapping[str, str]) -> None:
         assert job.task.hunt
         self.job, self.hunt, self.stop = job, job.task.hunt, stop
         self.topology = by_switch(job.hosts, self.hunt.switches)
@@ -61,6 +63,8 @@ class _Hunter:
         self.gpus: dict[str, str] = {}  # each node's model, by the logs
         self.round = 0
         self.probe = ""
+        self.facts = facts
+        self.line_rate: LineRate | None = None
         self.good_s = 0.0  # the longest that a good test has taken
         self.half_done = False  # of the tests that run at once
 
@@ -68,14 +72,12 @@ class _Hunter:
         began = time.time()
         self._wait_for_nodes()
         self.deadline = SUSPENSIONS.clock() + self.job.task.limits.timeout_s
-        if self._test_pairs():
-            report = self._explain(self.voided)
-            self._save(report)
-            if report.tests and (nodes := alone.worth_testing(report)):
-                singles = self._test([(node,) for node in nodes])
-                self._save(alone.with_singles(report, singles))
+        hunt = self.hunt
+        search(self._test_pairs, self._explain, hunt.memory, hunt.rounds, hunt.all_pairs)
+        if self._over:
+            self._save(self._cut_short(self._explain()))
         else:
-            self._save_so_far()
+            self._test_alone(self._explain(self.voided))
         if self.ended_by:
             cause, evidence = self.ended_by.cause, self.ended_by.evidence
             return Exit(time.time(), None, None, began, evidence=evidence, void=cause)
@@ -83,32 +85,50 @@ class _Hunter:
             return Exit(time.time(), None, "signal", began)
         return Exit(time.time(), 0, None, began)
 
-    def _test_pairs(self) -> bool:
-        """Returns whether the hunt got to its end."""
-        for pairs in pairing.rounds(self._explain, self.hunt.rounds, self.hunt.all_pairs):
-            self.tests += self._test(pairs)
-            if self._over:
-                return False
-            self.left_out |= of_other_gpus(self.gpus)
-            if self.round <= 8 or self.round.bit_count() == 1:  # the job may be killed outright
-                self._save_so_far()
-        return not self._over
+    def _test_pairs(self, pairs: Sequence[Group]) -> bool:
+        """One round. Returns whether the hunt can go on."""
+        self.tests += self._test(pairs)
+        if self._over:
+            return False
+        self.left_out |= of_other_gpus(self.gpus)
+        if self.round <= 8 or self.round.bit_count() == 1:  # the job may be killed outright
+            self._save(self._cut_short(self._explain()))
+        return True
+
+    def _test_alone(self, of_pairs: HuntReport) -> None:
+        """With one rank on a node, that has no bandwidth: only the nodes in doubt are tried."""
+        task, singles, report = self.job.task, list[Trial](), of_pairs
+        everyone = task.ranks != task.nodes
+        nodes = alone.worth_testing(report, everyone) if report.tests else []
+        self._save(self._cut_short(report) if nodes and everyone else report)
+        for _ in range(alone.MOST_TESTS):
+            if not nodes or self._over:
+                break
+            singles += self._test([(node,) for node in nodes])
+            report = alone.with_singles(of_pairs, singles, self.hunt.memory.healthy)
+            self._save(self._cut_short(report) if self._over and everyone else report)
+            nodes = alone.worth_repeating(report)
 
     def _explain(self, voided: dict[str, str] | None = None) -> HuntReport:
         """Nodes of `voided` that have no test at all are left out too."""
         tested = {node for test in self.tests for node in test.nodes}
         never = {node: why for node, why in (voided or {}).items() if node not in tested}
-        return explain_without(self.topology, self.tests, never | self.left_out)
+        memory = self.hunt.memory
+        report = explain_without(self.topology, self.tests, never | self.left_out, memory)
+        report = replace(report, probe=self.probe, line_rate=self.line_rate)
+        return against_memory(report, memory, self.hunt.survey)
 
-    def _save_so_far(self) -> None:
-        self._save(replace(self._explain(), doubt=f"The hunt was cut short in round {self.round}."))
+    def _cut_short(self, report: HuntReport) -> HuntReport:
+        """Its best pair so far may be a bad one, so it is not held to the line rate."""
+        doubt = f"The hunt was cut short in round {self.round}."
+        return replace(report, doubt=doubt, line_rate=None)
 
     def _save(self, report: HuntReport) -> None:
         floor = self.job.task.min_busbw
         if floor and report.level and report.level < floor and not report.doubt:
             doubt = f"Even the good pairs are under the floor of {floor:g} GB/s."
             report = replace(report, doubt=doubt, under_floor=True)
-        files.write(self.job.folder / FILE, json.dumps(asdict(replace(report, probe=self.probe))))
+        files.write(self.job.folder / FILE, json.dumps(asdict(report)))
 
     @property
     def _over(self) -> bool:
@@ -209,4 +229,5 @@ class _Hunter:
         self.probe = self.probe or describe_probe(figure.collective, figure.size)
         if len(nodes) > 1:
             self.good_s = max(self.good_s, time.monotonic() - began)
+            self.line_rate = self.line_rate or ceiling.for_pairs(job.task, log, self.facts)
         return Trial(self.round, nodes, figure.busbw, "", name)

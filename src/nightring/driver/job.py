@@ -31,15 +31,18 @@ def main(job: Job) -> None:
         return  # Slurm accepted this attempt twice, and the other job has it
     if job.backend == "slurm":
         job_id = os.environ["SLURM_JOB_ID"]
-        job = replace(job, hosts=tuple(hostlist.expand(os.environ["SLURM_JOB_NODELIST"])))
+        hosts = hostlist.expand(os.environ["SLURM_JOB_NODELIST"])
+        wanted = set(job.task.hosts or hosts)  # the caller's own allocation may hold others too
+        job = replace(job, hosts=tuple(host for host in hosts if host in wanted))
     else:
         job_id = os.environ["SUBMITIT_LOCAL_JOB_ID"]
         job = replace(job, hosts=job.task.hosts or local_hosts(job.task.nodes))
-    _record(job, "start.json", Start(time.time(), job_id, job.hosts, job_facts(job)))
+    start = Start(time.time(), job_id, job.hosts, job_facts(job))
+    _record(job, "start.json", start)
     if job.task.kind == "hunt":
         from nightring.driver import hunt
 
-        ended = hunt.run(job, stop)
+        ended = hunt.run(job, stop, start.facts)
     else:
         ended = _run_on_all(job, stop)
     _record(job, "exit.json", ended)

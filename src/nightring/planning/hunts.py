@@ -1,15 +1,17 @@
 """Hunts as tasks: on which nodes, and for how long."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nightring import files, hostlist
-from nightring.analysis.locate.report import ROUNDS, by_switch
+from nightring.analysis.fleet import Fleet
+from nightring.analysis.locate.report import ROUNDS
 from nightring.analysis.locate.untested import of_other_gpus
 from nightring.errors import UserError, nearest
 from nightring.model import Attempt, Cluster, Hunt, Node, Run, RunInfo, Task
 from nightring.planning import probes
+from nightring.suites.load import restore_site
 from nightring.suites.site import Site
 from nightring.units import count
 
@@ -17,26 +19,32 @@ LOCAL_NODES = 4
 SHORTEST_S = 60.0
 USEFUL_S = 600.0  # a budget that leaves a hunt less time is spent on fewer nodes
 MAX_STEPS = 40_000  # Slurm's default MaxStepCount
-_ALONE = "no other node of the hunt has its type of GPU"
+_ALONE = "no other node of the hunt has its type and number of GPUs"
 
 
-def named_nodes(text: str, cluster: Cluster) -> tuple[list[str], dict[str, str]]:
-    """Those of a host list that can take a job, and why each of the others cannot."""
-    names = hostlist.expand(text)
-    if len(names) < 2:
-        raise UserError(
-            f"--nodes {text!r} names {count(len(names), 'node')}. A hunt tests pairs and compares "
-            "them, so add some healthy nodes."
-        )
+def named_nodes(names: Sequence[str], cluster: Cluster) -> tuple[list[str], dict[str, str]]:
+    """Those that can take a job, and why each of the others cannot."""
     if cluster.backend == "local":
-        return names, {}
+        if len(names) < 2:
+            raise UserError(
+                f"--nodes names {count(len(names), 'node')}. A hunt tests pairs and compares "
+                "them, so add some healthy nodes."
+            )
+        return list(names), {}
     known = {node.name: node for node in cluster.nodes}
+    if not names:
+        raise UserError("--nodes names no node. Give a host list such as 'worker-[0-3]'.")
     if unknown := [name for name in names if name not in known]:
         raise UserError(
             f"--nodes: {hostlist.compress(unknown)} is not in partition {cluster.partition}, or "
             f"the site file leaves it out. {nearest(unknown[0], list(known)[:50])}"
         )
-    out = {name: _why_unusable(known[name]) for name in names if not known[name].usable}
+
+    def takes_jobs(node: Node) -> bool:
+        """One with fewer GPUs than most is no use to a benchmark, but may have peers."""
+        return node.usable or (node.in_service and 0 < node.gpus < cluster.gpus_per_node)
+
+    out = {name: _why_unusable(known[name]) for name in names if not takes_jobs(known[name])}
     return [name for name in names if name not in out], out
 
 
@@ -45,40 +53,68 @@ def _why_unusable(node: Node) -> str:
 
 
 def by_gpu_type(hosts: Sequence[str], cluster: Cluster) -> dict[str, list[str]]:
-    """The nodes that can be compared with each other, the largest group first."""
-    types = {node.name: node.gpu_type for node in cluster.nodes}
+    """The nodes that have the same type and number of GPUs, the largest group first."""
+    kinds = {node.name: node.gpu_type for node in cluster.nodes}
+    if len({node.gpus for node in cluster.nodes}) > 1:
+        kinds = {node.name: f"{node.gpus} × {node.gpu_type or 'GPU'}" for node in cluster.nodes}
     groups = defaultdict[str, list[str]](list)
     for host in hosts:
-        groups[types.get(host, "")].append(host)
+        groups[kinds.get(host, "")].append(host)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def idle_nodes(cluster: Cluster, reserved: bool = False) -> list[str]:
+def as_seen_by(host: str, site: Site, cluster: Cluster) -> Cluster:
+    """The cluster, with the number of GPUs that nodes like this one can use."""
+    gpus = next((node.gpus for node in cluster.nodes if node.name == host), 0)
+    if not (gpus and cluster.gpus_per_node):
+        return cluster
+    return replace(cluster, gpus_per_node=min(gpus, site.gpus_per_node or gpus))
+
+
+def free_nodes(nodes: Iterable[Node], site: Site, or_soon: bool = False) -> list[str]:
+    """Those that are idle and awake. `or_soon` adds those whose last job is just ending."""
+    states = {"idle", "reserved"} if site.reservation else {"idle"}
+    states |= {"completing"} if or_soon else set()
+    return [n.name for n in nodes if n.state in states and n.in_service and not n.asleep]
+
+
+def idle_nodes(site: Site, cluster: Cluster) -> list[str]:
     if cluster.backend == "local":
         return [f"local-{number}" for number in range(LOCAL_NODES)]
-    free = ("idle", "reserved") if reserved else ("idle",)
-    return [node.name for node in cluster.nodes if node.usable and node.state in free]
+    return free_nodes(cluster.nodes, site, or_soon=True)
 
 
-def partners(nodes: Sequence[str], cluster: Cluster) -> list[str]:
-    """Enough idle nodes of the same GPUs to outnumber `nodes`, those under their switches first."""
-    near = {n for leaf in cluster.switches.values() if set(leaf) & set(nodes) for n in leaf}
-    idle = by_gpu_type(sorted(idle_nodes(cluster), key=lambda node: node not in near), cluster)
-    groups = by_gpu_type(nodes, cluster).items()
+def partners(
+    nodes: Sequence[str], candidates: Sequence[str], cluster: Cluster, fleet: Fleet, now: float
+) -> list[str]:
+    """Up to three for each node, of its kind and with no fault or suspicion of their own.
+
+    Those under its switch come first, and among them those that are known to be healthy.
+    """
+    named = set(nodes)
+    near = {n for leaf in cluster.switches.values() if not named.isdisjoint(leaf) for n in leaf}
+    doubted = fleet.bad_nodes(accepted_too=True) | fleet.suspects.keys() | named
+    states = fleet.states((node for node in candidates if node not in doubted), now)
+    best = sorted(states, key=lambda node: (node not in near, states[node] != "healthy"))
+    idle, groups = by_gpu_type(best, cluster), by_gpu_type(nodes, cluster).items()
     return [node for kind, own in groups for node in idle.get(kind, [])[: 3 * len(own)]]
 
 
-def most_nodes(site: Site) -> int | None:
-    """How many nodes the site's node-hours pay for."""
-    if not site.max_node_hours:
+def most_nodes(node_hours: float | None) -> int | None:
+    """How many nodes these pay for."""
+    if not node_hours:
         return None
-    return max(4, int(min(site.max_node_hours * 3600 / USEFUL_S, hostlist.MAX_HOSTS)))
+    return max(4, int(min(node_hours * 3600 / USEFUL_S, hostlist.MAX_HOSTS)))
 
 
 def make_tasks(
-    probe: Task, hosts: Sequence[str], site: Site, cluster: Cluster, hunt: Hunt
+    probe_for: Callable[[Cluster], Task],
+    hosts: Sequence[str],
+    site: Site,
+    cluster: Cluster,
+    hunt: Hunt,
 ) -> list[Task]:
-    """One hunt for each type of GPU that two of the nodes have. The first lists those left out."""
+    """One hunt for each kind that two of the nodes are of. The first lists those left out."""
     groups = by_gpu_type(hosts, cluster)
     largest = len(next(iter(groups.values()), ()))
     if largest < 2:
@@ -99,11 +135,12 @@ def make_tasks(
     tasks: list[Task] = []
     for kind, nodes in groups.items():
         if len(nodes) > 1:
+            probe = probe_for(as_seen_by(nodes[0], site, cluster))
             name = f"hunt on {kind or 'other GPUs'}" if tasks else probe.name
             named = replace(probe, name=name, slug=files.slug(name, [t.slug for t in tasks]))
             own = replace(hunt, left_out={} if tasks else hunt.left_out | lone)
             share = budget and budget * len(nodes) / len(hosts)
-            tasks.append(_hunt_task(named, nodes, cluster, own, share))
+            tasks.append(hunt_task(named, nodes, site, cluster, own, share))
     return tasks
 
 
@@ -114,7 +151,8 @@ def follow_up(run: Run, task: Task) -> Task | None:
     types = {node.name: node.gpu_type for node in cluster.nodes}
     left_out = of_other_gpus({host: types.get(host, "") for host in attempt.hosts})
     hosts = [host for host in attempt.hosts if host not in left_out]
-    if len(hosts) < 2 or any(set(hosts) <= set(other.hosts) for other in run.info.hunts):
+    since_survey = (other for other in run.info.hunts if not other.is_survey)
+    if len(hosts) < 2 or any(set(hosts) <= set(other.hosts) for other in since_survey):
         return None
     name = f"hunt after {task.name}"
     while any(name == other.name for other in run.info.tasks):
@@ -124,7 +162,7 @@ def follow_up(run: Run, task: Task) -> Task | None:
     probe = replace(probe, name=name, slug=slug, benchmark=name)
     hunt = Hunt(probe.limits, ROUNDS, after=task.name, set_up_like=model.name, left_out=left_out)
     budget = run.info.max_node_hours and run.info.max_node_hours - run.node_hours()
-    return _hunt_task(probe, hosts, cluster, hunt, budget)
+    return hunt_task(probe, hosts, restore_site(run.info.site_settings), cluster, hunt, budget)
 
 
 def without_lost_nodes(task: Task, attempts: Sequence[Attempt]) -> Task:
@@ -134,10 +172,10 @@ def without_lost_nodes(task: Task, attempts: Sequence[Attempt]) -> Task:
     lost = {node: o.reason for o in outcomes for node in (o.node, *o.avoid) if node}
     hosts = tuple(host for host in task.hosts if host not in lost)
     hunt = replace(task.hunt, left_out=task.hunt.left_out | lost)
-    return replace(_on(task, hosts), hunt=hunt) if lost else task
+    return replace(on_nodes(task, hosts), hunt=hunt) if lost else task
 
 
-def _on(task: Task, hosts: Sequence[str]) -> Task:
+def on_nodes(task: Task, hosts: Sequence[str]) -> Task:
     ranks = task.ranks and task.ranks // task.nodes * len(hosts)
     return replace(task, nodes=len(hosts), hosts=tuple(hosts), ranks=ranks)
 
@@ -148,20 +186,35 @@ def benchmark_behind(info: RunInfo, task: Task) -> str:
     return next((other for other in info.tasks if other.name == model), task).benchmark
 
 
-def _hunt_task(
-    probe: Task, hosts: Sequence[str], cluster: Cluster, hunt: Hunt, node_hours: float | None
+def time_left(run: Run, task: Task) -> float:
+    """The limit of a hunt's next job. A survey's jobs share one budget."""
+    if not (task.is_survey and run.info.max_node_hours):
+        return task.limits.timeout_s
+    return task.limits.timeout_s - sum(a.node_hours() for a in run.tried(task)) * 3600 / task.nodes
+
+
+def hunt_task(
+    probe: Task,
+    hosts: Sequence[str],
+    site: Site,
+    cluster: Cluster,
+    hunt: Hunt,
+    node_hours: float | None,
 ) -> Task:
     """A task that holds `hosts`, and runs the launch of `probe` on pairs of them."""
     rounds = len(hosts) - 1 + len(hosts) % 2 if hunt.all_pairs else hunt.rounds
     longest = (rounds + 1) * hunt.probe.timeout_s  # single-node tests come last
     if node_hours is not None:
         longest = min(longest, max(SHORTEST_S, node_hours * 3600 / len(hosts)))
+    gpus = next((node.gpus for node in cluster.nodes if node.name == hosts[0]), 0)
+    uses_all_nics = probe.gpus_per_node >= gpus and site.transport != "socket"
+    share = site.min_line_share if uses_all_nics or site.nics_per_node else None
     return replace(
-        _on(probe, hosts),
+        on_nodes(probe, hosts),
         limits=replace(probe.limits, timeout_s=min(longest, cluster.max_time_s or longest)),
         retries=0,
         preset=None,
         needs=(),
         hunt_if_bad=False,
-        hunt=replace(hunt, switches=by_switch(hosts, cluster.switches)),
+        hunt=replace(hunt, network=site.network, min_line_share=share),
     )

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from nightring.errors import UserError
+from nightring.jobs import tools
 from nightring.model import Cluster, Limits, Run, Task
-from nightring.planning import plan
+from nightring.planning.benchmarks import benchmark_tasks
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
@@ -26,7 +27,7 @@ def _probe(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
     ranks = benchmark.ranks if benchmark.nodes == (2,) else None
     env = (_RING if cluster.gpus_per_node else {}) | benchmark.env
     pair = benchmark.model_copy(update={"nodes": (2,), "ranks": ranks, "env": env})
-    task = max(plan.benchmark_tasks(pair, site, cluster), key=lambda task: task.sizes)
+    task = max(benchmark_tasks(pair, site, cluster), key=lambda task: task.sizes)
     given = benchmark.model_fields_set
     limits = Limits(
         benchmark.timeout if "timeout" in given else _LIMITS.timeout_s,
@@ -37,11 +38,21 @@ def _probe(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
     return replace(task, name="hunt", slug="hunt", limits=limits)
 
 
+def for_survey(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
+    """With no tool, the standard probe with the benchmark's other keys. Raises ValueError."""
+    if not benchmark.tool:
+        standard = _standard(cluster)
+        left_open = standard.model_fields_set - benchmark.model_fields_set | {"tool"}
+        benchmark = benchmark.model_copy(update={key: getattr(standard, key) for key in left_open})
+        tools()[benchmark.tool].check(benchmark)
+    return _probe(benchmark, site, cluster)
+
+
 def for_command(suite: Suite | None, site: Site, cluster: Cluster) -> Task:
     """For `nightring hunt`: the suite's first benchmark, or else the standard probe."""
     benchmark = suite.benchmarks[0] if suite else _standard(cluster)
     try:
-        probe = _probe(benchmark, site, cluster)
+        probe = for_survey(benchmark, site, cluster)
     except ValueError as error:
         raise UserError(f"{suite and suite.file}: benchmark {benchmark.name!r}, {error}") from None
     if probe.settled:

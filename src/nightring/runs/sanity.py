@@ -5,7 +5,7 @@ import re
 from dataclasses import fields
 
 from nightring.analysis.locate.report import HuntReport
-from nightring.model import Attempt, Exit, Outcome, RunInfo, Start
+from nightring.model import Attempt, Exit, FleetState, Outcome, RunInfo, Start
 
 _LAST_TIME = 253402300799  # the end of the year 9999
 _FIRST_TIME = -62135596800  # the start of the year 1
@@ -22,6 +22,10 @@ def check(record: object) -> None:
             _require(seconds is None or abs(seconds) <= _LAST_TIME, key, "a number of seconds")
     if isinstance(record, HuntReport):
         _check_hunt(record)
+    if isinstance(record, FleetState):
+        for fault in (*record.faults, *record.recovered):
+            _require(fault.failed and all(r.blame for r in fault.failed), "failed", "a failed test")
+            _require(_FIRST_TIME <= fault.since <= _LAST_TIME, "since", "a time")
     if isinstance(record, Outcome):
         _require(record.attempt is None or record.attempt >= 1, "attempt", "1 or more")
 
@@ -55,9 +59,11 @@ def _check_run(info: RunInfo) -> None:
 
 def _check_hunt(report: HuntReport) -> None:
     groups = [*(test.nodes for test in report.tests), *report.islands, *report.slow_pairs]
-    named = {*report.nodes, *report.suspects}.union(*groups)
+    named = {*report.nodes, *report.suspects, *report.remote}.union(*groups)
     _require(all(groups) and named <= set(report.hosts), "topology", "a list of every node named")
     _require(set(report.switches) <= set(report.topology), "switches", "in the topology")
     figures = [report.level, report.tolerance, *(test.busbw for test in report.tests)]
-    figures += [report.cross_switch_cost, *(culprit.loss for culprit in report.culprits)]
+    figures += [report.cross_switch_cost, *(culprit.loss for culprit in report.all_culprits)]
+    _require(not report.line_rate or report.line_rate.busbw > 0, "line_rate", "over zero")
+    _require(report.hosts or report.level is None, "topology", "a list of every node named")
     _require(all(math.isfinite(figure or 0) for figure in figures), "figures", "finite")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nightring import files
 from nightring.analysis.locate.report import FILE, HuntReport
-from nightring.model import Attempt, Outcome, Run, RunInfo, Task
+from nightring.model import Attempt, FleetState, Outcome, Run, RunInfo, Task
 from nightring.runs.records import damaged, load_record, save_record
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
@@ -29,7 +29,7 @@ class RunStore:
         info = load_record(self.folder / "run.json", RunInfo)
         if info is None:
             raise damaged(self.folder / "run.json", "it is missing")
-        run = Run(info)
+        run = Run(info, fleet=load_record(self.folder / "fleet.json", FleetState))
         for task in info.tasks:
             # The result is read first, so that the attempt it names is there even in mid-run.
             if result := load_record(self.task_folder(task) / "result.json", Outcome):
@@ -88,6 +88,10 @@ class RunStore:
     def save_info(self, info: RunInfo) -> None:
         save_record(self.folder / "run.json", info)
         self.run.info = info
+
+    def save_fleet(self, fleet: FleetState) -> None:
+        save_record(self.folder / "fleet.json", fleet, indent=None)
+        self.run.fleet = fleet
 
     def add_tasks(self, tasks: Collection[Task]) -> None:
         self.save_info(replace(self.run.info, tasks=(*self.run.info.tasks, *tasks), ended_at=None))

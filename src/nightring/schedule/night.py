@@ -110,7 +110,12 @@ def _open(schedule: Schedule, say: Say) -> RunStore:
     try:
         os.chdir(schedule.cwd)
         suite, site, cluster, tasks = load_tasks(
-            schedule.suite_file, Path(schedule.site_file), "slurm", schedule.only, schedule.tags
+            schedule.suite_file,
+            Path(schedule.site_file),
+            "slurm",
+            schedule.only,
+            schedule.tags,
+            runs,
         )
         require_production(site)
         if (suite.name, site.name or cluster.name) != (schedule.suite, schedule.site):

@@ -62,13 +62,19 @@ def _rows(text: str, fields: int) -> list[list[str]]:
     return [[field.strip() for field in row] for row in split if len(row) == fields]
 
 
-def list_nodes() -> list[tuple[str, set[str], Node]]:
+def _gpus(gres: str) -> list[tuple[str, str]]:
+    """The type and the number of each kind."""
+    return re.findall(r"(?:^|,)gpu(?::([^:,]+))?:(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", gres))
+
+
+def list_nodes(limit_s: float = CALL_LIMIT_S) -> list[tuple[str, set[str], Node]]:
     """Each node with its features, once for each partition. The default one ends in `*`."""
-    listing = call(["sinfo", "--all", "--noheader", "--Node", "--format=%N|%P|%T|%G|%m|%f|%E"])
+    argv = ["sinfo", "--all", "--noheader", "--Node", "--format=%N|%P|%T|%G|%m|%f|%E"]
+    listing = call(argv, limit_s)
     found = []
     for name, partition, state, gres, memory, features, reason in _rows(listing, 7):
         plain = state.lower().rstrip("*~#!%$@^-+")
-        gpus = re.findall(r"(?:^|,)gpu(?::([^:,]+))?:(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", gres))
+        gpus = _gpus(gres)
         node = Node(
             name,
             plain,
@@ -78,6 +84,7 @@ def list_nodes() -> list[tuple[str, set[str], Node]]:
             reason="" if reason == "none" else reason,
             lost=plain == "down" or "*" in state,
             gpu_type="+".join(sorted({kind for kind, _ in gpus if kind})),
+            asleep=any(mark in state for mark in "~#%!") or plain.startswith("power"),
         )
         found.append((partition, set(features.split(",")), node))
     return found
@@ -95,6 +102,25 @@ def list_jobs(names: Collection[str], ended_too: bool = False) -> list[tuple[str
         reason = "" if reason == "None" else reason
         jobs.append((name, JobStatus(job_id, state, reason, hosts, ran_s)))
     return jobs
+
+
+def job_nodes(job_id: str) -> tuple[str, list[str]] | None:
+    """The partition and the nodes of anyone's job; None if Slurm does not know it."""
+    in_queue = ["squeue", "--all", "--noheader", "--states=all", "--format=%P|%N"]
+    in_accounts = ["sacct", "-nXP", "--format=Partition,NodeList"]
+    for argv in in_queue, in_accounts:
+        with suppress(Refused):
+            if rows := _rows(call([*argv, f"--jobs={job_id}"]), 2):
+                lists = (nodes for _, nodes in rows if nodes[:1].isalnum() and " " not in nodes)
+                return rows[0][0], hostlist.expand(",".join(lists))
+    return None
+
+
+def job_gpus(job_id: str) -> int:
+    """How many GPUs a running job has on the node where it has the fewest."""
+    shown = call(["scontrol", "--details", "show", "job", job_id])
+    each = re.findall(r"(?m)^\s+Nodes=.* GRES=(\S*)", shown)
+    return min((sum(int(number) for _, number in _gpus(gres)) for gres in each), default=0)
 
 
 def cancel(name: str, *filters: str) -> None:

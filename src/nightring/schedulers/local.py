@@ -29,6 +29,8 @@ def _runs(process: psutil.Process, *modules: str) -> bool:
 
 
 class Local:
+    DRIVER = "submitit.core._submit"  # the module that runs a job
+
     def __init__(self) -> None:
         self._asked: set[str] = set()
 
@@ -46,7 +48,7 @@ class Local:
         ids = {attempt.tag: attempt.job_id for attempt in attempts}
         jobs = {}
         for tag, processes in _processes(ids).items():
-            drivers = ("submitit.local._local", "submitit.core._submit", submit.__name__)
+            drivers = ("submitit.local._local", self.DRIVER, submit.__name__)
             if any(_runs(process, *drivers) for process in processes):
                 jobs[tag] = JobStatus(ids[tag], "RUNNING")
             else:  # ranks that have outlived their driver
@@ -57,7 +59,7 @@ class Local:
     def cancel(self, attempt: Attempt) -> None:
         """The driver is asked first, so that it writes its record; a second call kills."""
         processes = _processes([attempt.tag]).get(attempt.tag, [])
-        drivers = [p for p in processes if _runs(p, "submitit.core._submit")]
+        drivers = [p for p in processes if _runs(p, self.DRIVER)]
         if drivers and attempt.started_at and attempt.tag not in self._asked:
             self._asked.add(attempt.tag)
             self._signal(drivers, signal.SIGTERM)

@@ -8,6 +8,7 @@ from nightring.model import Attempt, Cluster, Task
 from nightring.suites.site import Site
 
 Options = Mapping[str, object]  # an empty value leaves its option out, and True gives a bare flag
+_LOW_PRIORITY = 1_000_000  # taken off the job's priority, which Slurm keeps at 1 or more
 
 
 def for_site(site: Site, cluster: Cluster, exclude: Sequence[str] = ()) -> dict[str, object]:
@@ -37,6 +38,7 @@ def for_task(task: Task, attempt: Attempt, site: Site, cluster: Cluster) -> dict
         "time": minutes,
         "deadline": f"now+{minutes + math.ceil(task.limits.queue_timeout_s / 60) + 1}minutes",
         "no-requeue": True,
+        "nice": _LOW_PRIORITY if task.waits_for else None,
         **for_site(site, cluster, attempt.exclude),
         "nodelist": hostlist.compress(attempt.nodelist),
         "output": "scheduler.log",

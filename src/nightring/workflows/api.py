@@ -21,7 +21,7 @@ from nightring.driver import pickles
 from nightring.errors import UserError
 from nightring.jobs import Skip
 from nightring.model import Launch, Limits, Outcome, Task
-from nightring.planning import plan
+from nightring.planning import benchmarks
 from nightring.runs import catalogue, lock
 from nightring.schedulers.discover import discover
 from nightring.schedulers.submit import clean_env
@@ -118,7 +118,7 @@ class Coordinator:
             raise UserError("schedule() takes a function, and nodes=1 or more.")
         self._raise_news()
         try:
-            plan.check_room(nodes, self._cluster)
+            benchmarks.check_room(nodes, self._cluster)
         except Skip as skip:
             raise UserError(f"cannot schedule the call: {skip}.") from None
         paths = [str(Path(entry).absolute()) for entry in sys.path]
@@ -138,7 +138,7 @@ class Coordinator:
             task = Task(name, files.slug(name), label, "python", int(nodes))
             task = replace(task, limits=self._limits, retries=self._retries)
             task = replace(task, gpus_per_node=self._cluster.gpus_per_node)
-            task = replace(task, launch=plan.with_env(launch, self._site.env))
+            task = replace(task, launch=benchmarks.with_env(launch, self._site.env))
             files.write(self._store.task_folder(task) / "call.pkl", call, private=True)
             self._secrets[task.name] = secrets
             self._tasks.append(task)

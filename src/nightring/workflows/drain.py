@@ -29,8 +29,12 @@ def resume_command(nodes: Sequence[str]) -> str:
     return shlex.join(state_command(nodes, "RESUME"))
 
 
+def is_drained(node: Node) -> bool:
+    return node.state.startswith("drain")
+
+
 def is_ours(node: Node) -> bool:
-    return node.state.startswith("drain") and node.reason.startswith(MARK)
+    return is_drained(node) and node.reason.startswith(MARK)
 
 
 def current(cluster: Cluster) -> list[Node]:
@@ -65,6 +69,7 @@ def _proven(report: HuntReport) -> Iterator[str]:
         proof = sum(test.round in good_rounds for test in own)
         if replace(culprit, low=min(proof, culprit.low)).confirmed:
             yield culprit.node
+    yield from (c.node for c in report.all_culprits[len(report.culprits) :] if c.confirmed)
 
 
 def drain(nodes: Sequence[str], run_id: str) -> None:
@@ -72,12 +77,13 @@ def drain(nodes: Sequence[str], run_id: str) -> None:
     call(_drain(nodes, run_id))
 
 
-def resume(names: Sequence[str], cluster: Cluster) -> list[str]:
-    """Return to service those of the nodes that still bear our reason."""
-    ours = [node.name for node in current(cluster) if node.name in names and is_ours(node)]
-    if ours:
-        call(state_command(ours, "RESUME"))
-    return ours
+def resume(nodes: Sequence[Node], cluster: Cluster) -> list[str]:
+    """Return drained nodes to service, unless someone has given them another reason since."""
+    reasons = {node.name: node.reason for node in nodes}
+    same = [n.name for n in current(cluster) if is_drained(n) and n.reason == reasons.get(n.name)]
+    if same:
+        call(state_command(same, "RESUME"))
+    return same
 
 
 def cleared(report: HuntReport, node: str) -> bool:
@@ -87,17 +93,17 @@ def cleared(report: HuntReport, node: str) -> bool:
 
 @contextmanager
 def borrowed(nodes: Sequence[Node], cluster: Cluster) -> Iterator[Callable[[], None]]:
-    """Resume nodes that we drained, as Slurm starts no job on them otherwise.
+    """Resume drained nodes, as Slurm starts no job on them otherwise.
 
     Yields a function that drains them again as they were, which a job that has started survives.
     """
     reasons = {node.name: node.reason for node in nodes}
-    out = resume(list(reasons), cluster)
+    out = resume(nodes, cluster)
 
     def give_back() -> None:
         for node in current(cluster) if out else ():
-            if node.name in out and not node.state.startswith("drain"):
-                call(state_command([node.name], "DRAIN", reasons[node.name]))
+            if node.name in out and not is_drained(node):
+                call(state_command([node.name], "DRAIN", reasons[node.name] or MARK))
         out.clear()
 
     try:

@@ -30,7 +30,7 @@ def finish(store: RunStore, say: Say = say_nothing) -> Summary:
         with _warning("nobody was told of this run", say):
             site = current_site(store)
     digest.save(store)
-    review = load_review(store)
+    review = load_review(store, closing=True)
     summary = summarise(review)
     try:
         write_report(store, review, summary)
@@ -38,7 +38,7 @@ def finish(store: RunStore, say: Say = say_nothing) -> Summary:
         with _warning("the metrics were not copied", say):
             _export_metrics(store, site, review)
         with _warning("nobody was told of this run", say):
-            _notify(store, site, summary, say)
+            _notify(store, site, review, summary, say)
     if info.scheduled:
         drop_turns(info)
     store.save_info(info)
@@ -71,12 +71,12 @@ def _warning(what: str, say: Say) -> Iterator[None]:
         say(f"Warning: {what}: {error}")
 
 
-def _notify(store: RunStore, site: Site, summary: Summary, say: Say) -> None:
+def _notify(store: RunStore, site: Site, review: Review, summary: Summary, say: Say) -> None:
     info, runs = store.run.info, store.folder.parent
     if site.notify.urls or site.notify.heartbeat:
         is_night = info.scheduled or not schedule_folders(runs)  # or it would hide one that died
         began = info.kind == "suite" and info.cluster is not None
-        notices.keep(store, site, summary, heartbeat=is_night and began)
+        notices.keep(store, site, review, summary, heartbeat=is_night and began)
         notices.deliver(runs, say, held=store.folder)
 
 
@@ -102,4 +102,4 @@ def _is_partial(store: RunStore) -> bool:
 
 
 def _planned(info: RunInfo) -> set[str]:
-    return {task.name for task in info.benchmarks}
+    return {task.name for task in info.tasks if not task.follows}

@@ -1,7 +1,5 @@
 """Looking back over stored runs: their measurements, and accepting a regression."""
 
-import getpass
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +7,7 @@ from nightring.analysis.figures.curves import Reading
 from nightring.analysis.logs.measurements import Cell
 from nightring.analysis.report.rows import measurement_rows
 from nightring.analysis.trends.nights import Night
-from nightring.analysis.trends.series import Acceptance, Trend
+from nightring.analysis.trends.series import Trend
 from nightring.errors import Say, UserError, nearest
 from nightring.runs import catalogue, digest
 from nightring.runs.figures import CSV, StoredFigures
@@ -37,10 +35,6 @@ def stored_rows(runs: Path, name: str | None, since: str, warn: Say) -> Iterator
 
 def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[Trend]:
     """Make the open regressions of a task, or of a benchmark's tasks, the new normal."""
-    if not reason.strip():
-        raise UserError(
-            "--reason is empty. Say why the new level is right, for those who come after."
-        )
 
     def meant(night: Night) -> list[Reading]:
         if name in night.readings:
@@ -52,7 +46,10 @@ def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[T
     night = next(filter(meant, reversed(nights)), None)
     if night is None:
         known = dict.fromkeys(task for night in nights[-3:] for task in night.readings)
-        raise UserError(f"no run in {runs} has measured a task {name!r}. {nearest(name, known)}")
+        raise UserError(
+            f"no run in {runs} has measured a task {name!r}, and no node or switch of that name "
+            f"has an open fault. {nearest(name, known)}"
+        )
     store = named or RunStore(runs / night.run)
     history, least = load_history(store), {t.name: t.min_change for t in store.run.info.tasks}
     trends = [
@@ -72,13 +69,5 @@ def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[T
             why = "it has been low for one night, and only a lasting drop can be accepted"
         raise UserError(f"there is nothing to accept for {name!r} as of run {night.run}: {why}.")
     for series in regressed:
-        acceptance = Acceptance(series, night.run, night.at, reason.strip(), _user(), time.time())
-        save_acceptance(runs, name, acceptance)
+        save_acceptance(runs, name, series, night, reason.strip())
     return list(regressed.values())
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"

@@ -1,29 +1,36 @@
 """`nightring hunt` on live nodes: finding culprits, draining them, and testing them again."""
 
 import os
+import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from nightring import hostlist
-from nightring.analysis import fleet, verdicts
+from nightring.analysis import verdicts
+from nightring.analysis.fleet import Fleet
 from nightring.analysis.locate.report import ROUNDS, HuntReport
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError
-from nightring.model import EXIT_STATUS, Hunt, Task
+from nightring.model import EXIT_STATUS, Cluster, FleetState, Hunt, Node, Task
 from nightring.planning import hunts, plan, probes
 from nightring.runs import catalogue
-from nightring.runs.history import load_nights
+from nightring.runs.history import load_fleet
 from nightring.runs.store import RunStore
 from nightring.schedulers import client
 from nightring.schedulers.discover import discover
 from nightring.suites.load import load_site, load_suite
 from nightring.units import count
 from nightring.workflows import drain
+from nightring.workflows.fleet import standing_faults
+from nightring.workflows.report import load_fleet_state
 from nightring.workflows.run import Progress, run_to_completion
 
 RECHECK_ROUNDS = 5
+FLAKY_ROUNDS = 14  # passes that clear a node which was slow only at times
 RECHECK_QUEUE_S = 300.0  # the nodes are reserved, and out of their drain while the job waits
 
 
@@ -68,31 +75,145 @@ class Hunter:
         self.suite, self.site = load_suite(suite) if suite else None, load_site(site_file)
         if self.suite:
             plan.check(self.suite, self.site)
-        self.cluster = discover(self.site, backend)
+        self.backend = backend
+        self.allocation: str | None = None
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return discover(self.site, self.backend)
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return load_fleet(self.runs, self.site.name or self.cluster.name)[0]
+
+    def untouched(self) -> FleetState:
+        """The fleet, after a hunt that could test nothing."""
+        untested = tuple(node.name for node in self.cluster.nodes)
+        return FleetState(tuple(standing_faults(self.fleet, ask_slurm=True)), untested=untested)
 
     def hunt(self, nodes: str | None, draining: bool) -> HuntResult:
+        """On a host list, or else on the idle nodes."""
         if draining:
             self._need_slurm("--drain")
-        hosts, out = (self._idle(), {}) if nodes is None else hunts.named_nodes(nodes, self.cluster)
-        if out:
-            self._warn(
-                f"Slurm shows {hostlist.compress(out)} as down or drained, so it is not tested."
+        if nodes is None:
+            return self._hunt_on(self._idle(), {}, ROUNDS, draining)
+        return self._hunt_named(hostlist.expand(nodes), draining)
+
+    def job(self, job_id: str, draining: bool) -> HuntResult:
+        self._need_slurm("--job")
+        names = self._nodes_of(job_id)
+        if not {node.name for node in self.cluster.nodes if node.state == "idle"} >= set(names):
+            self.say("The hunt waits until the job's nodes are free. Inside a job, use --here.")
+        return self._hunt_named(names, draining)
+
+    def here(self, draining: bool) -> HuntResult:
+        if not (os.environ.get("SLURM_JOB_ID") and os.environ.get("SLURM_JOB_NODELIST")):
+            raise UserError("--here is for a batch script, or the shell of salloc. Run it there.")
+        if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+            raise UserError("--here starts its own steps. Run it once, and not under srun.")
+        self._need_slurm("--here")
+        self.allocation = os.environ["SLURM_JOB_ID"]
+        names = self._nodes_of(self.allocation)
+        if len(names) < 2:
+            raise NothingToHunt("This job has one node, so it has no network to test.")
+        if self.cluster.gpus_per_node and any(node.gpus for node in self.cluster.nodes):
+            gpus = client.job_gpus(self.allocation)
+            self._change_site(gpus_per_node=min(gpus, self.site.gpus_per_node or gpus))
+        return self._hunt_on(names, {}, ROUNDS, draining)
+
+    def _nodes_of(self, job_id: str) -> list[str]:
+        """The site is widened to hold them, if need be."""
+        if not re.fullmatch(r"\d{1,10}([_+]\d{1,10})?", job_id):
+            raise UserError(f"--job {job_id!r} is not a job's id. Give a number from `squeue`.")
+        if (found := client.job_nodes(job_id)) is None:
+            raise UserError(
+                f"Slurm does not know job {job_id}; without accounting, it forgets a job minutes "
+                "after its end. Name the nodes with --nodes."
             )
-        if not (tasks := self._tasks(hosts, self.rounds or ROUNDS, out)):
+        partition, names = found
+        if not names:
+            raise UserError(f"job {job_id} has had no nodes yet. Try again once it has started.")
+        if not {node.name for node in self.cluster.nodes} >= set(names):
+            self._include(names)
+            self._change_site(partition=partition, constraint=None, reservation=None)
+        return names
+
+    def _include(self, names: Collection[str]) -> None:
+        self._change_site(exclude=tuple(node for node in self.site.exclude if node not in names))
+
+    def _change_site(self, **keys: object) -> None:
+        self.site = self.site.model_copy(update=keys)
+        vars(self).pop("cluster", None)
+
+    def _hunt_named(self, names: Sequence[str], draining: bool) -> HuntResult:
+        hosts, out = hunts.named_nodes(names, self.cluster)
+        if out:
+            which = hostlist.compress(out)
+            self._warn(f"Slurm shows {which} as down or drained, so it is not tested.")
+            if not hosts:
+                command = f"nightring hunt --recheck --nodes {shlex.quote(which)}"
+                raise NothingToHunt(f"To test a drained node, run `{command}`.")
+        if self.cluster.backend == "slurm":
+            hosts += self._partners(self._outnumbered(hosts))
+        return self._hunt_on(hosts, out, self._rounds_for(names, ROUNDS), draining)
+
+    def _rounds_for(self, names: Sequence[str], usual: int) -> int:
+        flaky = {fault.part.name for fault in self.fleet.faults if fault.kind == "flaky"}
+        return usual if flaky.isdisjoint(names) else FLAKY_ROUNDS
+
+    def _outnumbered(self, hosts: Sequence[str]) -> list[str]:
+        """The nodes of each kind that has too few to compare them with."""
+        bad, groups = (
+            self.fleet.bad_nodes(accepted_too=True),
+            hunts.by_gpu_type(hosts, self.cluster),
+        )
+        needy = (
+            own for own in groups.values() if len(own) < max(3, 2 * len(bad.intersection(own)))
+        )
+        return [node for own in needy for node in own]
+
+    def _partners(self, nodes: Sequence[str]) -> list[str]:
+        idle = hunts.idle_nodes(self.site, self.cluster)
+        if partners := hunts.partners(nodes, idle, self.cluster, self.fleet, time.time()):
+            self.say(f"Adding {hostlist.compress(partners)} to compare with.")
+        return partners
+
+    def _hunt_on(
+        self, hosts: Sequence[str], out: Mapping[str, str], rounds: int, draining: bool
+    ) -> HuntResult:
+        if not (tasks := self._tasks(hosts, self.rounds or rounds, out)):
             raise NothingToHunt(
                 "Fewer than two nodes of one kind are free. Name some with --nodes to wait."
             )
         result = self._run(tasks, self.progress)
         return replace(result, nodes={"drained": self._drain(result) if draining else []})
 
-    def recheck(self, resuming: bool) -> HuntResult:
+    def _drained(self, nodes: str | None) -> list[Node]:
+        """Those named, or else those that nightring drained, even if the site excludes them."""
+        site, named = self.site, hostlist.expand(nodes or "")
+        self._change_site(exclude=())
+        known = {node.name: node for node in self.cluster.nodes}
+        if nodes is None:
+            named = [node.name for node in self.cluster.nodes if drain.is_ours(node)]
+        else:
+            hunts.named_nodes(named, self.cluster)
+        if others := [name for name in named if not drain.is_drained(known[name])]:
+            which = shlex.quote(hostlist.compress(others))
+            raise UserError(
+                f"{which} is not drained. Test it with `nightring hunt --nodes {which}`."
+            )
+        self.site = site
+        self._include(named)
+        return [known[name] for name in named]
+
+    def recheck(self, nodes: str | None, resuming: bool) -> HuntResult:
         self._need_slurm("--recheck")
-        ours = [node for node in self.cluster.nodes if drain.is_ours(node)]
+        ours = self._drained(nodes)
         names = [node.name for node in ours]
         if not ours:
             raise NothingToHunt(f"No node of {self.cluster.partition} is drained by nightring.", 0)
-        hosts = [*names, *hunts.partners(names, self.cluster)]
-        tasks = self._tasks(hosts, self.rounds or RECHECK_ROUNDS, {})
+        hosts = [*names, *self._partners(names)]
+        tasks = self._tasks(hosts, self.rounds or self._rounds_for(names, RECHECK_ROUNDS), {})
         if len(hosts) < len(names) + 2 or not tasks:
             raise NothingToHunt("Fewer than two nodes are idle to compare with. Try again later.")
         tasks = [
@@ -114,10 +235,13 @@ class Hunter:
                 ) from None
             self.site = self.site.model_copy(update={"reservation": reservation})
             result = self._run(tasks, lambda store: self._once_started(store, give_back))
-        healthy = [n for n in names if any(drain.cleared(report, n) for report in result.reports)]
-        resumed = drain.resume(healthy, self.cluster) if resuming and healthy else []
-        nodes = {"rechecked": names, "healthy": healthy, "resumed": resumed}
-        return replace(result, status=result.status or (0 if healthy == names else 3), nodes=nodes)
+        still_open = {fault.part.name for fault in load_fleet_state(result.store).open}
+        cleared = (n for n in names if any(drain.cleared(report, n) for report in result.reports))
+        healthy = [name for name in cleared if name not in still_open]
+        mended = [node for node in ours if node.name in healthy]
+        resumed = drain.resume(mended, self.cluster) if resuming and mended else []
+        told = {"rechecked": names, "healthy": healthy, "resumed": resumed}
+        return replace(result, status=result.status or (0 if healthy == names else 3), nodes=told)
 
     @contextmanager
     def _once_started(
@@ -143,27 +267,27 @@ class Hunter:
 
     def _idle(self) -> list[str]:
         """As many as the site's node-hours allow, of those tested least recently."""
-        idle = hunts.idle_nodes(self.cluster, bool(self.site.reservation))
-        if (most := hunts.most_nodes(self.site)) is None or most >= len(idle):
+        idle = hunts.idle_nodes(self.site, self.cluster)
+        if (most := hunts.most_nodes(self.site.max_node_hours)) is None or most >= len(idle):
             return idle
         self._warn(f"max_node_hours covers {most} of the {len(idle)} idle nodes.")
-        nights, _ = load_nights(self.runs, self.site.name or self.cluster.name)
-        chosen = set(fleet.least_recently_tested(idle, nights)[:most])
+        chosen = set(self.fleet.least_recently_tested(idle)[:most])
         return [host for host in idle if host in chosen]
 
     def _tasks(self, hosts: Sequence[str], rounds: int, out: Mapping[str, str]) -> list[Task]:
         if len(groups := hunts.by_gpu_type(hosts, self.cluster)) > 1:
             kinds = (f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in groups.items())
             self._warn(f"each type of GPU is hunted apart ({'; '.join(kinds)}).")
-        probe = probes.for_command(self.suite, self.site, self.cluster)
-        hunt = Hunt(probe.limits, rounds, self.all_pairs, left_out=dict(out))
-        return hunts.make_tasks(probe, hosts, self.site, self.cluster, hunt)
+        probe_for = partial(probes.for_command, self.suite, self.site)
+        hunt = Hunt(probe_for(self.cluster).limits, rounds, self.all_pairs, left_out=dict(out))
+        return hunts.make_tasks(probe_for, hosts, self.site, self.cluster, hunt)
 
     def _run(self, tasks: Sequence[Task], progress: Progress) -> HuntResult:
         nodes, hours = sum(task.nodes for task in tasks), plan.worst_node_hours(tasks)
         self.say(f"Hunting on {count(nodes, 'node')}, for at most {hours:.1f} node-hours.")
+        more = {"max_parallel": len(tasks), "allocation": self.allocation}
         store = catalogue.create(
-            self.runs, "hunt", self.site, self.cluster, tasks, self.suite, max_parallel=len(tasks)
+            self.runs, "hunt", self.site, self.cluster, tasks, self.suite, **more
         )
         run_to_completion(store, self.say, progress)
         return HuntResult.of(store)

@@ -10,7 +10,15 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from nightring.analysis.findings import has_recovered, not_passed, was_called_off
+from nightring.analysis.news import (
+    follows_failure,
+    has_only_known_faults,
+    has_recovered,
+    not_passed,
+    unmended,
+    was_called_off,
+)
+from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary
 from nightring.errors import Say, UserError
 from nightring.runs import catalogue, lock
@@ -38,13 +46,13 @@ class Notice:
     reached: tuple[str, ...] = ()  # the channels' keys
 
 
-def keep(store: RunStore, site: Site, summary: Summary, heartbeat: bool) -> None:
+def keep(store: RunStore, site: Site, review: Review, summary: Summary, heartbeat: bool) -> None:
     """Store the run's notice, unless it has one or there is nothing to send."""
     run, settings = store.run, site.notify
     heartbeat = heartbeat and settings.heartbeat is not None
     if any((store.folder / name).exists() for name in (KEPT, SENT)):
         return
-    word, tone = _news(store, summary, settings.when) if settings.urls else ("", None)
+    word, tone = _news(store, review, summary, settings.when) if settings.urls else ("", None)
     if not (tone or heartbeat):
         return
     secrets = [
@@ -60,17 +68,26 @@ def keep(store: RunStore, site: Site, summary: Summary, heartbeat: bool) -> None
     save_record(store.folder / KEPT, Notice(str(site.file), at, title, body, tone, heartbeat))
 
 
-def _news(store: RunStore, summary: Summary, when: str) -> tuple[str, Tone | None]:
+def _news(store: RunStore, review: Review, summary: Summary, when: str) -> tuple[str, Tone | None]:
     run, verdict = store.run, summary.verdict
     if when == "never" or (when == "bad" and was_called_off(run) and not summary.culprits):
         return "", None
+    if verdict == "failed" and has_only_known_faults(review, summary.findings):
+        return "FAILED, NOTHING NEW", "warning"
     if verdict != "passed":
         return verdict.upper(), "failure" if verdict == "failed" else "warning"
     if summary.culprits:  # nobody reads a night's terminal
         return "PASSED, WITH A NODE AT FAULT", "warning"
     earlier = (other.run for other in islice(catalogue.alike(store, earlier=True), LOOK_BACK))
-    if run.info.kind == "suite" and has_recovered(run, earlier):  # two hunts may be of other nodes
-        return "RECOVERED", "success"
+    # Two hunts may be of other nodes, so only suites are compared.
+    is_better = run.info.kind == "suite" and (
+        has_recovered(run, earlier) or follows_failure(review)
+    )
+    if is_better or review.fleet.recovered:
+        left = unmended(review)
+        if any(fault.accepted is None for fault in left):
+            return "PASSED, WITH A FAULT STILL OPEN", "warning"
+        return "PASSED" if left else "RECOVERED", "success"
     return "PASSED", "success" if when == "always" else None
 
 

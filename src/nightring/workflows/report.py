@@ -4,23 +4,35 @@ import shutil
 from contextlib import suppress
 
 from nightring import files
-from nightring.analysis.figures.ceiling import Network
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Results, Review
 from nightring.analysis.summary import Summary, summarise
 from nightring.driver.launch import command_line
 from nightring.errors import UserError
+from nightring.model import FleetState
 from nightring.runs import catalogue, digest, figures
 from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
+from nightring.workflows import fleet
 from nightring.workflows.drain import drain_command
 
 
-def load_review(store: RunStore) -> Review:
-    site, tonight = store.site, digest.load(store.folder, store)
-    network = Network(site.nics_per_node, site.link_rate, site.sharp, site.nvlink_domain)
-    history = load_history(store)
-    return Review(store.run, store.hunt_reports(), tonight, history, _previous(store), network)
+def load_review(store: RunStore, closing: bool = False) -> Review:
+    """A run that is `closing` first stores the fleet's state, on which its verdict depends."""
+    tonight, history = digest.load(store.folder, store), load_history(store)
+    previous = _previous(store)
+    state = store.run.fleet
+    if closing or state is None:
+        since = previous.info.started_at if previous and previous.info.kind == "suite" else None
+        state = fleet.state_after(history.fleet(tonight), since, ask_slurm=closing)
+    if closing:
+        store.save_fleet(state)
+    hunts, network = store.hunt_reports(), store.site.network
+    return Review(store.run, hunts, tonight, history, previous, network, state)
+
+
+def load_fleet_state(store: RunStore) -> FleetState:
+    return store.run.fleet or load_review(store).fleet
 
 
 def _previous(store: RunStore) -> Results | None:

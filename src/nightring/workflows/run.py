@@ -17,6 +17,7 @@ from nightring.errors import Say, UserError
 from nightring.model import Cluster, Task
 from nightring.planning import plan
 from nightring.runs import lock
+from nightring.runs.history import load_fleet
 from nightring.runs.records import damaged
 from nightring.runs.store import RunStore
 from nightring.schedulers.discover import discover
@@ -36,12 +37,17 @@ def load_tasks(
     backend: str,
     only: Sequence[str] = (),
     tags: Sequence[str] = (),
+    runs: Path | None = None,
 ) -> tuple[Suite, Site, Cluster, list[Task]]:
     """Both files are checked in full before Slurm is asked anything."""
     suite, site = load_suite(suite_name), load_site(site_file)
     plan.check(suite, site)
     cluster = discover(site, backend, _RESTART_S)
-    return suite, site, cluster, plan.select(plan.make_tasks(suite, site, cluster), only, tags)
+    fleet = None
+    if runs and any(benchmark.survey for benchmark in suite.benchmark):
+        fleet, _ = load_fleet(runs, site.name or cluster.name)  # the report tells what is damaged
+    tasks = plan.make_tasks(suite, site, cluster, fleet, time.time())
+    return suite, site, cluster, plan.select(tasks, only, tags)
 
 
 def run_to_completion(

@@ -87,6 +87,7 @@ def test_the_other_pages_back_it_up(bad):
     chapters = [mark.title for mark in reader.outline if not isinstance(mark, list)]
     assert chapters == [
         "Summary",
+        "Open faults",
         "Trends",
         "Bandwidth and latency against size",
         "Scaling",

@@ -5,18 +5,26 @@ import click
 from nightring.cli import common
 from nightring.cli.host import host_option
 
-_LIVE = ("nodes", "suite", "rounds", "all_pairs", "drain", "recheck", "resume")
+_LIVE = ("nodes", "job", "here", "suite", "rounds", "all_pairs", "drain", "recheck", "resume")
 _CLASHES = {
     "first_logs": _LIVE,
     "all_pairs": ("rounds",),
-    "recheck": ("nodes", "drain"),
+    "recheck": ("job", "here", "drain"),
+    "job": ("nodes", "here"),
+    "here": ("nodes",),
 }
 _NEEDS = {"more_logs": "first_logs", "topology": "first_logs", "resume": "recheck"}
 
 
 @click.command("hunt")
 @click.argument("more_logs", nargs=-1, metavar="")
-@click.option("--nodes", metavar="HOSTLIST", help="The nodes to test.  [default: the idle ones]")
+@click.option(
+    "--nodes",
+    metavar="HOSTLIST",
+    help="The nodes to test; one or two get healthy partners.  [default: the idle ones]",
+)
+@click.option("--job", metavar="ID", help="Test the nodes of that Slurm job, once they are free.")
+@click.option("--here", is_flag=True, help="Test this job's own nodes, and submit nothing.")
 @click.option(
     "--suite",
     metavar="SUITE",
@@ -43,7 +51,9 @@ _NEEDS = {"more_logs": "first_logs", "topology": "first_logs", "resume": "rechec
     help="With --from: the output of `scontrol show topology`, so that switches can be named.",
 )
 @click.option("--drain", is_flag=True, help="Drain confirmed nodes, up to the site's max_drain.")
-@click.option("--recheck", is_flag=True, help="Test the nodes that nightring drained.")
+@click.option(
+    "--recheck", is_flag=True, help="Test the drained --nodes, or those that nightring drained."
+)
 @click.option("--resume", is_flag=True, help="With --recheck: return healthy nodes to service.")
 @common.runs_option
 @common.site_option
@@ -53,6 +63,8 @@ _NEEDS = {"more_logs": "first_logs", "topology": "first_logs", "resume": "rechec
 def command(
     more_logs: tuple[str, ...],
     nodes: str | None,
+    job: str | None,
+    here: bool,
     suite: str | None,
     rounds: int | None,
     all_pairs: bool,
@@ -69,11 +81,13 @@ def command(
     """Find the bad node or switch, by testing pairs of nodes.
 
     One job holds the nodes and tests disjoint pairs at the same time, for two rounds if all is
-    well and at most four. Exits with 0 if nothing stands out, 1 on a culprit, islands or failed
-    pairs, 2 on bad input, and 3 if the hunt is inconclusive.
+    well and at most four. Then it tests each node alone. A node that passes has its open fault
+    closed. Exits with 0 if nothing stands out, 1 on a fault or failed pairs, 2 on bad input, and 3
+    if the hunt is inconclusive.
 
     \b
       nightring hunt --nodes 'worker-[0-63]'
+      nightring hunt --here && srun train.sh
       nightring hunt --from pairs/*.log
     """
     from nightring.cli import hunts, progress
@@ -92,9 +106,16 @@ def command(
         suite, rounds, all_pairs, runs, site_file, backend, common.say, progress.announced
     )
     try:
-        result = hunter.recheck(resume) if recheck else hunter.hunt(nodes, drain)
+        if recheck:
+            result = hunter.recheck(nodes, resume)
+        elif here:
+            result = hunter.here(drain)
+        elif job is not None:
+            result = hunter.job(job, drain)
+        else:
+            result = hunter.hunt(nodes, drain)
     except NothingToHunt as reason:
-        hunts.explain_and_exit(reason, as_json)
+        hunts.explain_and_exit(reason, hunter.untouched(), as_json)
     hunts.print_and_exit(result, as_json)
 
 

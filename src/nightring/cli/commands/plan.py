@@ -9,7 +9,7 @@ from nightring.wording import plain
 
 @click.command("plan")
 @common.suite_options
-@click.option("--runs", hidden=True, expose_value=False)
+@common.runs_option
 @common.site_option
 @common.backend_option
 @common.json_option
@@ -18,6 +18,7 @@ def command(
     suite: str,
     only: tuple[str, ...],
     tags: tuple[str, ...],
+    runs: Path,
     site_file: Path | None,
     backend: str,
     as_json: bool,
@@ -36,7 +37,7 @@ def command(
     from nightring.workflows.preview import preview
     from nightring.workflows.run import load_tasks
 
-    loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags)
+    loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags, runs)
     entries = [preview(task, site, cluster) for task in tasks]
     hours = worst_node_hours(tasks)
     if as_json:
@@ -45,6 +46,11 @@ def command(
     for task, entry in zip(tasks, entries, strict=True):
         limit = format_duration(task.limits.timeout_s)
         about = f"{count(task.nodes, 'node')}, at most {limit} × {1 + task.retries}"
+        if task.is_survey:
+            about = (
+                f"the free nodes, up to {task.nodes:,}, for at most {limit} and "
+                f"{entry['worst_node_hours']:.1f} node-hours; each pair runs the command below"
+            )
         lines = [f"{task.name}: " + (f"skipped: {entry['skipped']}" if task.settled else about)]
         if entry["sbatch"]:
             lines.append(f"  {shlex.join(entry['sbatch'])}")

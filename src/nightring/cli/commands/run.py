@@ -40,7 +40,7 @@ def command(
     from nightring.runs import catalogue
     from nightring.workflows.run import load_tasks, run_to_completion
 
-    loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags)
+    loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags, runs)
     if warning := plan.shortage(tasks, cluster):
         common.warn(warning)
     if (question := plan.question(tasks, cluster)) and os.isatty(0) and not yes:

@@ -8,9 +8,9 @@ from made_runs import Made, cluster_of, hunt_of, task_of
 from pypdf import PdfReader
 
 from nightring import locate
-from nightring.analysis import fleet
+from nightring.analysis import parts
 from nightring.analysis.locate import alone
-from nightring.model import Cluster, Outcome, Run, RunInfo, Trial
+from nightring.model import Cluster, Hunt, Limits, Outcome, Run, RunInfo, Trial
 from nightring.runs import digest
 from nightring.workflows.report import rewrite_report
 
@@ -23,7 +23,9 @@ def rows(results):
 
 
 def of_hunt(report):
-    return list(fleet.part_results(Run(RunInfo("id", "hunt", "hunt", "s", 0)), {"hunt": report}))
+    task = task_of(name="hunt", hunt=Hunt(Limits()))
+    run = Run(RunInfo("id", "hunt", "hunt", "s", 0, tasks=(task,)))
+    return list(parts.part_results(run, {"hunt": report}))
 
 
 def test_a_node_that_only_held_a_job_or_ran_alone_is_not_tested(tmp_path):
@@ -33,9 +35,9 @@ def test_a_node_that_only_held_a_job_or_ran_alone_is_not_tested(tmp_path):
     store = made.end()
     assert rows(digest.part_results(store)) == {
         ("worker-2", "log", "gpu-ecc"),
-        ("worker-7", "alone", "passed"),
+        ("worker-7", "one-node", "passed"),
     }
-    assert digest.load(store.folder).tested == ()
+    assert digest.load(store.folder).tested == set()
     rewrite_report(store)
     pages = PdfReader(store.folder / "report.pdf").pages
     text = " ".join(word for page in pages for word in page.extract_text().split())
@@ -47,7 +49,7 @@ def test_a_slow_task_tests_its_nodes_and_blames_none_until_its_hunt_does(tmp_pat
     made.attempt(WIDE, Outcome("slow"), busbw=250)
     made.hunt(hunt_of(cluster_of(4), slow="worker-1"), after=WIDE)
     digest.save(store := made.end())
-    stored = json.loads((store.folder / "parts.json").read_text())["results"]
+    stored = json.loads((store.folder / "parts.json").read_text())["rows"]
     assert [
         (r["test"], r["result"], round(r["busbw"], -1))
         for r in stored
@@ -62,7 +64,9 @@ def test_a_slow_task_tests_its_nodes_and_blames_none_until_its_hunt_does(tmp_pat
 
 
 def test_a_run_on_one_machine_tests_no_node_of_the_cluster(tmp_path):
-    assert digest.load(Made(tmp_path, (WIDE,), cluster=Cluster("local")).end().folder).tested == ()
+    assert (
+        digest.load(Made(tmp_path, (WIDE,), cluster=Cluster("local")).end().folder).tested == set()
+    )
 
 
 def test_a_hunt_whose_probe_never_ran_tests_nobody():
@@ -72,10 +76,10 @@ def test_a_hunt_whose_probe_never_ran_tests_nobody():
 def test_a_hunt_names_a_dead_node_a_bad_uplink_and_a_fault_inside_a_node():
     report = locate(leaves(8, 4), fabric(node("n2", 0)))
     singles = [Trial(5, ("n2",), None), Trial(5, ("n0",), 370.0)]
-    found = of_hunt(replace(alone.with_singles(report, singles), switches=("up",)))
+    found = of_hunt(replace(alone.with_singles(report, singles), switches=("s1",)))
     assert rows(result for result in found if result.is_fault) == {
         ("n2", "pairs", "dead"),
         ("n2", "alone", "dead"),
-        ("up", "uplink", "uplink"),
+        ("s1", "uplink", "uplink"),
     }
-    assert len(fleet.tested_nodes(found)) == 8
+    assert sum(result.test == "pairs" for result in found) == 8

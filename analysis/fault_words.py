@@ -1,0 +1,107 @@
+"""Faults in sentences, the same for the terminal, the report and the notices."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from nightring.analysis import verdicts
+from nightring.model import Fault, FleetState, Run
+from nightring.units import count, format_date
+from nightring.wording import clip, listing
+
+_DAY = 86400
+
+
+def subject(fault: Fault) -> dict[str, str | None]:
+    part = fault.part
+    return {
+        "kind": fault.kind,
+        "node": part.name if part.kind == "node" else None,
+        "device": fault.device,
+        "switch": part.name if part.kind == "switch" else None,
+    }
+
+
+def finding_kind(fault: Fault) -> Literal["node", "switch", "islands", "line-rate"]:
+    if fault.part.kind != "fabric":
+        return fault.part.kind
+    return "islands" if fault.kind == "islands" else "line-rate"
+
+
+def name(fault: Fault) -> str:
+    return "the fabric" if fault.part.kind == "fabric" else fault.part.name
+
+
+def standing(fault: Fault) -> str:
+    if fault.accepted is not None:
+        return f"accepted: {fault.accepted}"
+    return "in service" if fault.in_service else "out of service"
+
+
+def since(fault: Fault, now: float) -> str:
+    days = round((now - fault.since) / _DAY)
+    age = count(days, "day") if days > 0 else "under a day"
+    return f"since {format_date(fault.since)} ({age})"
+
+
+def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool = False) -> str:
+    """One line: what is wrong, since when, and what this run could say of it."""
+    words = [fault.blame.text]
+    if fault.first_run != run:
+        lead = "It has got worse, and is open" if fault.news_run == run else "Open"
+        words.append(f"{lead} {since(fault, now)}.")
+    if not fault.in_service:
+        words.append(
+            "It is out of service" + (", so it fails nothing." if fault.last_run != run else ".")
+        )
+    elif is_back:
+        words.append("It is back in service, and has not passed.")
+    elif fault.last_run != run and fault.part.kind == "node":
+        was_tested = fault.part.name in state.tested
+        words.append("This run did not clear it." if was_tested else "This run did not test it.")
+    return " ".join(words)
+
+
+def advice(fault: Fault, found_now: bool) -> str:
+    """After the repair, a node needs a test to close its fault."""
+    node = fault.part.name
+    if (
+        found_now
+        or fault.part.kind != "node"
+        or not re.fullmatch(r"\w[\w.-]{0,79}", node, re.ASCII)
+    ):
+        return fault.blame.advice
+    if not fault.in_service:
+        return f"Once it is repaired, run `nightring hunt --recheck --nodes {node}`."
+    return f"{fault.blame.advice} Once it is repaired, run `nightring hunt --nodes {node}`."
+
+
+def recovery(fault: Fault) -> str:
+    return (
+        f"{name(fault)} passed the test that it had failed ({fault.kind} since "
+        f"{format_date(fault.since)})."
+    )
+
+
+def acceptance(fault: Fault) -> str:
+    return f"Accepted until it gets worse ({clip(fault.accepted or '', 120)}): {fault.blame.text}"
+
+
+def older(run: Run, folder: str, state: FleetState) -> str:
+    """The open faults that a run only mentions. Empty if there are none."""
+    told = {fault.key for fault in verdicts.failing_faults(run)}
+    others = [fault for fault in state.open if fault.last_run != folder and fault.key not in told]
+    named = [f"{name(f)} ({f.kind} since {format_date(f.since)})" for f in others]
+    return f"Still open, and not cleared by this run: {listing(named, 4, 100)}." if named else ""
+
+
+def tally(open_faults: Sequence[Fault]) -> str:
+    if not open_faults:
+        return "No open fault"
+    out = sum(not fault.in_service for fault in open_faults)
+    return count(len(open_faults), "open fault") + (f", {out:,} out of service" if out else "")
+
+
+def coverage(state: FleetState) -> str:
+    nodes = count(len(state.tested) + len(state.untested), "node")
+    return f"{len(state.tested):,} of {nodes} tested"

@@ -1,0 +1,140 @@
+"""Faults over the nights: when each opened, got worse, was accepted, and closed.
+
+This is one pure function of the stored results and the acceptances. A fault closes only when its
+part passes the tests that it failed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from nightring.analysis.trends.nights import Acceptance, Alike, FleetNight
+from nightring.model import Fault, PartResult
+from nightring.units import parse_size
+
+_WORSE_BY, _WORSE_TIMES = 0.05, 1.2  # the loss must grow by both
+_BETTER_BY = 0.05  # a slow part must be this much faster to pass, or by a third of its loss
+_SMALLEST_PROBE = 0.1  # as a share of the message size that showed the fault
+_LEAST_LOAD = 0.75  # on an uplink, as a share of the load that showed the fault
+
+
+def series_of(site: str, fault: Fault) -> str:
+    """What an acceptance of it is filed under."""
+    return f"fault|{site}|{fault.key}"
+
+
+def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) -> list[Fault]:
+    """Every fault that these nights had, closed ones too, in the order in which they opened."""
+    waiting = sorted(accepted, key=lambda a: (a.run_at, a.run, a.at), reverse=True)
+    standing: dict[str, Fault] = {}
+    closed: list[Fault] = []
+    from_logs: set[str] = set()  # the keys of those that only given logs have shown
+    for night in nights:
+        found = defaultdict[str, list[PartResult]](list)
+        for row in (row for row in night.faults if row.blame):
+            found[row.fault_key].append(row)
+        for key, fault in list(standing.items()):
+            # Given logs may be older than their dates say.
+            may_pass = night.origin != "logs" or key in from_logs
+            left = _yet_to_pass(fault, night) if may_pass else fault.failed
+            if key in found:
+                standing[key] = _found_again(fault, left, found.pop(key), night)
+                from_logs -= set() if night.origin == "logs" else {key}
+            elif left:
+                standing[key] = replace(fault, failed=left)
+            else:
+                closed.append(replace(standing.pop(key), closed_at=night.at, closed_run=night.run))
+                from_logs.discard(key)
+        for key, rows in found.items():
+            standing[key] = _opened(rows, night)
+            from_logs |= {key} if night.origin == "logs" else set()
+        while waiting and (waiting[-1].run_at, waiting[-1].run) <= night.order:
+            acceptance = waiting.pop()
+            for key, fault in standing.items():
+                if acceptance.series == series_of(night.site, fault):
+                    standing[key] = replace(
+                        fault, accepted=acceptance.reason, news_loss=_loss(fault)
+                    )
+    return sorted([*closed, *standing.values()], key=lambda fault: fault.since)
+
+
+def _in_order(rows: Iterable[PartResult]) -> tuple[PartResult, ...]:
+    """The worst of each test, with that across the network first."""
+    worst = {row.test: row for row in sorted(rows, key=_loss_in)}
+    return tuple(sorted(worst.values(), key=lambda row: row.test == "alone"))
+
+
+def _loss_in(row: PartResult) -> float:
+    loss = row.blame.loss if row.blame and row.blame.loss else 0.0
+    return loss / 2 if row.result == "flaky" else loss
+
+
+def _loss(fault: Fault) -> float:
+    return max(map(_loss_in, fault.failed))
+
+
+def _opened(rows: Sequence[PartResult], night: FleetNight) -> Fault:
+    fault = Fault(_in_order(rows), night.at, night.run, night.run, night.run)
+    return replace(fault, news_loss=_loss(fault))
+
+
+def _found_again(
+    old: Fault, left: Sequence[PartResult], rows: Sequence[PartResult], night: FleetNight
+) -> Fault:
+    tests = {row.test for row in rows}
+    failed = _in_order([*rows, *(row for row in left if row.test not in tests)])
+    fault = replace(old, failed=failed, last_run=night.run)
+    is_deeper = _loss(fault) > max(old.news_loss + _WORSE_BY, old.news_loss * _WORSE_TIMES)
+    if is_deeper or not tests <= {row.test for row in old.failed}:
+        return replace(fault, news_run=night.run, news_loss=_loss(fault), accepted=None)
+    return fault
+
+
+def _yet_to_pass(fault: Fault, night: FleetNight) -> tuple[PartResult, ...]:
+    name = fault.part.name
+    passes = [group for group in night.others if group.result == "passed" and group.holds(name)]
+    if fault.part.kind == "node" and any(_passed_its_benchmark(fault, group) for group in passes):
+        return ()
+    return tuple(
+        row for row in fault.failed if not any(_clears(group, row, night) for group in passes)
+    )
+
+
+def _passed_its_benchmark(fault: Fault, group: Alike) -> bool:
+    """The one whose log named the node, or whose bad result led a hunt to it."""
+    row, blame = fault.failed[0], fault.blame
+    if group.test not in ("collective", "one-node") or fault.kind == "flaky":
+        return False
+    if row.test == "log":
+        return group.task == row.task
+    return group.task == blame.led_by and _is_faster(group.busbw, blame.led_by_busbw, blame.loss)
+
+
+def _clears(group: Alike, row: PartResult, night: FleetNight) -> bool:
+    assert row.blame
+    if row.test == "log" or (row.test == "alone" and row.result == "dead"):
+        return group.test == "pairs"  # a node that passes with another can run
+    if group.test != row.test or _size(group.probe) < _SMALLEST_PROBE * _size(row.probe):
+        return False
+    if row.test == "uplink":
+        return group.load >= _LEAST_LOAD * row.load
+    if row.test == "islands":
+        passed = night.nodes_in("pairs", result="passed")
+        joined = sum(not passed.isdisjoint(island) for island in row.blame.islands)
+        return joined >= max(2, len(row.blame.islands) / 2)
+    if row.test == "line-rate" or group.probe != row.probe:
+        return True
+    # It is not mended if its peers have only become as slow as it is.
+    return _is_faster(group.busbw, row.busbw, row.blame.loss)
+
+
+def _is_faster(now: float | None, then: float | None, loss: float | None) -> bool:
+    return not then or (now or 0) > then * (1 + min(_BETTER_BY, (loss or 0) / 3))
+
+
+def _size(probe: str) -> int:
+    """Of its message; 0 if that is not known."""
+    try:
+        return parse_size(probe.rpartition(" at ")[2])
+    except ValueError:
+        return 0

@@ -1,0 +1,185 @@
+"""How each part of the cluster did in each test of a run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from statistics import median
+from typing import Final
+
+from nightring.analysis import verdicts
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.locate.evidence import RAISED
+from nightring.analysis.locate.report import HuntReport
+from nightring.analysis.trends.nights import Alike, pack
+from nightring.model import (
+    MEASURED,
+    Attempt,
+    Blame,
+    Finding,
+    Outcome,
+    Part,
+    PartResult,
+    Run,
+    RunInfo,
+    Task,
+    Test,
+    Trial,
+)
+from nightring.wording import clip, sentence
+
+_MOSTLY = 0.75  # of the tests through an uplink
+
+
+def part_results(run: Run, hunts: Mapping[str, HuntReport]) -> Iterator[PartResult]:
+    """A node that only held a job has no row. `hunts` is by task."""
+    for task in (*run.info.benchmarks, *run.info.hunts):
+        tried = run.tried(task)
+        for attempt, outcome in zip(tried, verdicts.outcomes(tried), strict=False):
+            if task.kind == "benchmark" or outcome.cause:
+                yield from _of_attempt(task, attempt, outcome)
+        if report := hunts.get(task.name):
+            yield from _Hunted(run, task, report).results()
+
+
+def alike(results: Iterable[PartResult]) -> tuple[Alike, ...]:
+    """The results that are no faults, in groups."""
+    groups = defaultdict[tuple[Test, str, str, str, int], list[PartResult]](list)
+    for r in (result for result in results if not result.is_fault):
+        groups[r.test, r.result, r.task, r.probe, r.load].append(r)
+    return tuple(
+        Alike(*key, _middle(r.busbw for r in rows), pack(dict.fromkeys(r.part.name for r in rows)))
+        for key, rows in groups.items()
+    )
+
+
+def fabric(info: RunInfo, task: Task, node: str) -> Part:
+    """That which joins `node` to the others of its kind, for a task that uses so many GPUs."""
+    nodes = info.cluster.nodes if info.cluster else ()
+    kind = next((other.gpu_type for other in nodes if other.name == node), "")
+    partition = info.cluster and info.cluster.partition
+    return Part("fabric", f"{partition or info.site}/{task.gpus_per_node}x{kind or 'gpu'}")
+
+
+def _middle(figures: Iterable[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return median(known) if known else None
+
+
+def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[PartResult]:
+    if outcome.node:
+        blame = None
+        if (cause := CAUSES.get(outcome.cause or "")) and cause.id not in verdicts.HANGS:
+            why = clip(sentence(outcome.reason or cause.summary), 300)
+            blame = Blame(
+                f"{outcome.node} was at fault in {clip(task.name, 80)}: {why}", cause.advice
+            )
+        fault = outcome.cause or outcome.verdict
+        yield PartResult(Part("node", outcome.node), "log", fault, None, task.name, blame=blame)
+    if outcome.verdict in MEASURED:
+        # All ranks see the same time, so a low figure does not say which node is slow.
+        result = "passed" if outcome.verdict == "passed" and not outcome.watch else "unclear"
+        busbw = outcome.bandwidth.busbw if outcome.bandwidth else None
+        test: Final = "collective" if task.nodes > 1 else "one-node"
+        for node in attempt.hosts:
+            yield PartResult(Part("node", node), test, result, busbw, task.name)
+
+
+class _Hunted:
+    def __init__(self, run: Run, task: Task, report: HuntReport) -> None:
+        self.run, self.task, self.report = run, task, report
+        self.findings = {f.part or f.fault: f for f in report.findings if f.fault}
+        # Where all are slow, or there was nothing to compare with, no pass is a pass.
+        self.clears = not (report.doubt or report.is_under_line_rate)
+
+    def results(self) -> Iterator[PartResult]:
+        yield from (*self._pairs(), *self._alone(), *self._uplinks(), *self._fabric())
+
+    def _row(self, part: Part, test: Test, result: str, busbw: float | None) -> PartResult:
+        return PartResult(part, test, result, busbw, self.task.name, self.report.probe)
+
+    def _blame(self, finding: Finding, loss: float | None = None) -> Blame:
+        blame = Blame(clip(finding.text, 500), finding.advice, loss)
+        led_by = next((t for t in self.run.info.benchmarks if t.name == self.task.follows), None)
+        if led_by is None:
+            return blame
+        figure = self.run.outcome(led_by).bandwidth
+        return replace(blame, led_by=led_by.name, led_by_busbw=figure.busbw if figure else None)
+
+    def _pairs(self) -> Iterator[PartResult]:
+        report = self.report
+        culprits = {culprit.node: culprit for culprit in report.culprits}
+        raised = (node for node, held in report.suspicion.items() if held.total >= RAISED)
+        suspects = {*report.suspects, *report.remote, *raised} - set(report.nodes)
+        for node, tests in _by_node(report.pairs).items():
+            part = Part("node", node)
+            if culprit := culprits.get(node):
+                worst = [test for test in tests if test.low] or tests
+                row = self._row(part, "pairs", culprit.kind, _middle(t.busbw for t in worst))
+                yield replace(row, blame=self._blame(self.findings[part], culprit.loss))
+            elif figure := _middle(test.busbw for test in tests):
+                passed = self.clears and not all(test.low for test in tests)
+                result = "suspect" if node in suspects else "passed" if passed else "unclear"
+                yield self._row(part, "pairs", result, figure)
+
+    def _alone(self) -> Iterator[PartResult]:
+        report = self.report
+        # The first release kept such a fault only as the place of a culprit.
+        inside = {c.node: c for c in (*report.culprits, *report.bad_alone) if c.where == "node"}
+        for node, tests in _by_node(report.singles).items():
+            part, figure = Part("node", node), _middle(test.busbw for test in tests)
+            if culprit := inside.get(node):
+                blame = self._blame(self.findings[part], culprit.loss)
+                is_nvlink = bool(figure) and not self.run.on_cpus
+                row = self._row(part, "alone", "slow" if figure else "dead", figure)
+                yield replace(row, blame=replace(blame, device="nvlink" if is_nvlink else None))
+            elif figure is not None:
+                yield self._row(part, "alone", "unclear" if tests[-1].low else "passed", figure)
+
+    def _uplinks(self) -> Iterator[PartResult]:
+        report, blamed = self.report, set(self.report.nodes)
+        leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
+        crossing = defaultdict[str, list[Trial]](list)
+        for test in (test for test in report.pairs if blamed.isdisjoint(test.nodes)):
+            a, b = (leaf[node] for node in test.nodes)
+            for own, other in ((a, b), (b, a)) if a != b else ():
+                if other not in report.switches or own in report.switches:
+                    crossing[own].append(test)
+        for switch in dict.fromkeys([*report.switches, *crossing]):
+            part, tests = Part("switch", switch), crossing[switch]
+            lows = Counter(test.round for test in tests if test.low)
+            passes = Counter(test.round for test in tests if not test.low)
+            if switch in report.switches:
+                figure = _middle(test.busbw or 0.0 for test in tests if test.low)
+                loss = 1 - figure / report.level if figure is not None and report.level else None
+                # The lightest load under which it was plainly slow.
+                load = min((n for number, n in lows.items() if n > passes[number]), default=1)
+                row = self._row(part, "uplink", "uplink", figure)
+                yield replace(row, load=load, blame=self._blame(self.findings[part], loss))
+            elif self.clears and not report.islands and passes.total() >= _MOSTLY * len(tests):
+                row = self._row(part, "uplink", "passed", _middle(test.busbw for test in tests))
+                yield replace(row, load=max(passes.values()))
+
+    def _fabric(self) -> Iterator[PartResult]:
+        report = self.report
+        if report.level is None:
+            return
+        part = fabric(self.run.info, self.task, report.hosts[0])
+        if finding := self.findings.get("islands"):
+            gap = _middle(test.busbw or 0.0 for test in finding.tests) or 0.0
+            blame = replace(self._blame(finding, 1 - gap / report.level), islands=report.islands)
+            yield replace(self._row(part, "islands", "islands", gap), blame=blame)
+        elif self.clears and not report.remote:
+            yield self._row(part, "islands", "passed", report.level)
+        if finding := self.findings.get("under-line-rate"):
+            blame = self._blame(finding, 1 - (report.line_share or 0))
+            yield replace(self._row(part, "line-rate", finding.fault, report.level), blame=blame)
+        elif report.line_rate:
+            yield self._row(part, "line-rate", "passed", report.level)
+
+
+def _by_node(tests: Iterable[Trial]) -> dict[str, list[Trial]]:
+    own = defaultdict[str, list[Trial]](list)
+    for test in tests:
+        for node in test.nodes:
+            own[node].append(test)
+    return own

@@ -1,0 +1,94 @@
+"""The survey as tasks: a hunt on each kind of node, and small ones for nodes that stay busy."""
+
+from collections.abc import Container
+from dataclasses import replace
+
+from nightring import files
+from nightring.analysis import verdicts
+from nightring.analysis.fleet import Fleet
+from nightring.model import Cluster, Hunt, Limits, Outcome, Task
+from nightring.planning import hunts, probes
+from nightring.suites.site import Site
+from nightring.suites.suite import Benchmark
+
+BUDGET_SHARE = 0.5  # of the site's max_node_hours
+QUEUE_S = 300.0  # for nodes that were idle a moment ago
+MOST_WAITING = 8  # jobs in a night for nodes that stay busy
+_WAITING_SHARE = 0.25  # of the survey's budget, at most
+
+
+def survey_tasks(
+    benchmark: Benchmark, site: Site, cluster: Cluster, fleet: Fleet, now: float
+) -> list[Task]:
+    """The first has the benchmark's name. Which nodes are free is settled as each is submitted."""
+    if cluster.backend != "slurm":
+        return [_settled(benchmark, verdicts.skipped("a survey needs Slurm"))]
+    kinds = hunts.by_gpu_type([node.name for node in cluster.nodes], cluster)
+    kinds = {kind: nodes for kind, nodes in kinds.items() if len(nodes) > 1}
+    if not kinds:
+        why = f"partition {cluster.partition} has no two nodes of one kind"
+        return [_settled(benchmark, verdicts.skipped(why))]
+    probe_of = {
+        kind: probes.for_survey(benchmark, site, hunts.as_seen_by(nodes[0], site, cluster))
+        for kind, nodes in kinds.items()
+    }
+    if settled := next(iter(probe_of.values())).settled:
+        return [_settled(benchmark, settled)]
+    kinds = {kind: nodes for kind, nodes in kinds.items() if not probe_of[kind].settled}
+    budget = site.max_node_hours and BUDGET_SHARE * site.max_node_hours
+    kind_of = {node: kind for kind, nodes in kinds.items() for node in nodes}
+    late = fleet.overdue(_busy(kind_of, site, cluster), now)
+    waiting = [
+        _waiting(probe_of[kind_of[node]], benchmark, node, site, cluster)
+        for node in _tonights_turn(late, len(fleet.nights), budget)
+    ]
+    budget = budget and budget - sum(task.nodes * task.limits.timeout_s for task in waiting) / 3600
+    tasks: list[Task] = []
+    for kind, nodes in kinds.items():
+        name = f"{benchmark.name} on {kind or 'other GPUs'}" if tasks else benchmark.name
+        probe = replace(probe_of[kind], name=name, slug=files.slug(name))
+        hunt = Hunt(probe.limits, survey=True, after=benchmark.name if tasks else None)
+        share = budget and budget * len(nodes) / len(kind_of)
+        tasks.append(_within(hunts.hunt_task(probe, nodes, site, cluster, hunt, None), share))
+    return [*tasks, *waiting]
+
+
+def _settled(benchmark: Benchmark, outcome: Outcome) -> Task:
+    name, hunt = benchmark.name, Hunt(Limits(), survey=True)
+    tool, tags = benchmark.tool or "nccl", benchmark.tags
+    return Task(name, files.slug(name), name, tool, 0, tags=tags, hunt=hunt, settled=outcome)
+
+
+def _within(task: Task, node_hours: float | None) -> Task:
+    """With as many nodes and as much time as the budget pays for. It keeps all of its hosts."""
+    nodes = min(task.nodes, hunts.most_nodes(node_hours) or task.nodes)
+    seconds = min(task.limits.timeout_s, (node_hours or float("inf")) * 3600 / nodes)
+    queue_s = min(task.limits.queue_timeout_s, QUEUE_S)
+    task = replace(hunts.on_nodes(task, task.hosts[:nodes]), hosts=task.hosts)
+    if node_hours and node_hours * 3600 / nodes < hunts.SHORTEST_S:
+        why = f"its share of max_node_hours leaves {nodes} nodes under a minute"
+        return replace(task, settled=verdicts.no_capacity(why))
+    return replace(task, limits=replace(task.limits, timeout_s=seconds, queue_timeout_s=queue_s))
+
+
+def _busy(names: Container[str], site: Site, cluster: Cluster) -> list[str]:
+    free = set(hunts.free_nodes(cluster.nodes, site))
+    working = (node.name for node in cluster.nodes if node.in_service and not node.asleep)
+    return [name for name in working if name in names and name not in free]
+
+
+def _tonights_turn(late: list[str], nights: int, budget: float | None) -> list[str]:
+    """If there are too many, they take turns from night to night."""
+    most = MOST_WAITING
+    if budget:
+        most = min(most, int(_WAITING_SHARE * budget * 3600 / (2 * hunts.USEFUL_S)))
+    first = nights * most % len(late) if len(late) > most else 0
+    return (late[first:] + late[:first])[:most]
+
+
+def _waiting(probe: Task, benchmark: Benchmark, node: str, site: Site, cluster: Cluster) -> Task:
+    name = f"{benchmark.name} for {node}"
+    hunt = Hunt(probe.limits, after=benchmark.name, waits_for=node)
+    pair = replace(probe, name=name, slug=files.slug(name))
+    task = hunts.hunt_task(pair, [node], site, cluster, hunt, hunts.USEFUL_S / 3600)
+    return replace(task, nodes=2, ranks=probe.ranks, hosts=())

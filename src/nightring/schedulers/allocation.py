@@ -1,0 +1,50 @@
+"""The caller's Slurm job: the driver is a process here, and its steps run on the job's nodes."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from nightring.driver.launch import Job
+from nightring.errors import Refused
+from nightring.model import Attempt
+from nightring.schedulers.local import Local
+from nightring.schedulers.submit import clean_env
+
+
+class Allocation(Local):
+    DRIVER = "nightring.schedulers.allocation"
+
+    def __init__(self, job_id: str) -> None:
+        super().__init__()
+        self.job_id = job_id
+        self._drivers: list[subprocess.Popen[bytes]] = []
+
+    def submit(self, job: Job, attempt: Attempt, secrets: Mapping[str, str]) -> str:
+        if os.environ.get("SLURM_JOB_ID") != self.job_id:
+            raise Refused(f"the hunt belongs inside job {self.job_id}, and this is not that job")
+        # The job's counts of tasks and CPUs are for its own program, which may have fewer ranks.
+        env = clean_env() | dict(secrets) | {"NIGHTRING_JOB": job.tag, "SLURM_OVERCOMMIT": "1"}
+        env |= {name: os.environ[name] for name in ("SLURM_JOB_ID", "SLURM_JOB_NODELIST")}
+        with (job.folder / "scheduler.log").open("ab") as log:
+            driver = subprocess.Popen(
+                [sys.executable, "-m", self.DRIVER],
+                cwd=job.folder,
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the coordinator alone
+            )
+        assert driver.stdin
+        with driver.stdin:
+            pickle.dump(job, driver.stdin)
+        self._drivers.append(driver)
+        return self.job_id
+
+
+if __name__ == "__main__":
+    from nightring.driver.job import main
+
+    main(pickle.load(sys.stdin.buffer))

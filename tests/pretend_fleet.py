@@ -1,0 +1,158 @@
+"""A make-believe cluster for whole nights: the real planner, coordinator, hunt and memory.
+
+Only Slurm and the measurements are made up. A job runs at once if its nodes are free.
+"""
+
+import json
+import time
+from dataclasses import asdict, replace
+from itertools import count
+from threading import Event
+
+from click.testing import CliRunner
+from made_runs import log_text
+
+from nightring import files
+from nightring.cli import main
+from nightring.coordinator.engine import Engine
+from nightring.driver import hunt as driver
+from nightring.model import Cluster, Exit, JobStatus, Node, Start, Trial
+from nightring.planning import plan
+from nightring.runs import catalogue
+from nightring.runs.history import load_fleet
+from nightring.runs.records import save_record
+from nightring.suites.load import load_site
+from nightring.suites.suite import Suite
+from nightring.workflows import finish
+
+SURVEY = {"name": "fleet", "survey": True}
+DAY, PROBE = 86400, "all_reduce at 2GiB"
+FACTS = {"nics": "8", "link_gbps": "400"}
+
+
+class Measured(driver._Hunter):
+    """The hunt's own driver, with figures in place of steps."""
+
+    def _wait_for_nodes(self):
+        pass
+
+    def _run_at_once(self, groups, tries):
+        self.probe, world = PROBE, self.world
+        if world.knows_line_rate and self.hunt.min_line_share is not None:
+            self.line_rate = driver.LineRate(400.0, "8 × 400 Gb/s", self.hunt.min_line_share)
+        return [Trial(self.round, tuple(nodes), world.figure(nodes) or None) for nodes in groups]
+
+
+class PretendFleet:
+    def __init__(self, folder, monkeypatch, size=16, per_switch=4):
+        self.runs, self.site_file = folder / "runs", folder / "nightring.toml"
+        self.site_file.write_text('name = "hpc"\n')
+        self.names = [f"w{i}" for i in range(size)]
+        firsts = range(0, size, per_switch)
+        self.switches = {f"leaf{i}": tuple(self.names[i : i + per_switch]) for i in firsts}
+        self.kinds = dict.fromkeys(self.names, (8, "h100"))
+        self.speed, self.nvlink, self.uplink = {}, {}, {}  # shares, or functions that give them
+        self.busy, self.drained, self.knows_line_rate = set(), set(), True
+        self.before_submit = self.each_second = lambda: None
+        self.now, self.ids = time.time() - 100 * DAY, count(1)
+        self.jobs, self.waiting, self.submitted = {}, {}, []
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr("time.time", lambda: self.now)
+        monkeypatch.setattr(finish, "write_report", lambda *_: None)
+        monkeypatch.setattr("nightring.workflows.hunt.discover", lambda *_: self.cluster)
+        monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", self._drive)
+        listed = "nightring.schedulers.client.list_nodes"
+        monkeypatch.setattr(listed, lambda *_: [("main", set(), node) for node in self.nodes()])
+
+    def site(self, text):
+        self.site_file.write_text(f'name = "hpc"\n{text}')
+
+    @property
+    def cluster(self):
+        nodes = tuple(replace(n, usable=n.usable and n.gpus == 8) for n in self.nodes())
+        return Cluster("slurm", "hpc", "main", nodes, self.switches, 8, transport="rdma")
+
+    def figure(self, nodes):
+        shares = [self.speed.get(node, 1) for node in nodes] if nodes[1:] else []
+        for switch, share in self.uplink.items():
+            if nodes[1:] and len(set(nodes) & set(self.switches[switch])) == 1:
+                shares.append(share)
+        network = 380 * min(s() if callable(s) else s for s in shares) if shares else 480
+        return min(network, *(480 * self.nvlink.get(node, 1) for node in nodes))
+
+    def night(self, *benchmarks, survey=SURVEY, days=1, **keys):
+        """Returns what `status --json` gives, with `exit`, and page 1 as `text`."""
+        self.now += days * DAY
+        suite = Suite(name="nightly", benchmark=[*filter(None, [survey]), *benchmarks], **keys)
+        site, fleet = load_site(self.site_file), load_fleet(self.runs, "hpc")[0]
+        tasks = plan.make_tasks(suite, site, self.cluster, fleet, self.now)
+        self.store = catalogue.create(self.runs, "suite", site, self.cluster, tasks, suite)
+        summary = self._drive(self.store)
+        return self.ask("status") | {"text": "\n".join(summary.lines())}
+
+    def call(self, *words):
+        self.now += 60
+        return CliRunner().invoke(main, list(words), catch_exceptions=False)
+
+    def ask(self, *words):
+        done = self.call(*words, "--json")
+        return json.loads(done.stdout) | {"exit": done.exit_code}
+
+    def _drive(self, store, *_):
+        engine = Engine(store, scheduler=self, clock=lambda: self.now)
+        while not store.run.finished:
+            self.now += 1 if engine.turn() else 10
+            self.each_second()
+        return finish.finish(store)
+
+    # What the coordinator asks of Slurm.
+
+    def nodes(self):
+        def node(name):
+            state = "drained" if name in self.drained else "idle"
+            state = "allocated" if name in self.busy and state == "idle" else state
+            gpus, kind = self.kinds[name]
+            return Node(name, state, state != "drained", gpus, gpu_type=kind)
+
+        return list(map(node, self.names))
+
+    def submit(self, job, attempt, secrets):
+        self.before_submit()
+        self.submitted.append((job.task, attempt))
+        self.jobs[job.tag] = JobStatus(str(next(self.ids)), "PENDING", "Resources")
+        self.waiting[job.tag] = job, attempt
+        return self.jobs[job.tag].id
+
+    def poll(self, attempts):
+        for job, attempt in list(self.waiting.values()):
+            free = [n for n in self.names if n not in {*self.busy, *self.drained, *attempt.exclude}]
+            hosts = list(dict.fromkeys([*attempt.nodelist, *free]))[: job.task.nodes]
+            if len(hosts) == job.task.nodes and set(hosts) <= set(free):
+                del self.waiting[job.tag]
+                self._run(replace(job, hosts=tuple(hosts)))
+        return {a.tag: self.jobs[a.tag] for a in attempts if a.tag in self.jobs}
+
+    def _run(self, job):
+        status = self.jobs[job.tag]
+        save_record(job.folder / "start.json", Start(self.now, status.id, job.hosts, FACTS))
+        if job.task.hunt:
+            hunter = Measured(job, Event(), FACTS)
+            hunter.world = self
+            hunter.run()
+        else:
+            text = log_text(job.task, job.hosts, self.figure(job.hosts))
+            files.write(job.folder / "output.log", text)
+        files.write(job.folder / "exit.json", json.dumps(asdict(Exit(self.now + 1, 0))))
+        self.jobs[job.tag] = replace(status, state="COMPLETED", hosts=job.hosts)
+
+    def cancel(self, attempt):
+        if self.waiting.pop(attempt.tag, None):
+            self.jobs[attempt.tag] = replace(self.jobs[attempt.tag], state="CANCELLED")
+
+    def release(self, attempt):
+        job, _ = self.waiting[attempt.tag]
+        self.waiting[attempt.tag] = job, replace(attempt, nodelist=())
+
+
+def named(answer, key="faults"):
+    return {(fault["kind"], fault["node"] or fault["switch"]) for fault in answer[key]}
