@@ -116,6 +116,8 @@ def _clears(group: Alike, row: PartResult, night: FleetNight) -> bool:
         return group.test == "pairs"  # a node that passes with another can run
     if group.test != row.test or _size(group.probe) < _SMALLEST_PROBE * _size(row.probe):
         return False
+    if row.test != "line-rate" and group.tolerance > (row.blame.loss or 1) + _WORSE_BY:
+        return False  # these tests scattered too much to show it
     if row.test == "uplink":
         return group.load >= _LEAST_LOAD * row.load
     if row.test == "islands":

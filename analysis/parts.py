@@ -43,9 +43,9 @@ def part_results(run: Run, hunts: Mapping[str, HuntReport]) -> Iterator[PartResu
 
 def alike(results: Iterable[PartResult]) -> tuple[Alike, ...]:
     """The results that are no faults, in groups."""
-    groups = defaultdict[tuple[Test, str, str, str, int], list[PartResult]](list)
+    groups = defaultdict[tuple[Test, str, str, str, int, float], list[PartResult]](list)
     for r in (result for result in results if not result.is_fault):
-        groups[r.test, r.result, r.task, r.probe, r.load].append(r)
+        groups[r.test, r.result, r.task, r.probe, r.load, r.tolerance].append(r)
     return tuple(
         Alike(*key, _middle(r.busbw for r in rows), pack(dict.fromkeys(r.part.name for r in rows)))
         for key, rows in groups.items()
@@ -95,7 +95,8 @@ class _Hunted:
         yield from (*self._pairs(), *self._alone(), *self._uplinks(), *self._fabric())
 
     def _row(self, part: Part, test: Test, result: str, busbw: float | None) -> PartResult:
-        return PartResult(part, test, result, busbw, self.task.name, self.report.probe)
+        probe, tolerance = self.report.probe, round(self.report.tolerance, 3)
+        return PartResult(part, test, result, busbw, self.task.name, probe, tolerance=tolerance)
 
     def _blame(self, finding: Finding, loss: float | None = None) -> Blame:
         blame = Blame(clip(finding.text, 500), finding.advice, loss)

@@ -8,11 +8,17 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.suite }} failed on {{ $labels.site }}: read runs/latest/report.pdf"
-      - alert: NightringNamedACulprit
-        expr: max by (site, kind, name) (nightring_culprit) == 1
+      # One alert for each fault, until its part passes or is drained. A hunt's file is not renewed each night.
+      - alert: NightringOpenFault
+        expr: max by (site, kind, node, device, switch) (nightring_fault{suite="nightly", in_service="true"}) == 1
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.kind }} {{ $labels.name }} is at fault on {{ $labels.site }}"
+          summary: "{{ $labels.kind }} {{ $labels.node }}{{ $labels.switch }} on {{ $labels.site }}: run `nightring nodes`"
+      - alert: NightringNodesGoUntested
+        expr: max by (site) (nightring_nodes_overdue{suite="nightly"}) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} nodes of {{ $labels.site }} have not been tested for seven days"
       - alert: NightringHasNoFullAnswer
         expr: max by (site, suite) (nightring_run_verdict{verdict="incomplete"}) == 1
         labels: { severity: warning }

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from statistics import median
 
 from nightring.analysis.locate import evidence
 from nightring.analysis.locate.islands import Groups, find_islands
 from nightring.analysis.locate.report import (
     NO_SWITCH,
+    SCATTERED,
     SMALL_COST,
     Culprit,
     HuntReport,
@@ -19,7 +21,7 @@ from nightring.hostlist import natural
 from nightring.model import Memory, Suspicion, Trial
 
 PARTNERS = 3  # different ones, with which a node must be low to be blamed
-CROWDED = 0.45  # with a larger share of nodes mostly low, being low sets no node apart
+CROWDED = 0.49  # with a larger share of tests just as low, being low sets no node apart
 NOISY = 0.1  # a larger share of stray lows is never passed over
 
 
@@ -64,7 +66,7 @@ def explain(
         islands=tuple(sorted(filter(None, islands), key=lambda nodes: natural(nodes[0]))),
         suspects=_in_order(blame.suspects - excused),
         slow_pairs=blame.slow_pairs(),
-        doubt=_shared_node(pairs),
+        doubt=_shared_node(pairs) or (SCATTERED if level.is_wide else ""),
         remote=_in_order(level.remote),
         suspicion=blame.to_carry(),
     )
@@ -134,9 +136,6 @@ class _Blame:
                 self.tests_of[s.a].append(s)
             if s.b in self.tests_of:
                 self.tests_of[s.b].append(s.swapped())
-        self.mostly_low = {
-            node for node, own in self.tests_of.items() if sum(s.low for s in own) > len(own) / 2
-        }
         self.suspicion: dict[str, Suspicion] = {}
         self.islands: list[set[str]] = []
         self.gap: list[float] = []  # the shares of the tests between islands
@@ -252,11 +251,18 @@ class _Blame:
         return own if all(visits) else [s for s in own if s.share < least]
 
     def _stands_out(self, node: str, own: list[Score]) -> bool:
-        """Where many other nodes are mostly low too, its own tests must differ from theirs."""
-        everything, tests = self.everything, self.tests_of[node]
+        """Where many tests of other nodes are low by the same share, they may be small islands."""
+        everything, tests, others = self.everything, self.tests_of[node], len(self.leaf) - 1
+        depth = median(s.share for s in own) if own else 0.0
+        alike = 0.0  # the other nodes' shares of such tests, added up
+        for other, its in self.tests_of.items():
+            if other != node and (its := [s for s in its if s.b != node]):
+                alike += sum(s.low and abs(s.share - depth) <= self.tolerance for s in its) / len(
+                    its
+                )
         return (
-            len(self.mostly_low - {node}) <= CROWDED * (len(self.leaf) - 1)
-            or len({s.b for s in tests}) == len(self.leaf) - 1
+            alike <= CROWDED * others
+            or len({s.b for s in tests}) == others
             or everything.without(own).chance(own) * len(self.leaf) <= RISK
             or not any(s.share for s in own)
         )

@@ -14,7 +14,14 @@ from statistics import median
 from nightring.analysis.locate.blame import NOISY
 from nightring.analysis.locate.evidence import is_mild, is_worth_a_test
 from nightring.analysis.locate.islands import Groups
-from nightring.analysis.locate.report import ROUNDS, SMALL_COST, Culprit, HuntReport, Pair
+from nightring.analysis.locate.report import (
+    ROUNDS,
+    SMALL_COST,
+    WIDE_TOLERANCE,
+    Culprit,
+    HuntReport,
+    Pair,
+)
 
 WINDOW = 10  # partners considered from each pool, which keeps a round linear in the nodes
 LARGE = 8  # a group with fewer nodes than this may be a small island
@@ -73,6 +80,8 @@ def _in_doubt(report: HuntReport) -> set[str]:
     everyone = set(report.hosts)
     if report.level is None or report.islands or (report.doubt and len(everyone) > 2):
         return everyone
+    if report.tolerance > WIDE_TOLERANCE or report.remote:
+        return everyone  # in few tests, slow nodes can look like scatter or like longer paths
     named = {culprit.node for culprit in report.culprits if _is_plain(report, culprit)}
     wanted = {node for node, held in report.suspicion.items() if is_worth_a_test(held)}
     wanted = (wanted | {*report.suspects, *report.nodes}) - named

@@ -14,6 +14,8 @@ FILE = "hunt.json"
 ROUNDS = 4
 NO_SWITCH = "unknown"  # stands for the switch of nodes that the topology leaves out
 SMALL_COST = 0.15  # of crossing switches; any more makes the switches islands
+WIDE_TOLERANCE = 0.1  # over this, the report says how large a loss would not show
+SCATTERED = "The tests scatter too much to clear any node."
 Pair = tuple[str, str]
 
 
@@ -83,6 +85,10 @@ class HuntReport:
         """Those of the pairs, then those that are bad only alone."""
         named = {culprit.node for culprit in self.culprits}
         return [*self.culprits, *(c for c in self.bad_alone if c.node not in named)]
+
+    @property
+    def is_scattered(self) -> bool:
+        return self.doubt == SCATTERED
 
     @property
     def line_share(self) -> float | None:
@@ -169,7 +175,7 @@ class HuntReport:
                 text += f", and {cost:.0%} less across switches, which is no fault"
             else:
                 text += f"; many pairs give {cost:.0%} less, taken for the cost of a longer path"
-        if self.tolerance > 0.1:
+        if self.tolerance > WIDE_TOLERANCE:
             text += f"; tests scatter so much that a loss under {self.tolerance:.0%} would not show"
         return f"{text}."
 

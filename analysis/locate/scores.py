@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from statistics import median, median_high, median_low
+from itertools import combinations
+from statistics import median, median_low
 from typing import NamedTuple
 
 from nightring.analysis.locate.report import SMALL_COST
@@ -17,8 +18,11 @@ LEAST_TOLERANCE = 0.05
 SIGMAS = 3
 LEAST_SIGMA = 0.01  # that a judgement of depth relies on
 WIDEST = 1.15  # a greater ratio between two tests of a node is a fault's, not scatter
+LUCKY = 1.08  # the same, where the tests hardly scatter
 MAD_TO_SIGMA = 1.48  # a normal distribution's deviation over its median absolute deviation
 GAP_TO_SIGMA = 0.85  # the median gap between a node's two best tests, in deviations
+CLOSE_TO_SIGMA = 0.27  # 15% of the differences between two tests are less, in deviations
+WIDE_SIGMA = 0.12
 RISK = 0.003  # of naming anything that was merely unlucky
 PRIOR = (0.3, 20.0)  # stray lows and passes assumed before any test: a rate of about 1.5%
 
@@ -39,6 +43,7 @@ class Level:
     busbw: float
     sigma: float  # of healthy tests, as a share
     remote: frozenset[str] = frozenset()  # nodes that only reached a lower one
+    is_wide: bool = False  # the tests have no top cluster
 
     @property
     def tolerance(self) -> float:
@@ -48,34 +53,38 @@ class Level:
     def floor(self) -> float:
         return self.busbw * (1 - self.tolerance)
 
+    def score(self, figure: Figure, leaf: Mapping[str, str]) -> Score:
+        a, b, busbw = figure
+        return Score(a, b, busbw / self.busbw, busbw < self.floor, leaf[a] != leaf[b])
+
 
 def _scatter(figures: Sequence[Figure], leaf: Mapping[str, str]) -> float:
     """A first sigma, from how far each node's two best tests on like paths are apart."""
-    best = {node: f[2] for f in sorted(figures, key=lambda f: f[2]) for node in f[:2]}
-    gaps = _gaps(figures, leaf)
-    if len(gaps) < max(5, len(best) / 8):
-        return 0.0
-    # If the gaps all but vanish without the quarter of the nodes that did worst, those are bad.
-    worst = set(sorted(best, key=best.__getitem__)[: len(best) // 4])
-    others = _gaps([f for f in figures if worst.isdisjoint(f[:2])], leaf)
-    if len(others) >= 4 and 3 * median_high(others) < median_low(gaps):
-        gaps = others
-    return median_low(gaps) / GAP_TO_SIGMA
-
-
-def _gaps(figures: Sequence[Figure], leaf: Mapping[str, str]) -> list[float]:
     own = defaultdict(list)
     for a, b, figure in figures:
         for node in (a, b) if figure else ():
             own[node, leaf[a] == leaf[b]].append(figure)
     tops = (sorted(values)[-2:] for values in own.values() if len(values) > 1)
-    return [math.log(best / second) for second, best in tops if best < WIDEST * second]
+    gaps = [math.log(best / second) for second, best in tops if best < WIDEST * second]
+    return median_low(gaps) / GAP_TO_SIGMA if len(gaps) >= max(5, len(leaf) / 8) else 0.0
 
 
-def _level(figures: Sequence[Figure], scatter: float, mostly_good: bool = True) -> Level | None:
+def _shortfall(figures: Sequence[Figure], share: float) -> float:
+    """How far tests lie under the best test of their weaker node; that share of them, at most.
+
+    Where slow nodes explain all the differences, this is no more than the noise of one test.
+    """
+    measured = sorted((f for f in figures if f[2]), key=lambda f: f[2])
+    best = {node: f[2] for f in measured for node in f[:2]}
+    under = sorted(math.log(min(best[a], best[b]) / figure) for a, b, figure in measured)
+    return under[int(share * len(under))] if under else 0.0
+
+
+def _level(figures: Sequence[Figure], scatter: float, lucky: float = WIDEST) -> Level | None:
     """The top cluster of the figures, provided that a tenth of their ends reach it.
 
-    A median would not do: half of a small cluster's tests can hold a bad node.
+    A median would not do: half of a small cluster's tests can hold a bad node. Tests that are
+    over the usual ones by less than the ratio `lucky` do not set the level.
     """
     best: dict[str, float] = {}
     ordered = sorted((f for f in figures if f[2]), key=lambda f: f[2])
@@ -89,7 +98,7 @@ def _level(figures: Sequence[Figure], scatter: float, mostly_good: bool = True) 
     # A few lucky tests must not make all the others low.
     if len(values) >= 6 and values[-2] < start < 1.2 * values[-2]:
         start = values[-2]
-    if len(values) >= 6 and mostly_good and usual < start < WIDEST * usual:
+    if len(values) >= 6 and usual < start < lucky * usual:
         start = usual
     level = Level(start, scatter)
     for _ in range(3):
@@ -105,11 +114,17 @@ def score(
 ) -> tuple[list[Score], Level | None, float | None]:
     """A score for each test, the healthy level under one switch, and the cost of crossing."""
     figures = [(t.nodes[0], t.nodes[1], t.busbw or 0.0) for t in pairs]
+    if wide := _wide_level(figures):
+        return [wide.score(figure, leaf) for figure in figures], wide, None
     if len(set(leaf.values())) == 1 and (levels := two_levels(figures)):
-        return _on_hidden_paths(figures, levels)
+        return _on_hidden_paths(figures, leaf, levels)
     inside = [f for f in figures if leaf[f[0]] == leaf[f[1]]]
     scatter = _scatter(figures, leaf)
-    near, overall = _level(inside, scatter), _level(figures, scatter)
+    # Many slow nodes look like scatter, but each gives the same figure with every partner.
+    shortfall = _shortfall(figures, 0.85) if len(figures) >= 1.25 * len(leaf) else math.inf
+    is_exact = shortfall < max(2 * LEAST_SIGMA, scatter / 2)
+    scatter, lucky = (min(scatter, shortfall), LUCKY) if is_exact else (scatter, WIDEST)
+    near, overall = (_level(some, scatter, lucky) for some in (inside, figures))
     if near is None or (overall and near.busbw < overall.floor):
         near = overall
     if near is None:
@@ -120,7 +135,7 @@ def score(
     far, cost, under = near, None, Counter(leaf.values())
     # Among three switches, one bad uplink makes two thirds of these low.
     if sum(a in sound and b in sound for a, b, _ in crossing) >= 3:
-        found = _level([(leaf[a], leaf[b], figure) for a, b, figure in crossing], scatter, False)
+        found = _level([(leaf[a], leaf[b], figure) for a, b, figure in crossing], scatter, 1.0)
         cost = max(0.0, 1 - found.busbw / near.busbw) if found else 1.0
         if found:
             far = Level(min(found.busbw, near.busbw), max(found.sigma, near.sigma))
@@ -130,23 +145,37 @@ def score(
         if near.busbw * (1 - SMALL_COST) <= best < near.floor:
             far, cost = Level(best, near.sigma), 1 - best / near.busbw
 
-    scores = []
-    for a, b, figure in figures:
-        across = leaf[a] != leaf[b]
-        level = far if across else near
-        scores.append(Score(a, b, figure / level.busbw, figure < level.floor, across))
-    return scores, near, cost
+    levels = (near if leaf[a] == leaf[b] else far for a, b, _ in figures)
+    return [level.score(f, leaf) for level, f in zip(levels, figures, strict=True)], near, cost
 
 
-def _on_hidden_paths(figures: Sequence[Figure], levels: Levels) -> tuple[list[Score], Level, float]:
+def _on_hidden_paths(
+    figures: Sequence[Figure], leaf: Mapping[str, str], levels: Levels
+) -> tuple[list[Score], Level, float]:
     """With no topology, a test is held to the lower level if it is near or under that."""
     near, far, sigma, remote = levels
-    scores = []
-    for a, b, figure in figures:
-        is_far = figure < min((near + far) / 2, far * (1 + SIGMAS * max(sigma, LEAST_SIGMA)))
-        level = Level(far if is_far else near, sigma)
-        scores.append(Score(a, b, figure / level.busbw, figure < level.floor, False))
+    highest_far = min((near + far) / 2, far * (1 + SIGMAS * max(sigma, LEAST_SIGMA)))
+    scores = [Level(far if f[2] < highest_far else near, sigma).score(f, leaf) for f in figures]
     return scores, Level(near, sigma, remote), min(SMALL_COST, 1 - far / near)
+
+
+def _wide_level(figures: Sequence[Figure]) -> Level | None:
+    """The median, where tests scatter so widely that there is no top cluster, as under load.
+
+    Faults give a few distinct levels, and a slow node gives the same figure with every partner.
+    Neither holds here.
+    """
+    measured = sorted((f for f in figures if f[2]), key=lambda f: f[2])
+    if len(measured) < 8 or len({node for f in measured for node in f[:2]}) < 5:
+        return None
+    logs = [math.log(f[2]) for f in measured[:: 1 + len(measured) // 64]]
+    differences = sorted(high - low for low, high in combinations(logs, 2))
+    sigma = differences[int(0.15 * len(differences))] / CLOSE_TO_SIGMA
+    if sigma < WIDE_SIGMA or _shortfall(measured, 0.7) < WIDE_SIGMA / 2:
+        return None
+    middle = median(f[2] for f in measured)
+    spread = MAD_TO_SIGMA * median(abs(math.log(f[2] / middle)) for f in measured)
+    return Level(middle, max(sigma, spread), is_wide=True)
 
 
 class Background:

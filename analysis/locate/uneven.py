@@ -12,9 +12,11 @@ from nightring.analysis.locate.report import SMALL_COST
 Figure = tuple[str, str, float]
 _LEAST_TESTS = 6
 _CLEAR = 4.0  # deviations between the levels; one normal distribution, cut in two, gives 2.7
+_WIDEST = 0.02  # the deviation around two levels; more is only a part of a wide scatter
+_LEAST_COST = 0.03
 _ROOM = 0.04  # for the scatter of single tests around the levels
 _LEAST_NODES = 3  # to explain the lower level; two slow nodes may be equally slow by chance
-_LEAST_SHARE = 0.03  # of the tests at the lower level, which is more than strays give
+_LEAST_SHARE = 0.15  # of the tests at the lower level; one leaf's slow uplink gives fewer
 _ALIKE = 0.015  # the deviation of tests on like paths
 
 
@@ -49,8 +51,9 @@ def two_levels(figures: Sequence[Figure]) -> Levels | None:
     lower, upper = means(cut)
     squares = sum((x - (lower if i < cut else upper)) ** 2 for i, x in enumerate(logs))
     sigma = math.sqrt(squares / (size - 2))
-    is_clear = upper - lower > _CLEAR * sigma and cut >= _LEAST_SHARE * size
-    if not is_clear or _few_nodes_explain(ordered[:cut]):
+    is_clear = upper - lower > _CLEAR * sigma and sigma < _WIDEST and cut >= _LEAST_SHARE * size
+    is_small = _LEAST_COST <= 1 - math.exp(lower - upper) <= SMALL_COST + _ALIKE
+    if not (is_clear and is_small) or _few_nodes_explain(ordered[:cut]):
         return None
     remote = _remote(ordered[:cut], ordered[cut:])
     if remote and pstdev(logs[:cut]) > max(_ALIKE, 1.5 * pstdev(logs[cut:])):
@@ -71,4 +74,4 @@ def _remote(lower: Sequence[Figure], upper: Sequence[Figure]) -> frozenset[str]:
     reached = {node for f in upper for node in f[:2]}
     never = frozenset(node for f in lower for node in f[:2]) - reached
     explains = not any(never.isdisjoint(f[:2]) for f in lower)
-    return never if explains and len(never) <= len(reached) / 2 else frozenset()
+    return never if explains and len(never) <= len(reached) else frozenset()

@@ -132,6 +132,8 @@ def _untested(report: "HuntReport") -> Iterator[Finding]:
 def _doubts(report: "HuntReport") -> Iterator[Finding]:
     if report.doubt:
         advice = "Hunt again, on three nodes or more and to the end."
+        if report.is_scattered:
+            advice = "Look for other traffic, or for many bad links. Hunt again with --all-pairs."
         if report.under_floor:
             advice = "Look at what the nodes share: software, settings, switches, and the floor."
         yield Finding("inconclusive", report.doubt, advice)

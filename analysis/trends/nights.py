@@ -29,6 +29,7 @@ class Alike:
     task: str
     probe: str
     load: int
+    tolerance: float
     busbw: float | None  # their median
     names: str  # packed
 

@@ -465,6 +465,7 @@ class PartResult:
     task: str
     probe: str = ""  # of a hunt, such as "all_reduce at 2GiB"
     load: int = 0  # of an uplink: the tests that went through it at once
+    tolerance: float = 0.0  # of a hunt: a smaller loss would not have shown
     blame: Blame | None = None
 
     @property

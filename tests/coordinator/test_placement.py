@@ -8,7 +8,7 @@ from nightring.model import Attempt, Outcome, Run, RunInfo
 
 def night(at, nodes):
     return Night(
-        str(at), at, "s", others=(Alike("collective", "passed", "t", "", 0, 1, pack(nodes)),)
+        str(at), at, "s", others=(Alike("collective", "passed", "t", "", 0, 0, 1, pack(nodes)),)
     )
 
 

@@ -1,7 +1,7 @@
 """Real eight-node Slurms for the lab tests, in which nightring runs as an ordinary user.
 
 `lab` has plain links, and `model` is the scale model of a GPU fabric. `troubled` is a model whose
-Slurm has a prolog, and preempts jobs after a grace time.
+Slurm has a prolog, and preempts jobs after a grace time. `large_model` has sixteen nodes.
 """
 
 import json
@@ -22,7 +22,6 @@ from checkout import copy_of_checkout
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 USER = "nightring-lab"
-NODES = [f"worker-{i}" for i in range(8)]
 # `urgent` preempts `main`, and Slurm soon forgets a job that has ended.
 CONF = """PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
@@ -45,16 +44,16 @@ class OpenMpiFault(Exception):
 
 
 class Lab:
-    nodes = NODES
     user = USER
 
-    def __init__(self, top, rails, conf):
+    def __init__(self, top, rails, conf, size):
+        self.nodes = [f"worker-{i}" for i in range(size)]
         self.folder, self.top = top / "lab", top
         self.env = os.environ | {
             "LAB_DIR": str(self.folder),
             "LAB_CONF": CONF + conf.format(top=top),
         }
-        self.env |= {"LAB_RAILS": str(rails), "LAB_LEAVES": "2"}
+        self.env |= {"LAB_RAILS": str(rails), "LAB_LEAVES": str(size // 4)}
         self.tcp, self.mpi = top / "bin/tcp_all_reduce", top / "bin/mpi_all_reduce"
         self.python = None
         self.work = top  # the user's working directory, new for each test
@@ -144,7 +143,7 @@ class Lab:
 
     def restart(self, **edits):
         """Start Slurm afresh, with each function applied to the .conf file of its name."""
-        for daemon in ("slurmctld", *NODES):
+        for daemon in ("slurmctld", *self.nodes):
             self.sh("stop", daemon)
         for name, edit in edits.items():
             path = self.folder / f"{name}.conf"
@@ -171,7 +170,7 @@ class Lab:
               kill -0 "$(cat "$LAB_DIR/run/$n.pid")" 2>/dev/null || echo start "$n"
               if tc qdisc show dev "$n" | grep -q tbf; then echo shape "$n" off; fi
             done"""
-        for line in self.root("bash", "-c", script, "reset", *NODES).splitlines():
+        for line in self.root("bash", "-c", script, "reset", *self.nodes).splitlines():
             self.sh(*line.split())
         self.until(lambda: "UP" in self.root("scontrol", "ping", check=False))
         self.root("scontrol", "update", "PartitionName=main", "State=UP")
@@ -213,7 +212,7 @@ def _install(lab):
 
 
 @contextmanager
-def _started(rails, conf="", for_user=True):
+def _started(rails, conf="", for_user=True, size=8):
     assert os.geteuid() == 0, "the lab needs root"
     try:
         pwd.getpwnam(USER)
@@ -221,14 +220,14 @@ def _started(rails, conf="", for_user=True):
         subprocess.run(["useradd", "--system", "--user-group", "-s/bin/bash", USER], check=True)
     top = Path(tempfile.mkdtemp(prefix="nightring-", dir="/tmp"))
     top.chmod(0o755)
-    lab = Lab(top, rails, conf)
+    lab = Lab(top, rails, conf, size)
     for name in ("bin", "home", "prologs"):
         (top / name).mkdir()
     (top / "bin/prolog").write_text(PROLOG.format(top=top))
     (top / "bin/prolog").chmod(0o755)
     shutil.chown(top / "home", USER, USER)
     try:
-        lab.sh("up", len(NODES))
+        lab.sh("up", size)
         with (lab.folder / "slurm.conf").open("a") as file:
             file.write(URGENT)
         lab.root("scontrol", "reconfigure")
@@ -262,15 +261,33 @@ def whole_model():
         yield model
 
 
+def _mended(model):
+    for node in model.nodes:
+        model.sh("slow", node, 0)
+        (model.folder / "node" / node / "nvlink").write_text("370\n")
+        for port in model.folder.glob(f"node/{node}/infiniband/*/ports/1/state"):
+            if "DOWN" in port.read_text():
+                model.sh("port", f"{node}:{port.parents[2].name[-1]}", "up")
+    for leaf in range(len(model.nodes) // 4):
+        model.sh("slow", f"leaf{leaf}", 0)
+    return model.fresh()
+
+
 @pytest.fixture
 def model(whole_model):
     """Four NICs on each node and two leaves, all healthy."""
-    for node in NODES:
-        whole_model.sh("slow", node, 0)
-        for port in whole_model.folder.glob(f"node/{node}/infiniband/*/ports/1/state"):
-            if "DOWN" in port.read_text():
-                whole_model.sh("port", f"{node}:{port.parents[2].name[-1]}", "up")
-    return whole_model.fresh()
+    return _mended(whole_model)
+
+
+@pytest.fixture(scope="module")
+def whole_large_model():
+    with _started(rails=4, size=16) as model:
+        yield model
+
+
+@pytest.fixture
+def large_model(whole_large_model):
+    return _mended(whole_large_model)
 
 
 @pytest.fixture(scope="module")

@@ -280,3 +280,19 @@ def test_a_notice_that_the_nodes_cannot_send_leaves_from_the_login_node(lab, cro
     assert [path for path in stored if b"hunter2" in path.read_bytes()] == []
     lab.reset()
     assert server.communicate()[0] == ""
+
+
+@full
+def test_a_scheduled_survey_tests_the_node_that_its_own_turn_ran_on(lab, crontab):
+    prepare(lab)
+    command = json.dumps([str(lab.tcp), "-b", "2000000", "-e", "2000000", "-n", "6"])
+    survey = f'name = "fleet"\nsurvey = true\ntool = "command"\ncommand = {command}\n'
+    lab.write("night.toml", f'schedule = "* * * * *"\n[[benchmark]]\n{survey}')
+    for node in lab.nodes:
+        lab.sh("shape", node, "70mbit" if node == "worker-0" else "100mbit")
+    install(lab, "--using", "crontab")
+    fire(lab)
+    lab.until(lambda: ended(lab))
+    done = lab.nightring("status", "--runs", RUNS, "--json")
+    assert (done.returncode, done.json["coverage"]["tested"]) == (1, lab.nodes)
+    assert [fault["node"] for fault in done.json["faults"]] == ["worker-0"]

@@ -22,7 +22,8 @@ def site(lab, text):
 def test_the_nightly_chain_runs_as_real_jobs(lab):
     done = lab.nightring("run", "--json")
     assert done.returncode == 0, done.stderr
-    jax, nccl = done.json["tasks"][:4], done.json["tasks"][4:]
+    (fleet, *jax), nccl = done.json["tasks"][:5], done.json["tasks"][5:]
+    assert (fleet["verdict"], done.json["coverage"]["tested"]) == ("passed", lab.nodes)
     assert [(len(t["hosts"]), t["verdict"]) for t in jax] == [(n, "passed") for n in (4, 4, 8, 8)]
     assert {task["verdict"] for task in nccl} == {"skipped"}
     measured = [(row["ranks"], row["size_bytes"]) for row in rows(done.json["run"])]

@@ -116,6 +116,8 @@ class _Hunter:
         memory = self.hunt.memory
         report = explain_without(self.topology, self.tests, never | self.left_out, memory)
         report = replace(report, probe=self.probe, line_rate=self.line_rate)
+        if report.is_scattered and not self.job.task.gpus_per_node:
+            report = replace(report, doubt="")  # CPU ranks share their cores with other work
         return against_memory(report, memory, self.hunt.survey)
 
     def _cut_short(self, report: HuntReport) -> HuntReport:

@@ -234,3 +234,23 @@ def test_one_node_with_unreal_figures_gets_no_other_blamed(size):
             {"a": names}, lambda pairs, odd=odd: [9e3 if odd in p else 400 for p in pairs]
         )
         assert set(found.nodes) <= {odd} and found.findings
+
+
+@pytest.mark.parametrize(("count", "size"), [(8, 4), (17, 17), (64, 16)])
+def test_tests_that_scatter_widely_blame_nobody_and_clear_nobody(count, size):
+    for seed in range(30):
+        report = locate(leaves(count, size), fabric(noise=0.35, seed=seed))
+        assert (blamed(report), report.islands, report.inconclusive) == ([], (), True)
+
+
+@pytest.mark.parametrize(("count", "size", "slow"), [(8, 4, 3), (16, 4, 6), (16, 16, 6)])
+def test_many_slow_nodes_are_not_taken_for_scatter(count, size, slow):
+    named = 0
+    for seed in range(40):
+        rng = random.Random(seed)
+        bad = rng.sample([f"n{i}" for i in range(count)], slow)
+        faults = [node(name, rng.uniform(0.5, 0.9)) for name in bad]
+        report = locate(leaves(count, size), fabric(*faults, noise=0.004, seed=seed))
+        assert set(report.nodes) <= set(bad) and (report.findings or report.remote)
+        named += len(report.nodes)
+    assert named >= 0.8 * 40 * slow
