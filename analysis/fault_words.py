@@ -50,10 +50,10 @@ def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool 
     if fault.first_run != run:
         lead = "It has got worse, and is open" if fault.news_run == run else "Open"
         words.append(f"{lead} {since(fault, now)}.")
-    if not fault.in_service:
-        words.append(
-            "It is out of service" + (", so it fails nothing." if fault.last_run != run else ".")
-        )
+    if not fault.in_service and fault.last_run == run:
+        words.append("It is out of service.")
+    elif not fault.in_service:
+        words.append("It is out of service, so it fails nothing.")
     elif is_back:
         words.append("It is back in service, and has not passed.")
     elif fault.last_run != run and fault.part.kind == "node":
@@ -65,11 +65,8 @@ def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool 
 def advice(fault: Fault, found_now: bool) -> str:
     """After the repair, a node needs a test to close its fault."""
     node = fault.part.name
-    if (
-        found_now
-        or fault.part.kind != "node"
-        or not re.fullmatch(r"\w[\w.-]{0,79}", node, re.ASCII)
-    ):
+    can_be_pasted = re.fullmatch(r"\w[\w.-]{0,79}", node, re.ASCII)
+    if found_now or fault.part.kind != "node" or not can_be_pasted:
         return fault.blame.advice
     if not fault.in_service:
         return f"Once it is repaired, run `nightring hunt --recheck --nodes {node}`."

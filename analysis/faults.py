@@ -39,7 +39,8 @@ def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) ->
             left = _yet_to_pass(fault, night) if may_pass else fault.failed
             if key in found:
                 standing[key] = _found_again(fault, left, found.pop(key), night)
-                from_logs -= set() if night.origin == "logs" else {key}
+                if night.origin != "logs":
+                    from_logs.discard(key)
             elif left:
                 standing[key] = replace(fault, failed=left)
             else:
@@ -47,7 +48,8 @@ def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) ->
                 from_logs.discard(key)
         for key, rows in found.items():
             standing[key] = _opened(rows, night)
-            from_logs |= {key} if night.origin == "logs" else set()
+        if night.origin == "logs":
+            from_logs.update(found)
         while waiting and (waiting[-1].run_at, waiting[-1].run) <= night.order:
             acceptance = waiting.pop()
             for key, fault in standing.items():

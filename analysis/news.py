@@ -56,14 +56,13 @@ def unmended(review: Review) -> list[Fault]:
 
     A node that was drained or accepted long ago must not hold up the news of every other.
     """
-    previous = review.previous.run.fleet if review.previous else None
-    quiet = (
-        {fault.key for fault in previous.faults if not fault.fails_the_night} if previous else ()
-    )
-    if review.previous and review.previous.verdict != "passed":
-        found_then = (f for f in review.fleet.faults if f.news_run == review.previous.name)
-        quiet = set(quiet) - {fault.key for fault in found_then}
-    return [f for f in review.fleet.faults if f.fails_the_night or f.key not in quiet]
+    previous, faults = review.previous, review.fleet.faults
+    quiet: set[str] = set()
+    if previous and previous.run.fleet:
+        quiet = {fault.key for fault in previous.run.fleet.faults if not fault.fails_the_night}
+    if previous and previous.verdict != "passed":
+        quiet -= {fault.key for fault in faults if fault.news_run == previous.name}
+    return [fault for fault in faults if fault.fails_the_night or fault.key not in quiet]
 
 
 def has_only_known_faults(review: Review, findings: Sequence[Finding]) -> bool:

@@ -89,16 +89,16 @@ def _headline(review: Review) -> str:
 def _survey_headline(review: Review) -> str:
     parts = [fault_words.tally(review.fleet.open), fault_words.coverage(review.fleet)]
     if review.benchmarks:
-        tasks = _tasks_headline(review)
+        tasks = _tasks_headline(review, "other task")
         parts.append("No other task was measured" if tasks == _NOTHING else tasks)
     return ". ".join(parts)
 
 
-def _tasks_headline(review: Review) -> str:
+def _tasks_headline(review: Review, noun: str = "task") -> str:
     results = review.benchmarks
     tally = Counter(result.outcome.verdict for result in results)
     states = Counter(result.state for result in results)
-    total, passed = count(len(results), "task"), tally["passed"]
+    total, passed = count(len(results), noun), tally["passed"]
     bad = sum(tally[verdict] for verdict in FINDINGS)
     if review.verdict == "running":
         ended = len(results) - tally["pending"] - tally["running"]

@@ -142,14 +142,13 @@ def load_file(model: type[M], path: Path, **defaults: object) -> M:
 
 def _place(error: ErrorDetails, data: dict[str, Any]) -> str:
     location, words = error["loc"], []
-    if (
-        len(location) > 1 and location[0] == "benchmark" and isinstance(index := location[1], int)
-    ):  # in a [[table]]
-        entries = data[str(location[0])]
+    if len(location) > 1 and location[0] == "benchmark" and isinstance(index := location[1], int):
+        entries = data["benchmark"]
         entry = entries[index] if isinstance(entries, list) else entries
-        name = entry.get("name") if isinstance(entry, dict) else None
-        words.append(f"{location[0]} {name!r}" if name else f"{location[0]} {index + 1}")
-        location = location[2:]
+        if isinstance(entry, dict):
+            name = entry.get("name")
+            words.append(f"benchmark {name!r}" if name else f"benchmark {index + 1}")
+            location = location[2:]
     if keys := [key for key in location if isinstance(key, str)]:
         words.append(f"key {'.'.join(keys)!r}")
     return ", ".join(words) + ": " if words else ""

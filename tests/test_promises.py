@@ -81,6 +81,7 @@ def outputs(folder):
         ["diagnose", logs[0]],
         ["import", logs[0]],
         ["hunt", "--from", *logs],
+        ["nodes"],
     ):
         yield from keys(json.loads(call(*words, "--json").stdout), f"json {words[0]}")
     tables = {

@@ -62,7 +62,9 @@ def search(
     """
     report = so_far()
     if all_pairs:
-        all(map(test_round, pairing.round_robin(report.hosts)))
+        for pairs in pairing.round_robin(report.hosts):
+            if not test_round(pairs):
+                break
         return so_far()
     for _ in range(rounds):
         if not (pairs := pairing.next_round(report, rounds, memory.nights)):

@@ -256,10 +256,10 @@ class _Blame:
         depth = median(s.share for s in own) if own else 0.0
         alike = 0.0  # the other nodes' shares of such tests, added up
         for other, its in self.tests_of.items():
-            if other != node and (its := [s for s in its if s.b != node]):
-                alike += sum(s.low and abs(s.share - depth) <= self.tolerance for s in its) / len(
-                    its
-                )
+            apart = [s for s in its if s.b != node]
+            if other != node and apart:
+                as_deep = [s for s in apart if s.low and abs(s.share - depth) <= self.tolerance]
+                alike += len(as_deep) / len(apart)
         return (
             alike <= CROWDED * others
             or len({s.b for s in tests}) == others

@@ -111,6 +111,8 @@ def _uplinks_in_doubt(
     report: HuntReport, sound: set[str], unexplained: Sequence[tuple[str, ...]]
 ) -> Iterator[tuple[str, ...]]:
     """All the nodes of each, since an uplink may be slow only when they cross it at once."""
+    if len(report.topology) == 1:
+        return
     leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
 
     def crossings(pairs: Iterable[tuple[str, ...]]) -> Counter[str]:
@@ -118,7 +120,7 @@ def _uplinks_in_doubt(
 
     tried = crossings(test.nodes for test in report.pairs if sound.issuperset(test.nodes))
     low = crossings(unexplained)
-    for switch, nodes in report.topology.items() if len(report.topology) > 1 else ():
+    for switch, nodes in report.topology.items():
         is_untried = tried[switch] < 0.75 * len(sound.intersection(nodes))
         if is_untried or low[switch] >= max(2, len(nodes) / 4):
             yield nodes

@@ -145,8 +145,8 @@ def score(
         if near.busbw * (1 - SMALL_COST) <= best < near.floor:
             far, cost = Level(best, near.sigma), 1 - best / near.busbw
 
-    levels = (near if leaf[a] == leaf[b] else far for a, b, _ in figures)
-    return [level.score(f, leaf) for level, f in zip(levels, figures, strict=True)], near, cost
+    scores = [(near if leaf[f[0]] == leaf[f[1]] else far).score(f, leaf) for f in figures]
+    return scores, near, cost
 
 
 def _on_hidden_paths(

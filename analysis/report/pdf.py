@@ -68,13 +68,14 @@ def typeset(review: Review, summary: Summary, blocks: Sequence[Block]) -> bytes:
     slugs = {result.task.name: result.task.slug for result in review.results}
 
     def anchor(finding: Finding) -> str:
-        return slugs[finding.tasks[0]] if finding.tasks else FAULTS if finding.part else DROPPED
+        if finding.tasks:
+            return slugs[finding.tasks[0]]
+        return FAULTS if finding.part else DROPPED
 
+    since = f"Since the run of {format_date(previous.info.started_at)}" if previous else "News"
     front = vars(summary) | {
         "facts": _facts(review),
-        "since": f"Since the run of {format_date(previous.info.started_at)}"
-        if previous
-        else "News",
+        "since": since,
         "findings": [vars(f) | {"anchor": anchor(f), "tests": ()} for f in summary.findings],
         "table": overview(review, name_width=44),
         "whole": overview(review).rows,

@@ -30,11 +30,11 @@ def render(review: Review, summary: Summary, sources: Sources) -> Iterator[tuple
     with styled():
         blocks = [
             *records.open_faults(review),
+            *evidence.hunts(review, sources),
+            *evidence.failures(review, summary.findings, sources),
             *charts.trends(review),
             *charts.curves(review),
             *charts.scaling(review),
-            *evidence.hunts(review, sources),
-            *evidence.failures(review, summary.findings, sources),
             *comparisons(review, sources),
             *records.coverage(review),
             *records.attempts(review),

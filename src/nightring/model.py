@@ -513,9 +513,8 @@ class Fault:
 
     @property
     def device(self) -> str | None:
-        return next(
-            (row.blame.device for row in self.failed if row.blame and row.blame.device), None
-        )
+        devices = (row.blame.device for row in self.failed if row.blame)
+        return next(filter(None, devices), None)
 
     @property
     def fails_the_night(self) -> bool:

@@ -1,11 +1,10 @@
-"""`nightring hunt` on live nodes: finding culprits, draining them, and testing them again."""
+"""`nightring hunt` on live nodes: choosing them, finding culprits, and draining those."""
 
 import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,8 +13,8 @@ from nightring import hostlist
 from nightring.analysis import verdicts
 from nightring.analysis.fleet import Fleet
 from nightring.analysis.locate.report import ROUNDS, HuntReport
-from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError
-from nightring.model import EXIT_STATUS, Cluster, FleetState, Hunt, Node, Task
+from nightring.errors import Say, SchedulerError, UserError
+from nightring.model import EXIT_STATUS, Cluster, FleetState, Hunt, Task
 from nightring.planning import hunts, plan, probes
 from nightring.runs import catalogue
 from nightring.runs.history import load_fleet
@@ -26,12 +25,9 @@ from nightring.suites.load import load_site, load_suite
 from nightring.units import count
 from nightring.workflows import drain
 from nightring.workflows.fleet import standing_faults
-from nightring.workflows.report import load_fleet_state
 from nightring.workflows.run import Progress, run_to_completion
 
-RECHECK_ROUNDS = 5
 FLAKY_ROUNDS = 14  # passes that clear a node which was slow only at times
-RECHECK_QUEUE_S = 300.0  # the nodes are reserved, and out of their drain while the job waits
 
 
 class NothingToHunt(Exception):
@@ -47,15 +43,13 @@ class HuntResult:
     store: RunStore
     reports: list[HuntReport]  # one for each type of GPU
     status: int
-    nodes: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # drained, rechecked, healthy, resumed
+    # Under the keys "drained", or "rechecked", "healthy" and "resumed".
+    nodes: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: RunStore) -> "HuntResult":
-        return cls(
-            store, list(store.hunt_reports().values()), EXIT_STATUS[verdicts.of_run(store.run)]
-        )
+        status = EXIT_STATUS[verdicts.of_run(store.run)]
+        return cls(store, list(store.hunt_reports().values()), status)
 
 
 class Hunter:
@@ -163,14 +157,11 @@ class Hunter:
 
     def _outnumbered(self, hosts: Sequence[str]) -> list[str]:
         """The nodes of each kind that has too few to compare them with."""
-        bad, groups = (
-            self.fleet.bad_nodes(accepted_too=True),
-            hunts.by_gpu_type(hosts, self.cluster),
-        )
-        needy = (
-            own for own in groups.values() if len(own) < max(3, 2 * len(bad.intersection(own)))
-        )
-        return [node for own in needy for node in own]
+        bad, found = self.fleet.bad_nodes(accepted_too=True), list[str]()
+        for alike in hunts.by_gpu_type(hosts, self.cluster).values():
+            if len(alike) < max(3, 2 * len(bad.intersection(alike))):
+                found += alike
+        return found
 
     def _partners(self, nodes: Sequence[str]) -> list[str]:
         idle = hunts.idle_nodes(self.site, self.cluster)
@@ -187,76 +178,6 @@ class Hunter:
             )
         result = self._run(tasks, self.progress)
         return replace(result, nodes={"drained": self._drain(result) if draining else []})
-
-    def _drained(self, nodes: str | None) -> list[Node]:
-        """Those named, or else those that nightring drained, even if the site excludes them."""
-        site, named = self.site, hostlist.expand(nodes or "")
-        self._change_site(exclude=())
-        known = {node.name: node for node in self.cluster.nodes}
-        if nodes is None:
-            named = [node.name for node in self.cluster.nodes if drain.is_ours(node)]
-        else:
-            hunts.named_nodes(named, self.cluster)
-        if others := [name for name in named if not drain.is_drained(known[name])]:
-            which = shlex.quote(hostlist.compress(others))
-            raise UserError(
-                f"{which} is not drained. Test it with `nightring hunt --nodes {which}`."
-            )
-        self.site = site
-        self._include(named)
-        return [known[name] for name in named]
-
-    def recheck(self, nodes: str | None, resuming: bool) -> HuntResult:
-        self._need_slurm("--recheck")
-        ours = self._drained(nodes)
-        names = [node.name for node in ours]
-        if not ours:
-            raise NothingToHunt(f"No node of {self.cluster.partition} is drained by nightring.", 0)
-        hosts = [*names, *self._partners(names)]
-        tasks = self._tasks(hosts, self.rounds or self._rounds_for(names, RECHECK_ROUNDS), {})
-        if len(hosts) < len(names) + 2 or not tasks:
-            raise NothingToHunt("Fewer than two nodes are idle to compare with. Try again later.")
-        tasks = [
-            replace(t, limits=replace(t.limits, queue_timeout_s=RECHECK_QUEUE_S)) for t in tasks
-        ]
-        reservation = f"nightring-recheck-{os.urandom(3).hex()}"
-        with ExitStack() as stack:
-            try:
-                seconds = max(task.limits.timeout_s for task in tasks) + 2 * RECHECK_QUEUE_S
-                stack.enter_context(client.reservation(reservation, hosts, seconds))
-                give_back = stack.enter_context(drain.borrowed(ours, self.cluster))
-            except Unreachable as error:
-                raise NothingToHunt(f"{error.sentence}. Try again later.") from None
-            except Refused as error:
-                raise NothingToHunt(
-                    f"You may not run on {hostlist.compress(names)} while it is drained ({error}). "
-                    f"Have an operator run this, or `{drain.resume_command(names)}` and then "
-                    f"`nightring hunt --nodes {shlex.quote(hostlist.compress(hosts))}`."
-                ) from None
-            self.site = self.site.model_copy(update={"reservation": reservation})
-            result = self._run(tasks, lambda store: self._once_started(store, give_back))
-        still_open = {fault.part.name for fault in load_fleet_state(result.store).open}
-        cleared = (n for n in names if any(drain.cleared(report, n) for report in result.reports))
-        healthy = [name for name in cleared if name not in still_open]
-        mended = [node for node in ours if node.name in healthy]
-        resumed = drain.resume(mended, self.cluster) if resuming and mended else []
-        told = {"rechecked": names, "healthy": healthy, "resumed": resumed}
-        return replace(result, status=result.status or (0 if healthy == names else 3), nodes=told)
-
-    @contextmanager
-    def _once_started(
-        self, store: RunStore, action: Callable[[], None]
-    ) -> Iterator[Callable[[], None]]:
-        """The usual progress, which also takes `action` at each turn once the jobs have started."""
-        with self.progress(store) as show:
-
-            def each_turn() -> None:
-                show()
-                tried = (store.run.tried(task) for task in store.run.info.tasks)
-                if all(any(attempt.started_at for attempt in attempts) for attempts in tried):
-                    action()
-
-            yield each_turn
 
     def _warn(self, message: str) -> None:
         self.say(f"Warning: {message}")

@@ -88,11 +88,11 @@ def test_the_other_pages_back_it_up(bad):
     assert chapters == [
         "Summary",
         "Open faults",
+        "Hunt after reduce-8n",
+        "Findings and their evidence",
         "Trends",
         "Bandwidth and latency against size",
         "Scaling",
-        "Hunt after reduce-8n",
-        "Findings and their evidence",
         "The figures in detail",
         "Coverage",
         "Time and node-hours",

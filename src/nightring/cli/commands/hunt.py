@@ -94,6 +94,7 @@ def command(
     from nightring.suites.load import load_site
     from nightring.workflows.hunt import Hunter, HuntResult, NothingToHunt
     from nightring.workflows.hunt_logs import hunt_logs
+    from nightring.workflows.recheck import Rechecker
 
     _check_options(click.get_current_context())
     if first_logs:
@@ -102,11 +103,12 @@ def command(
         )
         common.say(f"Run folder: {store.folder}")
         hunts.print_and_exit(HuntResult.of(store), as_json)
-    hunter = Hunter(
+    kind = Rechecker if recheck else Hunter
+    hunter = kind(
         suite, rounds, all_pairs, runs, site_file, backend, common.say, progress.announced
     )
     try:
-        if recheck:
+        if isinstance(hunter, Rechecker):
             result = hunter.recheck(nodes, resume)
         elif here:
             result = hunter.here(drain)
