@@ -7,6 +7,7 @@ import csv
 import inspect
 import json
 import os
+import pickle
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from stored_runs import unpack
 import nightring
 from nightring.analysis import fleet
 from nightring.cli import main
+from nightring.model import Hunt, Limits
 from nightring.planning import plan
 from nightring.runs.records import FORMAT
 from nightring.runs.store import RunStore
@@ -166,6 +168,13 @@ def test_the_paths_in_pickles_and_schedules_are_there():
     names = """cli:main jobs:Tool jobs:Program jobs:Request schedule.__main__:main driver.call:main
     driver.probe:main driver.job:main driver.launch:Job schedulers.submit:_main model:Task"""
     assert all(callable(resolve_name(f"nightring.{name}")) for name in names.split())
+
+
+def test_a_hunt_that_the_first_release_queued_gains_the_newer_fields():
+    queued = Hunt(Limits(), rounds=7)
+    for name in ("survey", "waits_for", "network", "min_line_share", "memory"):
+        del vars(queued)[name]
+    assert vars(pickle.loads(pickle.dumps(queued))) == vars(Hunt(Limits(), rounds=7))
 
 
 def test_a_run_of_a_newer_format_is_refused(tmp_path):

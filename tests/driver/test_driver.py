@@ -84,3 +84,24 @@ def test_facts_count_the_compute_cards_and_keep_no_secret(tmp_path):
 
     for peers, nics in [([["400"] * 5 + ["100"] * 2, ["400"] * 4], "5"), ([["400"] * 3, []], "4")]:
         assert node_facts({}, tmp_path, peers)["nics"] == nics, "the best node sets the line rate"
+
+
+@pytest.mark.parametrize(
+    ("rule", "nics"),
+    [
+        ("", "4"),
+        ("mlx5", "3"),
+        ("mlx5_1", "2"),
+        ("=mlx5_1", "1"),
+        ("^mlx5_1", "2"),
+        ("^=mlx5_1", "3"),
+        ("mlx5_0:1,ibp0:2", "1"),
+    ],
+)
+def test_cards_that_nccl_may_not_use_are_not_counted(tmp_path, rule, nics):
+    for card in ("mlx5_0", "mlx5_1", "mlx5_10", "ibp0"):
+        port = tmp_path / f"sys/class/infiniband/{card}/ports/1"
+        port.mkdir(parents=True)
+        (port / "state").write_text("4: ACTIVE\n")
+        (port / "rate").write_text("400 Gb/sec (4X NDR)\n")
+    assert node_facts({"NCCL_IB_HCA": rule}, tmp_path)["nics"] == nics

@@ -216,3 +216,24 @@ def test_host_lists():
 @given(st.sets(st.from_regex(r"(a|b-|r[12]n)[019]{0,3}", fullmatch=True)))
 def test_a_compressed_host_list_expands_to_the_same_hosts(hosts):
     assert set(hostlist.expand(hostlist.compress(hosts))) == hosts
+
+
+def test_a_job_that_slurm_has_forgotten_is_found_in_the_accounts(programs):
+    forgotten = "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
+    programs(squeue="echo 'main|n[1-2]'; echo 'main|n7'")
+    assert client.job_nodes("7") == ("main", ["n1", "n2", "n7"])
+    programs(squeue=forgotten, sacct="echo 'debug|n[3-4]'")
+    assert client.job_nodes("7") == ("debug", ["n3", "n4"])
+    programs(squeue=forgotten, sacct="echo 'debug|None assigned'")
+    assert client.job_nodes("7") == ("debug", [])
+    programs(squeue=forgotten, sacct="echo 'Slurm accounting storage is disabled' >&2; exit 1")
+    assert client.job_nodes("7") is None
+
+
+def test_a_job_has_as_many_gpus_as_its_poorest_node(programs):
+    lines = (
+        "     Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:h100:8(IDX:0-7)",
+        "     Nodes=n3 CPU_IDs=0-7 Mem=0 GRES=gpu:4(IDX:0,2,4,6)",
+    )
+    programs(scontrol=shlex.join(["printf", "%s\\n", *lines]))
+    assert client.job_gpus("7") == 4

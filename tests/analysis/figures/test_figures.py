@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import pytest
+from made_runs import log_text
 
 from nightring.analysis.figures import ceiling, insights, presets
 from nightring.analysis.figures.curves import Curve, Reading, bus_factor, read
+from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log, Measurement, Table
-from nightring.model import Attempt, Task
+from nightring.model import Attempt, Hunt, Launch, Limits, Task
 
 H100 = "NVIDIA H100 80GB HBM3"
 SWEEP = tuple(2**power for power in range(3, 35))
@@ -64,6 +66,22 @@ def test_the_ceiling(measured, facts, site, expected):
     assert (share and share.ceiling) == pytest.approx(expected)
     if share:
         assert share.share == pytest.approx(measured.busbw[-1] / expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "min_share", "expected"),
+    [(2**31, 0.7, 400), (2**22, 0.7, None), (2**31, None, None)],
+)
+def test_a_hunt_is_held_to_the_line_rate_only_with_large_messages(
+    tmp_path, size, min_share, expected
+):
+    launch = Launch(("all_reduce_perf",), tasks_per_node=8)
+    pair = Task("t", "t", "t", "nccl", 2, "all_reduce", (size,), ranks=16, launch=launch)
+    (tmp_path / "pair.log").write_text(log_text(pair, ("a", "b"), 300))
+    log = parse_log(tmp_path / "pair.log")
+    hunt = replace(pair, nodes=64, ranks=512, hunt=Hunt(Limits(), min_line_share=min_share))
+    found = ceiling.for_pairs(hunt, log, NICS | {"NCCL_ALGO": "Ring"})
+    assert (found and found.busbw) == expected
 
 
 def test_a_preset_names_its_source_and_goes_by_its_own_size():
