@@ -215,7 +215,7 @@ class _Blame:
 
     def _name_if_proven(self, node: str, own: list[Score], sound: int) -> None:
         suspicion = self.suspicion[node]
-        odds = suspicion.total / min(len(self.leaf), evidence.MOST_NODES)
+        odds = evidence.odds_among(suspicion, len(self.leaf))
         if odds < evidence.SUSPECT:
             return
         partners = {s.b for s in own if s.low}

@@ -38,7 +38,6 @@ MILD_PRIOR = 0.15
 FLAKY = ("half", "quarter")
 
 # Odds, for each node of the hunt: more nodes give more chances to be unlucky.
-MOST_NODES = 1024  # counted so, or four rounds could prove nothing in a very large fleet
 PROVEN = 400.0  # the node is named
 SUSPECT = 4.0  # with two low tests, the hunt neither clears nor blames it
 # Odds, as they are.
@@ -52,6 +51,7 @@ MILD_FROM = (MILD_SHARE + HEALTHY_SHARE) / 2
 MILD_A_NIGHT = 200.0  # the most by which one night raises those odds, as its tests share the load
 
 LEAST_STRAY_RATE = 0.005
+_ALWAYS_LOW, _MOST_NODES = ("steady", "varying"), 400
 _UNSEEN = 4  # strays of any depth, which stand in where few were seen
 _REMEMBERED = 8  # lows
 _MOST_ODDS = 1e100
@@ -113,6 +113,16 @@ def _mild_ratio(own: Sequence[Score], sigma: float) -> float:
 
 def _normal(distance: float, sigma: float) -> float:
     return math.exp(-((distance / sigma) ** 2) / 2) / (sigma * math.sqrt(2 * math.pi))
+
+
+def odds_among(suspicion: Suspicion, nodes: int) -> float:
+    """For each node of the hunt.
+
+    A node that is always low must be named in one night, and four tests can only prove so much.
+    For those ways, a large fleet counts as a smaller one.
+    """
+    always = sum(suspicion.odds.get(way, 0.0) for way in _ALWAYS_LOW)
+    return always / min(nodes, _MOST_NODES) + (suspicion.total - always) / nodes
 
 
 def _likeliest(suspicion: Suspicion) -> str:
