@@ -47,6 +47,8 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
         return f"Deal with {listing(blamed)}, which the hunt found, then run it again."
     if cause := CAUSES.get(outcome.cause or ""):
         return cause.advice
+    if result.task.is_survey and result.state == "no-capacity":
+        return "Run it again when two nodes are free, or name some with `nightring hunt --nodes`."
     if result.state not in ("slow", "regressed"):
         return _ADVICE.get(result.state, "")
     nodes = _word(hostlist.compress(result.hosts), "NODES")

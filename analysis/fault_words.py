@@ -1,7 +1,6 @@
 """Faults in sentences, the same for the terminal, the report and the notices."""
 
 import re
-from collections.abc import Sequence
 from typing import Literal
 
 from nightring.analysis import verdicts
@@ -92,11 +91,13 @@ def older(run: Run, folder: str, state: FleetState) -> str:
     return f"Still open, and not cleared by this run: {listing(named, 4, 100)}." if named else ""
 
 
-def tally(open_faults: Sequence[Fault]) -> str:
-    if not open_faults:
-        return "No open fault"
-    out = sum(not fault.in_service for fault in open_faults)
-    return count(len(open_faults), "open fault") + (f", {out:,} out of service" if out else "")
+def tally(state: FleetState) -> str:
+    parts = [count(len(state.open), "open fault") if state.open else "No open fault"]
+    if out := sum(not fault.in_service for fault in state.open):
+        parts.append(f"{out:,} out of service")
+    if accepted := len(state.faults) - len(state.open):
+        parts.append(f"{accepted:,} accepted")
+    return ", ".join(parts)
 
 
 def coverage(state: FleetState) -> str:

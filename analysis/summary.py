@@ -87,7 +87,7 @@ def _headline(review: Review) -> str:
 
 
 def _survey_headline(review: Review) -> str:
-    parts = [fault_words.tally(review.fleet.open), fault_words.coverage(review.fleet)]
+    parts = [fault_words.tally(review.fleet), fault_words.coverage(review.fleet)]
     if review.benchmarks:
         tasks = _tasks_headline(review, "other task")
         parts.append("No other task was measured" if tasks == _NOTHING else tasks)
@@ -242,8 +242,8 @@ def _fleet_notes(review: Review) -> Iterator[str]:
         yield f"Suspect, and first in the next survey: {hosts(state.suspects, 150)}."
     usable = {node.name for node in cluster.nodes if node.usable}
     if left := [node for node in state.untested if node in usable]:
-        why = "busy, asleep or beyond max_node_hours" if review.info.max_node_hours else "not free"
-        yield f"{count(len(left), 'node')} went untested, being {why}: {hosts(left, 150)}."
+        why = "not free, or beyond max_node_hours" if review.info.max_node_hours else "not free"
+        yield f"{count(len(left), 'node')} went untested ({why}): {hosts(left, 150)}."
 
 
 def _notes(review: Review) -> Iterator[str]:
@@ -257,7 +257,7 @@ def _notes(review: Review) -> Iterator[str]:
     nodes, tested = info.cluster.nodes if info.cluster else (), set(review.fleet.tested)
     if down := [node for node in nodes if not node.usable and node.name not in tested]:
         names = hosts([node.name for node in down], 150)
-        yield f"{count(len(down), 'node')} went untested, being down or drained: {names}."
+        yield f"{count(len(down), 'node')} went untested (down or drained): {names}."
     blamed = fleet.repeat_offenders(review.nights)
     if info.has_survey:  # which finds one lasting fault night after night
         faults = Counter(f.part.name for f in review.history.fleet(review.tonight).all_faults)

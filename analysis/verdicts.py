@@ -305,8 +305,9 @@ def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcom
     elif trouble:
         return trouble
     if not (findings := report.findings):
-        lead = "Nothing but what was accepted" if report.excused else "No node or switch"
-        return Outcome("passed", f"{lead} stands out: {report.summary}")
+        if report.excused:
+            return Outcome("passed", "Nothing stands out but what was accepted.")
+        return Outcome("passed", f"No node or switch stands out: {report.summary}")
     reason = " ".join(finding.text for finding in findings[:3])
     if len(findings) > 3:
         reason += f" The hunt found {len(findings) - 3} more."

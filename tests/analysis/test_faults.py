@@ -192,6 +192,7 @@ def test_an_accepted_fault_is_a_warning_until_it_gets_worse(bad):
     bad.speed["w13"] = 0.68
     night = bad.night()
     assert (night["exit"], night["faults"], named(night, "warnings")) == (0, [], SLOW)
+    assert night["text"].startswith("PASSED: No open fault, 1 accepted. ")
     assert "RMA 7" in night["text"] and bad.call("nodes", "--exclude").stdout == "\n"
     assert bad.ask("hunt", "--nodes", "w13")["exit"] == 1, "a hunt says what it finds"
     bad.speed["w13"] = 0.55

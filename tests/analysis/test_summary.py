@@ -169,7 +169,7 @@ def test_a_skip_is_a_finding_only_in_production(tmp_path, production):
 def test_what_the_figures_do_not_cover_is_said(tmp_path):
     cluster = cluster_of(down=("worker-14", "worker-15"))
     store = Made(tmp_path, (A,), cluster=cluster).end()
-    assert "2 nodes went untested, being down or drained: worker-[14-15]." in notes(store)
+    assert "2 nodes went untested (down or drained): worker-[14-15]." in notes(store)
     assert load_summary(store).caveat == ""
     (store.folder / "run.json").write_text("{")
     local = Made(tmp_path, (A,), 1, cluster=Cluster("local")).end()

@@ -78,7 +78,7 @@ def test_with_no_two_nodes_free_the_night_is_not_green(world):
     world.busy = set(world.names[1:])
     night = world.night()
     assert (night["exit"], night["coverage"]["tested"], world.submitted) == (3, [], [])
-    assert "only w0 was free" in night["text"]
+    assert "only w0 was free" in night["text"] and "queue_timeout" not in night["text"]
 
 
 def test_two_free_nodes_are_held_to_earlier_pairs(world):

@@ -60,7 +60,7 @@ def _fault_lines(standing: Sequence[Fault], now: float) -> Iterator[str]:
 def fleet_lines(view: Overview, now: float) -> Iterator[str]:
     state = view.state
     coverage = f"{fault_words.coverage(state)} in the last {RECENT_DAYS} days"
-    yield f"{view.fleet.nights[-1].site}: {fault_words.tally(state.open).lower()}; {coverage}."
+    yield f"{view.fleet.nights[-1].site}: {fault_words.tally(state).lower()}; {coverage}."
     yield from _fault_lines(state.faults, now)
     yield ""
     groups = defaultdict[tuple[str, bool], list[str]](list)
