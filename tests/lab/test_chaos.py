@@ -135,8 +135,9 @@ class Trial:
 
         self.lab.until(lambda: "UP" in self.lab.root("scontrol", "ping", check=False))
         drained = {node for node, why in self.lab.drained().items() if "nightring" in why}
-        rows = [row for parts in stored("parts.json") for row in parts["results"]]
-        blamed = {r["part"]["name"] for r in rows if r["result"] not in ("passed", "unclear")}
+        rows = [row for parts in stored("parts.json") for row in parts["rows"]]
+        faults = (row for row in rows if row["result"] not in ("passed", "unclear", "suspect"))
+        blamed = {row["part"]["name"] for row in faults}
         groups = []
         for report in stored("tasks/*/*/hunt.json"):
             groups += report["islands"]

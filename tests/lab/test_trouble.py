@@ -211,6 +211,8 @@ def test_nodes_with_slower_gpus_are_compared_only_with_each_other(start_troubled
     lab.restart(slurm=two_types, gres=typed)
     for node in lab.nodes[5:]:
         lab.sh("slow", node, 50)
+        for rate in lab.folder.glob(f"node/{node}/infiniband/*/ports/1/rate"):
+            rate.write_text("200 Gb/sec (4X HDR)\n")
     done = lab.finish(hunt(lab))
     assert (done.returncode, findings(done), lab.drained()) == (0, [], {}), done.stderr
     assert done.json["tested"] == lab.nodes and "each type of GPU is hunted apart" in done.stderr
