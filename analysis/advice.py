@@ -40,9 +40,9 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
     outcome = result.fault
     started = {hunt.task.follows: hunt for hunt in review.hunts}
     hunt = started.get(result.task.name) or _hunt_that_explains(review, result)
-    if hunt and hunt.report and (hunt.report.nodes or hunt.report.switches):
+    if hunt and hunt.report and (hunt.report.nodes or hunt.report.all_switches):
         blamed = [
-            _word(name, "its culprit") for name in (*hunt.report.nodes, *hunt.report.switches)
+            _word(name, "its culprit") for name in (*hunt.report.nodes, *hunt.report.all_switches)
         ]
         return f"Deal with {listing(blamed)}, which the hunt found, then run it again."
     if cause := CAUSES.get(outcome.cause or ""):

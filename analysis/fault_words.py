@@ -1,12 +1,15 @@
 """Faults in sentences, the same for the terminal, the report and the notices."""
 
 import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from nightring.analysis import verdicts
-from nightring.model import Fault, FleetState, Run
+from nightring.analysis.faults import QUIET_DAYS
+from nightring.model import READINGS, Fault, FleetState, Health, NodeWarning, Run
 from nightring.units import count, format_date
-from nightring.wording import clip, listing
+from nightring.wording import clip, hosts, listing
 
 _DAY = 86400
 
@@ -24,11 +27,18 @@ def subject(fault: Fault) -> dict[str, str | None]:
 def finding_kind(fault: Fault) -> Literal["node", "switch", "islands", "line-rate"]:
     if fault.part.kind != "fabric":
         return fault.part.kind
+    if fault.failed[0].test in READINGS:
+        return "switch"  # with no topology, it has no name
     return "islands" if fault.kind == "islands" else "line-rate"
 
 
 def name(fault: Fault) -> str:
-    return "the fabric" if fault.part.kind == "fabric" else fault.part.name
+    part = "the fabric" if fault.part.kind == "fabric" else fault.part.name
+    return f"{fault.device} of {part}" if fault.device not in (None, "nvlink") else part
+
+
+def _only_counters(fault: Fault) -> bool:
+    return all(row.test == "counters" for row in fault.failed)
 
 
 def standing(fault: Fault) -> str:
@@ -45,7 +55,7 @@ def since(fault: Fault, now: float) -> str:
 
 def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool = False) -> str:
     """One line: what is wrong, since when, and what this run could say of it."""
-    words = [fault.blame.text]
+    words = [fault.text]
     if fault.first_run != run:
         lead = "It has got worse, and is open" if fault.news_run == run else "Open"
         words.append(f"{lead} {since(fault, now)}.")
@@ -55,6 +65,8 @@ def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool 
         words.append("It is out of service, so it fails nothing.")
     elif is_back:
         words.append("It is back in service, and has not passed.")
+    elif fault.last_run != run and _only_counters(fault):
+        words.append(f"It was last seen on {format_date(fault.last_at)}.")
     elif fault.last_run != run and fault.part.kind == "node":
         was_tested = fault.part.name in state.tested
         words.append("This run did not clear it." if was_tested else "This run did not test it.")
@@ -69,18 +81,39 @@ def advice(fault: Fault, found_now: bool) -> str:
         return fault.blame.advice
     if not fault.in_service:
         return f"Once it is repaired, run `nightring hunt --recheck --nodes {node}`."
+    if _only_counters(fault):
+        return f"{fault.blame.advice} The fault closes after {QUIET_DAYS} quiet days."
     return f"{fault.blame.advice} Once it is repaired, run `nightring hunt --nodes {node}`."
 
 
 def recovery(fault: Fault) -> str:
-    return (
-        f"{name(fault)} passed the test that it had failed ({fault.kind} since "
-        f"{format_date(fault.since)})."
-    )
+    what = "has quiet counters" if _only_counters(fault) else "passed the test that it had failed"
+    return f"{name(fault)} {what} ({fault.kind} since {format_date(fault.since)})."
+
+
+def warning(found: NodeWarning, nodes: Collection[str] = ()) -> str:
+    """For all of its nodes, or for these."""
+    return f"{hosts(nodes or found.nodes, 120)}: {found.text}."
+
+
+def unseen(healths: Iterable[tuple[Health, int]]) -> str:
+    """How much of the nodes could not be read. Each job's health comes with its size."""
+    tally, nodes = Counter[str](), 0
+    for health, size in healths:
+        tally.update({what: len(names) for what, names in health.unseen.items()})
+        nodes += size
+    by_count = defaultdict[int, list[str]](list)
+    for what, number in tally.items():
+        by_count[number].append(what)
+    parts = [
+        f"{listing(whats, len(whats))} on {number:,} of {count(nodes, 'node')}"
+        for number, whats in sorted(by_count.items(), reverse=True)
+    ]
+    return f"Not visible, and so not judged: {'; '.join(parts)}." if parts else ""
 
 
 def acceptance(fault: Fault) -> str:
-    return f"Accepted until it gets worse ({clip(fault.accepted or '', 120)}): {fault.blame.text}"
+    return f"Accepted until it gets worse ({clip(fault.accepted or '', 120)}): {fault.text}"
 
 
 def older(run: Run, folder: str, state: FleetState) -> str:

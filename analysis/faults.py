@@ -1,21 +1,25 @@
 """Faults over the nights: when each opened, got worse, was accepted, and closed.
 
 This is one pure function of the stored results and the acceptances. A fault closes only when its
-part passes the tests that it failed.
+part passes the tests that it failed. Counters have no test to pass: they must stay quiet.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nightring.analysis.trends.nights import Acceptance, Alike, FleetNight
-from nightring.model import Fault, PartResult
+from nightring.model import READINGS, Fault, PartResult
 from nightring.units import parse_size
 
 _WORSE_BY, _WORSE_TIMES = 0.05, 1.2  # the loss must grow by both
 _BETTER_BY = 0.05  # a slow part must be this much faster to pass, or by a third of its loss
 _SMALLEST_PROBE = 0.1  # as a share of the message size that showed the fault
 _LEAST_LOAD = 0.75  # on an uplink, as a share of the load that showed the fault
+QUIET_DAYS = 7  # that close a fault of counters, so that a link which flaps weekly stays open
+_DAY = 86400
+_BY_RAIL = ("pairs", "uplink")
+_MOST_TELLING = (*READINGS, "pairs", "uplink", "alone", "rack")
 
 
 def series_of(site: str, fault: Fault) -> str:
@@ -30,9 +34,8 @@ def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) ->
     closed: list[Fault] = []
     from_logs: set[str] = set()  # the keys of those that only given logs have shown
     for night in nights:
-        found = defaultdict[str, list[PartResult]](list)
-        for row in (row for row in night.faults if row.blame):
-            found[row.fault_key].append(row)
+        found = _found(night, standing.values())
+        _pin_to_devices(standing, found)
         for key, fault in list(standing.items()):
             # Given logs may be older than their dates say.
             may_pass = night.origin != "logs" or key in from_logs
@@ -60,10 +63,45 @@ def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) ->
     return sorted([*closed, *standing.values()], key=lambda fault: fault.since)
 
 
+def _found(night: FleetNight, standing: Iterable[Fault]) -> dict[str, list[PartResult]]:
+    """By key. Slowness whose rails were not tested is that of a device which was as slow."""
+    rows = [row for row in night.faults if row.blame]
+    earlier = (row for fault in standing for row in fault.failed)
+    named = [row for row in (*rows, *earlier) if row.device and row.test in _BY_RAIL]
+    slow_alone = {row.part for row in rows if row.test == "alone"}
+    found = defaultdict[str, list[PartResult]](list)
+    for row in rows:
+        if row.device is None and row.part not in slow_alone:
+            alike = (other for other in named if (other.part, other.test) == (row.part, row.test))
+            row = next((other for other in alike if not _is_deeper(row, other)), row)
+        found[row.fault_key].append(replace(row, at=night.at))
+    return found
+
+
+def _pin_to_devices(standing: dict[str, Fault], found: Mapping[str, list[PartResult]]) -> None:
+    """A slow part's fault keeps its date when its device becomes known."""
+    for key, rows in found.items():
+        for row in (row for row in rows if row.device and row.test in _BY_RAIL):
+            old_key = replace(row, device=None).fault_key
+            old = standing.get(old_key) if key not in standing and old_key not in found else None
+            if old and [failed.test for failed in old.failed] == [row.test]:
+                failed = (replace(old.failed[0], device=row.device),)
+                standing[key] = replace(standing.pop(old_key), failed=failed)
+
+
 def _in_order(rows: Iterable[PartResult]) -> tuple[PartResult, ...]:
-    """The worst of each test, with that across the network first."""
+    """The worst of each test. What a snapshot shows comes first, since it explains the rest."""
     worst = {row.test: row for row in sorted(rows, key=_loss_in)}
-    return tuple(sorted(worst.values(), key=lambda row: row.test == "alone"))
+    rank = {test: number for number, test in enumerate(_MOST_TELLING)}
+    return tuple(sorted(worst.values(), key=lambda row: rank.get(row.test, len(rank))))
+
+
+def _has_grown(loss: float, old: float) -> bool:
+    return loss > max(old + _WORSE_BY, old * _WORSE_TIMES)
+
+
+def _is_deeper(row: PartResult, other: PartResult) -> bool:
+    return _has_grown(_loss_in(row), _loss_in(other))
 
 
 def _loss_in(row: PartResult) -> float:
@@ -86,8 +124,7 @@ def _found_again(
     tests = {row.test for row in rows}
     failed = _in_order([*rows, *(row for row in left if row.test not in tests)])
     fault = replace(old, failed=failed, last_run=night.run)
-    is_deeper = _loss(fault) > max(old.news_loss + _WORSE_BY, old.news_loss * _WORSE_TIMES)
-    if is_deeper or not tests <= {row.test for row in old.failed}:
+    if _has_grown(_loss(fault), old.news_loss) or not tests <= {row.test for row in old.failed}:
         return replace(fault, news_run=night.run, news_loss=_loss(fault), accepted=None)
     return fault
 
@@ -95,17 +132,19 @@ def _found_again(
 def _yet_to_pass(fault: Fault, night: FleetNight) -> tuple[PartResult, ...]:
     name = fault.part.name
     passes = [group for group in night.others if group.result == "passed" and group.holds(name)]
-    if fault.part.kind == "node" and any(_passed_its_benchmark(fault, group) for group in passes):
-        return ()
-    return tuple(
-        row for row in fault.failed if not any(_clears(group, row, night) for group in passes)
-    )
+    left = fault.failed
+    first = next((row for row in left if row.test not in READINGS), None)
+    if first and any(_passed_its_benchmark(first, group) for group in passes):
+        left = tuple(row for row in left if row.test in READINGS)
+    return tuple(row for row in left if not any(_clears(group, row, night) for group in passes))
 
 
-def _passed_its_benchmark(fault: Fault, group: Alike) -> bool:
+def _passed_its_benchmark(row: PartResult, group: Alike) -> bool:
     """The one whose log named the node, or whose bad result led a hunt to it."""
-    row, blame = fault.failed[0], fault.blame
-    if group.test not in ("collective", "one-node") or fault.kind == "flaky":
+    blame = row.blame
+    assert blame
+    is_benchmark = group.test in ("collective", "one-node")
+    if not is_benchmark or row.part.kind != "node" or row.result == "flaky":
         return False
     if row.test == "log":
         return group.task == row.task
@@ -114,6 +153,10 @@ def _passed_its_benchmark(fault: Fault, group: Alike) -> bool:
 
 def _clears(group: Alike, row: PartResult, night: FleetNight) -> bool:
     assert row.blame
+    if row.test in READINGS:
+        return group.device == row.device and _reads_well(group, row, night)
+    if group.test == "rail":
+        return row.test in _BY_RAIL and group.device == row.device
     if row.test == "log" or (row.test == "alone" and row.result == "dead"):
         return group.test == "pairs"  # a node that passes with another can run
     if group.test != row.test or _size(group.probe) < _SMALLEST_PROBE * _size(row.probe):
@@ -130,6 +173,14 @@ def _clears(group: Alike, row: PartResult, night: FleetNight) -> bool:
         return True
     # It is not mended if its peers have only become as slow as it is.
     return _is_faster(group.busbw, row.busbw, row.blame.loss)
+
+
+def _reads_well(group: Alike, row: PartResult, night: FleetNight) -> bool:
+    if row.test == "counters":
+        has_waited = night.at - row.at >= QUIET_DAYS * _DAY - _DAY / 24  # nights begin unevenly
+        return group.test == "renewal" or (group.test == "counters" and has_waited)
+    # A link is not mended if it is only among peers that are as bad.
+    return group.test == row.test and (not row.busbw or (group.busbw or 0) > row.busbw)
 
 
 def _is_faster(now: float | None, then: float | None, loss: float | None) -> bool:

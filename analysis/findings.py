@@ -8,7 +8,7 @@ from dataclasses import replace
 from nightring.analysis import fault_words, verdicts
 from nightring.analysis.advice import advice
 from nightring.analysis.review import Result, Results, Review, reason
-from nightring.model import Finding, Run
+from nightring.model import READINGS, Finding, Run
 from nightring.units import count
 from nightring.wording import clip, listing
 
@@ -57,6 +57,7 @@ def _of_faults(review: Review) -> Iterator[Finding]:
         is_back = fault.in_service and fault.key in was_out
         is_news = fault.news_run == review.name or is_back
         fails = fault.in_service or found_now
+        verdict = "failed" if fault.kind == "dead" or row.test in READINGS else "slow"
         yield Finding(
             fault_words.finding_kind(fault),
             fault_words.in_run(fault, review.name, review.info.started_at, review.fleet, is_back),
@@ -64,18 +65,19 @@ def _of_faults(review: Review) -> Iterator[Finding]:
             part=fault.part,
             fault=fault.kind,
             tasks=(row.task,) if found_now and row.task in reported else (),
-            verdict=("failed" if fault.kind == "dead" else "slow") if fails else "drained",
+            verdict=verdict if fails else "drained",
             new=is_news and has_past,
             lasting=not is_news,
+            device=fault.device,
         )
 
 
 def _hunted(run: Results) -> Iterator[tuple[Result, Finding]]:
     """What hunts found that is no lasting fault of a part."""
-    accepted = [f for f in run.run.fleet.faults if f.accepted is not None] if run.run.fleet else []
+    standing = run.run.fleet.faults if run.run.fleet else ()
     for result in (result for result in run.hunts if result.report):
         assert result.report
-        report = result.report.excusing(accepted) if run.info.has_survey else result.report
+        report = result.report.excusing(standing) if run.info.has_survey else result.report
         # A node that ended the hunt's job has a finding of its own, which gives the cause.
         told = f"{result.outcome.node} was not tested:" if result.outcome.cause else ()
         for found in report.findings:

@@ -11,7 +11,7 @@ from nightring.analysis import faults
 from nightring.analysis.locate import evidence
 from nightring.analysis.trends.nights import ACROSS, Acceptance, FleetNight, unpack
 from nightring.hostlist import natural
-from nightring.model import Fault, FleetState, Memory, Part, PartResult, Suspicion
+from nightring.model import Fault, FleetState, Memory, NodeWarning, Part, PartResult, Suspicion
 
 State = Literal["healthy", "suspect", "bad", "untested"]
 DAY = 86400
@@ -62,11 +62,31 @@ class Fleet:
         """The evidence that the next hunt starts from."""
         real = [night for night in self.nights if night.origin != "logs"]
         held = evidence.carried((_Paired(night), night.suspicion) for night in real)
-        for fault in self.faults:
-            node, is_in_pairs = fault.part.name, fault.failed[0].test == "pairs"
-            if is_in_pairs and (node not in held or held[node].total < evidence.RAISED):
-                held[node] = evidence.of_open_fault(fault.kind)
+        for row in (row for fault in self.faults for row in fault.failed if row.test == "pairs"):
+            node = row.part.name
+            if node not in held or held[node].total < evidence.RAISED:
+                held[node] = evidence.of_open_fault(row.result)
         return held
+
+    @cached_property
+    def warnings(self) -> list[NodeWarning]:
+        """Those of each node's latest snapshot. Each has the date on which it first showed."""
+        since: dict[tuple[str, str, str | None, str], float] = {}
+        for night in self.nights:
+            if not (since or night.warnings):
+                continue
+            read = night.nodes_in("snapshot")
+            shown = [(n, w.kind, w.device, w.text) for w in night.warnings for n in w.nodes]
+            kept = {key: at for key, at in since.items() if key[0] not in read}
+            since = kept | {key: since.get(key, night.at) for key in shown}
+        alike = defaultdict[tuple[str, str | None, str], dict[str, float]](dict)
+        for (node, kind, device, text), at in since.items():
+            if node in self.members:
+                alike[kind, device, text][node] = at
+        return [
+            NodeWarning(*key, tuple(sorted(nodes, key=natural)), min(nodes.values()))
+            for key, nodes in alike.items()
+        ]
 
     @cached_property
     def suspects(self) -> dict[str, float]:
@@ -117,10 +137,11 @@ class Fleet:
             for group in night.others:
                 if group.test == "islands" and group.holds(fabric.name) and group.busbw:
                     levels[group.probe].append(group.busbw)
+        failed = (row for fault in self.faults for row in fault.failed)
         return Memory(
             len(self.nights[:-1]),  # the last is the hunt's own
             {node: self.suspicion[node] for node in nodes if node in self.suspicion},
-            tuple(fault.part.name for fault in self.faults if fault.part.kind == "switch"),
+            tuple(dict.fromkeys(row.part.name for row in failed if row.test == "uplink")),
             {probe: median(figures) for probe, figures in levels.items()},
         )
 
@@ -151,6 +172,7 @@ class Fleet:
             self.suspects,
             tuple(sorted(tested, key=natural)),
             tuple(node for node in unpack(tonight.members) if node not in tested),
+            tuple(self.warnings),
         )
 
 
@@ -169,13 +191,14 @@ def _cleared(night: FleetNight) -> set[str]:
     """A hunt's word on a node counts before that of a benchmark on many nodes."""
     in_hunt = night.nodes_in("pairs", result="passed")
     doubted = night.nodes_in(*ACROSS, result="unclear") - in_hunt
-    doubted |= night.nodes_in("alone", "one-node", result="unclear")
+    doubted |= night.nodes_in("alone", "one-node", "snapshot", result="unclear")
     return night.nodes_in(*ACROSS, result="passed") - doubted
 
 
 def _urgency(fault: Fault) -> tuple[object, ...]:
     scope = ("fabric", "switch", "node").index(fault.part.kind)
-    loss = 1.0 if fault.blame.loss is None else fault.blame.loss
+    # Counters alone have cost nothing yet.
+    loss = fault.loss or (0.0 if fault.failed[0].test == "counters" else 1.0)
     quiet = fault.accepted is not None, not fault.in_service
     return quiet, scope, -round(loss, 2), natural(fault.part.name)
 

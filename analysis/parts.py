@@ -8,6 +8,7 @@ from typing import Final
 
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.locate import wording
 from nightring.analysis.locate.evidence import RAISED
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.trends.nights import Alike, pack
@@ -16,6 +17,7 @@ from nightring.model import (
     Attempt,
     Blame,
     Finding,
+    Health,
     Outcome,
     Part,
     PartResult,
@@ -37,17 +39,24 @@ def part_results(run: Run, hunts: Mapping[str, HuntReport]) -> Iterator[PartResu
         for attempt, outcome in zip(tried, verdicts.outcomes(tried), strict=False):
             if task.kind == "benchmark" or outcome.cause:
                 yield from _of_attempt(task, attempt, outcome)
+            if attempt.health and not (task.name in hunts and attempt is run.standing(task)):
+                yield from _of_health(task, attempt.health)
         if report := hunts.get(task.name):
             yield from _Hunted(run, task, report).results()
 
 
 def alike(results: Iterable[PartResult]) -> tuple[Alike, ...]:
     """The results that are no faults, in groups."""
-    groups = defaultdict[tuple[Test, str, str, str, int, float], list[PartResult]](list)
+    groups = defaultdict[Alike, list[PartResult]](list)
     for r in (result for result in results if not result.is_fault):
-        groups[r.test, r.result, r.task, r.probe, r.load, r.tolerance].append(r)
+        key = Alike(r.test, r.result, r.task, r.probe, r.load, r.tolerance, None, "", r.device)
+        groups[key].append(r)
     return tuple(
-        Alike(*key, _middle(r.busbw for r in rows), pack(dict.fromkeys(r.part.name for r in rows)))
+        replace(
+            key,
+            busbw=_middle(row.busbw for row in rows),
+            names=pack(dict.fromkeys(row.part.name for row in rows)),
+        )
         for key, rows in groups.items()
     )
 
@@ -65,6 +74,14 @@ def _middle(figures: Iterable[float | None]) -> float | None:
     return median(known) if known else None
 
 
+def _of_health(task: Task, health: Health) -> Iterator[PartResult]:
+    hung = {node for w in health.warnings if w.kind == "not-visible" for node in w.nodes}
+    for node in health.read:
+        result = "unclear" if node in hung else "passed"
+        yield PartResult(Part("node", node), "snapshot", result, None, task.name)
+    yield from health.results
+
+
 def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[PartResult]:
     if outcome.node:
         blame = None
@@ -74,7 +91,9 @@ def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[Part
                 f"{outcome.node} was at fault in {clip(task.name, 80)}: {why}", cause.advice
             )
         fault = outcome.cause or outcome.verdict
-        yield PartResult(Part("node", outcome.node), "log", fault, None, task.name, blame=blame)
+        part, defects = Part("node", outcome.node), attempt.health.faults if attempt.health else []
+        device = next((row.device for row in defects if row.part == part), None)
+        yield PartResult(part, "log", fault, None, task.name, blame=blame, device=device)
     if outcome.verdict in MEASURED:
         # All ranks see the same time, so a low figure does not say which node is slow.
         result = "passed" if outcome.verdict == "passed" and not outcome.watch else "unclear"
@@ -87,12 +106,24 @@ def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[Part
 class _Hunted:
     def __init__(self, run: Run, task: Task, report: HuntReport) -> None:
         self.run, self.task, self.report = run, task, report
-        self.findings = {f.part or f.fault: f for f in report.findings if f.fault}
+        of_racks = list(wording.of_racks(report))
+        self.in_racks = {found.part: found for found in of_racks}
+        self.findings = defaultdict[Part | str, list[Finding]](list)  # one for each device
+        for found in wording.of_tests(report):
+            if found.fault and found not in of_racks:
+                self.findings[found.part or found.fault].append(found)
         # Where all are slow, or there was nothing to compare with, no pass is a pass.
         self.clears = not (report.doubt or report.is_under_line_rate)
 
     def results(self) -> Iterator[PartResult]:
         yield from (*self._pairs(), *self._alone(), *self._uplinks(), *self._fabric())
+        yield from (*self._rails(), *self._racks())
+        if self.report.health:
+            yield from _of_health(self.task, self.report.health)
+
+    def _blamed(self, row: PartResult, loss: float | None) -> Iterator[PartResult]:
+        for found in self.findings[row.part]:
+            yield replace(row, blame=self._blame(found, loss), device=found.device)
 
     def _row(self, part: Part, test: Test, result: str, busbw: float | None) -> PartResult:
         probe, tolerance = self.report.probe, round(self.report.tolerance, 3)
@@ -116,7 +147,7 @@ class _Hunted:
             if culprit := culprits.get(node):
                 worst = [test for test in tests if test.low] or tests
                 row = self._row(part, "pairs", culprit.kind, _middle(t.busbw for t in worst))
-                yield replace(row, blame=self._blame(self.findings[part], culprit.loss))
+                yield from self._blamed(row, culprit.loss)
             elif figure := _middle(test.busbw for test in tests):
                 passed = self.clears and not all(test.low for test in tests)
                 result = "suspect" if node in suspects else "passed" if passed else "unclear"
@@ -129,15 +160,15 @@ class _Hunted:
         for node, tests in _by_node(report.singles).items():
             part, figure = Part("node", node), _middle(test.busbw for test in tests)
             if culprit := inside.get(node):
-                blame = self._blame(self.findings[part], culprit.loss)
-                is_nvlink = bool(figure) and not self.run.on_cpus
+                nvlink = "nvlink" if figure and not self.run.on_cpus else None
                 row = self._row(part, "alone", "slow" if figure else "dead", figure)
-                yield replace(row, blame=replace(blame, device="nvlink" if is_nvlink else None))
+                for blamed in self._blamed(row, culprit.loss):
+                    yield replace(blamed, device=blamed.device or nvlink)
             elif figure is not None:
                 yield self._row(part, "alone", "unclear" if tests[-1].low else "passed", figure)
 
     def _uplinks(self) -> Iterator[PartResult]:
-        report, blamed = self.report, set(self.report.nodes)
+        report, blamed = self.report, {culprit.node for culprit in self.report.all_culprits}
         leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
         crossing = defaultdict[str, list[Trial]](list)
         for test in (test for test in report.pairs if blamed.isdisjoint(test.nodes)):
@@ -155,7 +186,7 @@ class _Hunted:
                 # The lightest load under which it was plainly slow.
                 load = min((n for number, n in lows.items() if n > passes[number]), default=1)
                 row = self._row(part, "uplink", "uplink", figure)
-                yield replace(row, load=load, blame=self._blame(self.findings[part], loss))
+                yield from self._blamed(replace(row, load=load), loss)
             elif self.clears and not report.islands and passes.total() >= _MOSTLY * len(tests):
                 row = self._row(part, "uplink", "passed", _middle(test.busbw for test in tests))
                 yield replace(row, load=max(passes.values()))
@@ -165,17 +196,42 @@ class _Hunted:
         if report.level is None:
             return
         part = fabric(self.run.info, self.task, report.hosts[0])
-        if finding := self.findings.get("islands"):
+        if found := self.findings["islands"]:
+            finding = found[0]
             gap = _middle(test.busbw or 0.0 for test in finding.tests) or 0.0
             blame = replace(self._blame(finding, 1 - gap / report.level), islands=report.islands)
             yield replace(self._row(part, "islands", "islands", gap), blame=blame)
         elif self.clears and not report.remote:
             yield self._row(part, "islands", "passed", report.level)
-        if finding := self.findings.get("under-line-rate"):
-            blame = self._blame(finding, 1 - (report.line_share or 0))
-            yield replace(self._row(part, "line-rate", finding.fault, report.level), blame=blame)
+        if found := self.findings["under-line-rate"]:
+            blame = self._blame(found[0], 1 - (report.line_share or 0))
+            yield replace(self._row(part, "line-rate", found[0].fault, report.level), blame=blame)
         elif report.line_rate:
             yield self._row(part, "line-rate", "passed", report.level)
+
+    def _rails(self) -> Iterator[PartResult]:
+        """A rail that passes is mended only if another device explains why its part is slow."""
+        for result in self.report.rails:
+            is_explained = any(found.device for found in self.findings[result.part])
+            if result.result == "passed" and result.rail.device and is_explained:
+                row = self._row(result.part, "rail", "passed", None)
+                yield replace(row, device=result.rail.device)
+
+    def _racks(self) -> Iterator[PartResult]:
+        if not (racks := self.report.racks) or not racks.level:
+            return
+        own = _by_node(racks.tests)
+        tests_of = {Part("node", node): tests for node, tests in own.items()}
+        for name, nodes in racks.domains.items():
+            tests_of[Part("switch", name)] = [test for node in nodes for test in own[node]]
+        for part, tests in tests_of.items():
+            if found := self.in_racks.get(part):
+                figure = _middle(test.busbw for test in tests)
+                blame = self._blame(found, 1 - (figure or 0) / racks.level)
+                row = self._row(part, "rack", found.fault, figure)
+                yield replace(row, blame=blame, device=found.device or "nvlink")
+            elif figure := _middle(test.busbw for test in tests if not test.low):
+                yield self._row(part, "rack", "passed", figure)
 
 
 def _by_node(tests: Iterable[Trial]) -> dict[str, list[Trial]]:

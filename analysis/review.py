@@ -129,13 +129,12 @@ class Results:
         outcomes = [o for r in self.results for o in verdicts.outcomes(r.attempts) if o.cause]
         outcomes += [result.outcome for result in self.benchmarks]
         if self.info.has_survey and (fleet := self.run.fleet):
-            accepted = [fault for fault in fleet.faults if fault.accepted is not None]
-            reports = [report.excusing(accepted) for report in reports]
+            reports = [report.excusing(fleet.faults) for report in reports]
         failing = (fault.part for fault in verdicts.failing_faults(self.run))
         return (
             {part.name: str(part.kind) for part in failing if part.kind != "fabric"}
             | {node: "node" for report in reports for node in report.nodes}
-            | {switch: "switch" for report in reports for switch in report.switches}
+            | {switch: "switch" for report in reports for switch in report.all_switches}
             | {outcome.node: "node" for outcome in outcomes if outcome.node}
         )
 

@@ -1,6 +1,6 @@
 """What page 1 says, for the PDF, the Markdown, the terminal and the notices alike."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +17,7 @@ from nightring.units import count, format_date
 from nightring.wording import clip, hosts, listing, plain, sentence
 
 _NOTHING = "Nothing was measured"
-_MOST_RECOVERED = 3
+_MOST_RECOVERED, _MOST_WARNINGS = 3, 2
 _EXCUSES = (
     ("Accepted as the new normal", "accepted"),
     ("Regressed then, and not judged now", "unjudged"),
@@ -136,9 +136,16 @@ def _hunt_headline(review: Review) -> str:
 
 
 def _culprit(review: Review) -> str:
+    devices = defaultdict[str, list[str]](list)
+    for fault in review.fleet.open:
+        devices[fault.part.name] += [fault.device] if fault.device else []
+
+    def with_devices(name: str) -> str:
+        return f"{name} ({listing(devices[name], 2)})" if devices[name] else name
+
     parts = []
     for kind, plural in ("node", "nodes"), ("switch", "switches"):
-        if names := [name for name, its in review.culprits.items() if its == kind]:
+        if names := [with_devices(name) for name, its in review.culprits.items() if its == kind]:
             parts.append(f"{plural if names[1:] else kind} {listing(names, 5)}")
     return f"At fault: {'; '.join(parts)}." if parts else ""
 
@@ -246,6 +253,20 @@ def _fleet_notes(review: Review) -> Iterator[str]:
         yield f"{count(len(left), 'node')} went untested ({why}): {hosts(left, 150)}."
 
 
+def _snapshot_notes(review: Review) -> Iterator[str]:
+    """A run with a survey tells of the whole fleet's warnings, and any other of its own."""
+    read = [r for r in review.results if r.standing and r.standing.health]
+    healths = [(r.standing.health, len(r.hosts)) for r in read if r.standing and r.standing.health]
+    nodes = {node for health, _ in healths for node in health.read}
+    warnings = [w for w in review.fleet.warnings if review.info.has_survey or nodes & set(w.nodes)]
+    yield from (f"Warning: {fault_words.warning(w)}" for w in warnings[:_MOST_WARNINGS])
+    if more := warnings[_MOST_WARNINGS:]:
+        yield f"The report and `nightring nodes` list {count(len(more), 'more warning')}."
+    of_surveys = [health for health, r in zip(healths, read, strict=True) if r.task.is_survey]
+    if unseen := fault_words.unseen(of_surveys or healths[:1]):
+        yield unseen
+
+
 def _notes(review: Review) -> Iterator[str]:
     info, history = review.info, review.history
     if doubted := [result for result in review.benchmarks if result.outcome.doubts]:
@@ -253,6 +274,7 @@ def _notes(review: Review) -> Iterator[str]:
         where = "the first log" if doubted[1:] else "its log"
         yield f"The figures of {names} are in doubt. In {where}, {doubted[0].outcome.doubts[0]}."
     yield from _fleet_notes(review)
+    yield from _snapshot_notes(review)
     yield from _speed(review)
     nodes, tested = info.cluster.nodes if info.cluster else (), set(review.fleet.tested)
     if down := [node for node in nodes if not node.usable and node.name not in tested]:
@@ -260,8 +282,9 @@ def _notes(review: Review) -> Iterator[str]:
         yield f"{count(len(down), 'node')} went untested (down or drained): {names}."
     blamed = fleet.repeat_offenders(review.nights)
     if info.has_survey:  # which finds one lasting fault night after night
-        faults = Counter(f.part.name for f in review.history.fleet(review.tonight).all_faults)
-        blamed = {node: runs for node, runs in blamed.items() if faults[node] != 1}
+        faults = review.history.fleet(review.tonight).all_faults
+        onsets = Counter(name for name, _ in {(f.part.name, f.first_run) for f in faults})
+        blamed = {node: runs for node, runs in blamed.items() if onsets[node] != 1}
     if blamed:
         names = listing([f"{node} ({len(runs)} runs)" for node, runs in blamed.items()], 4)
         yield f"Blamed repeatedly in the last {fleet.OFFENDER_DAYS} days: {names}."

@@ -298,9 +298,9 @@ def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcom
     if report is None or (trouble and (trouble.node or trouble.avoid)):
         return trouble or Outcome("inconclusive", "The hunt ended before it had tested any pair.")
     verdict: Verdict = "inconclusive"
-    if report.failed_pairs:
+    if report.failed_pairs or report.defects:
         verdict = "failed"
-    elif report.nodes or report.switches or report.islands or report.is_under_line_rate:
+    elif report.nodes or report.all_switches or report.islands or report.is_under_line_rate:
         verdict = "slow"
     elif trouble:
         return trouble
@@ -372,7 +372,10 @@ def faults_in_service(run: Run) -> list[Outcome]:
 
 
 def failing_faults(run: Run) -> list[Fault]:
-    """The open faults that a run answers for: a survey for all, and a hunt for its own nodes."""
+    """The open faults that a run answers for.
+
+    A survey answers for all, a hunt for its own nodes, and any run for what its snapshots showed.
+    """
     if run.fleet is None:
         return []
     failing = [fault for fault in run.fleet.faults if fault.fails_the_night]
@@ -380,7 +383,13 @@ def failing_faults(run: Run) -> list[Fault]:
         return failing
     is_live_hunt = run.info.kind == "hunt" and not run.info.holds_given_logs
     tested = set(run.fleet.tested if is_live_hunt else ())
-    return [fault for fault in failing if fault.part.kind == "node" and fault.part.name in tested]
+    healths = (a.health for tried in run.attempts.values() for a in tried if a.health)
+    shown = {row.fault_key for health in healths for row in health.faults}
+    return [
+        fault
+        for fault in failing
+        if fault.key in shown or (fault.part.kind == "node" and fault.part.name in tested)
+    ]
 
 
 def may_skip(info: RunInfo, task: Task) -> bool:

@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from bench import analysis, cluster
+from bench import analysis, cluster, naming
 from bench.measure import Figure, Skip
 
 ROWS: dict[str, Callable[[Path], Iterator[Figure]]] = {
@@ -21,7 +21,9 @@ ROWS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "link": cluster.link_rate,
     "held": cluster.node_seconds,
     "survey": cluster.survey,
+    "snapshots": cluster.snapshots,
     "jobs": cluster.short_jobs,
+    "naming": naming.naming,
 }
 
 

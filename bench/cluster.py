@@ -91,6 +91,18 @@ def survey(folder: Path) -> Iterator[Figure]:
         yield Figure("survey", "node-s", in_turns(ours, plain, 7), 1.25)
 
 
+def snapshots(folder: Path) -> Iterator[Figure]:
+    """A survey's node-seconds, against the same less the time that its driver spent on them."""
+    with started(folder, 16, ["LAB_RAILS=4", "LAB_LEAVES=4"]) as lab:
+        suite, pairs = lab.suite([{"name": "fleet", "survey": True}]), []
+        for _ in range(7):
+            before = lab.node_seconds()
+            record = Path(lab.nightring("run", suite)[0]["run"], "tasks/fleet/1/exit.json")
+            held = lab.node_seconds() - before
+            pairs.append((held, held - 16 * json.loads(record.read_text())["snapshots_s"]))
+        yield Figure("snapshots", "node-s", pairs, 1.10)
+
+
 def _bare_survey(store: RunStore) -> str:
     """A batch script with the srun lines of that survey, round by round."""
     (task,), (report,) = store.run.info.tasks, store.hunt_reports().values()

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -29,10 +29,12 @@ class Lab:
     def sh(self, *words: object) -> None:
         run([*self._script, *words], self.folder)
 
-    def run(self, argv: Argv, env: Mapping[str, object] = {}) -> Usage:
+    def run(
+        self, argv: Argv, env: Mapping[str, object] = {}, statuses: Collection[int] = (0,)
+    ) -> Usage:
         """On the login node, with the variables of the lab's site file."""
         variables = [f"{name}={value}" for name, value in {**self.env, **env}.items()]
-        return run(argv, self.folder, inside=[*self._script, "exec", "env", *variables])
+        return run(argv, self.folder, statuses, inside=[*self._script, "exec", "env", *variables])
 
     def suite(self, benchmarks: Sequence[Mapping[str, object]]) -> Path:
         lines = ["retries = 0"]

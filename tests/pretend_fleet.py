@@ -10,12 +10,15 @@ from itertools import count
 from threading import Event
 
 from click.testing import CliRunner
+from made_nodes import CARDS, MadeNode
 from made_runs import log_text
 
 from nightring import files
+from nightring.analysis.locate.report import LineRate
 from nightring.cli import main
 from nightring.coordinator.engine import Engine
 from nightring.driver import hunt as driver
+from nightring.driver.rounds import Rounds
 from nightring.model import Cluster, Exit, JobStatus, Node, Start, Trial
 from nightring.planning import plan
 from nightring.runs import catalogue
@@ -30,17 +33,20 @@ DAY, PROBE = 86400, "all_reduce at 2GiB"
 FACTS = {"nics": "8", "link_gbps": "400"}
 
 
-class Measured(driver._Hunter):
-    """The hunt's own driver, with figures in place of steps."""
-
-    def _wait_for_nodes(self):
-        pass
+class Measured(Rounds):
+    """A hunt's own rounds, with figures in place of steps."""
 
     def _run_at_once(self, groups, tries):
-        self.probe, world = PROBE, self.world
-        if world.knows_line_rate and self.hunt.min_line_share is not None:
-            self.line_rate = driver.LineRate(400.0, "8 × 400 Gb/s", self.hunt.min_line_share)
-        return [Trial(self.round, tuple(nodes), world.figure(nodes) or None) for nodes in groups]
+        self.probe, world, hunt = PROBE, self.world, self.job.task.hunt
+        assert set(self.job.hosts).issuperset(node for nodes in groups for node in nodes)
+        if world.knows_line_rate and hunt.min_line_share is not None:
+            self.line_rate = LineRate(400.0, "8 × 400 Gb/s", hunt.min_line_share)
+
+        def figure(nodes):
+            variant = self._variants.get(nodes)
+            return world.figure(nodes, variant.task.launch.env if variant else {})
+
+        return [Trial(self.number, tuple(nodes), figure(nodes) or None) for nodes in groups]
 
 
 class PretendFleet:
@@ -52,6 +58,8 @@ class PretendFleet:
         self.switches = {f"leaf{i}": tuple(self.names[i : i + per_switch]) for i in firsts}
         self.kinds = dict.fromkeys(self.names, (8, "h100"))
         self.speed, self.nvlink, self.uplink = {}, {}, {}  # shares, or functions that give them
+        self.in_rack, self.kept, self.facts = {}, None, FACTS
+        self.hardware = {name: MadeNode(name) for name in self.names}
         self.busy, self.drained, self.knows_line_rate = set(), set(), True
         self.before_submit = self.each_second = lambda: None
         self.now, self.ids = time.time() - 100 * DAY, count(1)
@@ -61,6 +69,8 @@ class PretendFleet:
         monkeypatch.setattr(finish, "write_report", lambda *_: None)
         monkeypatch.setattr("nightring.workflows.hunt.discover", lambda *_: self.cluster)
         monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", self._drive)
+        monkeypatch.setattr(driver.snapshots, "of_nodes", self.snapshots)
+        monkeypatch.setattr(driver, "shrink", self.shrink)
         listed = "nightring.schedulers.client.list_nodes"
         monkeypatch.setattr(listed, lambda *_: [("main", set(), node) for node in self.nodes()])
 
@@ -72,13 +82,31 @@ class PretendFleet:
         nodes = tuple(replace(n, usable=n.usable and n.gpus == 8) for n in self.nodes())
         return Cluster("slurm", "hpc", "main", nodes, self.switches, 8, transport="rdma")
 
-    def figure(self, nodes):
-        shares = [self.speed.get(node, 1) for node in nodes] if nodes[1:] else []
-        for switch, share in self.uplink.items():
-            if nodes[1:] and len(set(nodes) & set(self.switches[switch])) == 1:
-                shares.append(share)
-        network = 380 * min(s() if callable(s) else s for s in shares) if shares else 480
-        return min(network, *(480 * self.nvlink.get(node, 1) for node in nodes))
+    def figure(self, nodes, env=None):
+        """`speed` and `uplink` are by node and switch, or by one of those and a card."""
+        env, nvlink = env or {}, min(480 * self.nvlink.get(node, 1) for node in nodes)
+        if env.get("NCCL_MNNVL_ENABLE", "0") != "0":
+            return 1.5 * nvlink * min(self.in_rack.get(node, 1) for node in nodes)
+        if len(nodes) == 1:
+            return nvlink
+        cards = [env["NCCL_IB_HCA"][1:-2]] if "NCCL_TESTS_DEVICE" in env else CARDS
+        cards = [card for card in cards if all(self.hardware[n].is_up(card) for n in nodes)]
+        crossed = [s for s, under in self.switches.items() if len(set(nodes) & set(under)) == 1]
+        shares = [
+            table.get(key, 1)
+            for table, names in [(self.speed, nodes), (self.uplink, crossed)]
+            for name in names
+            for key in (name, *((name, card) for card in cards))
+        ]
+        return min(47.5 * len(cards) * min(s() if callable(s) else s for s in shares), nvlink)
+
+    def snapshots(self, hosts, *_):
+        self.now += 5
+        return {host: self.hardware[host].snapshot(self.now) for host in hosts}
+
+    def shrink(self, job, keep):
+        self.kept = {job.hosts[0], *keep}
+        return replace(job, hosts=tuple(host for host in job.hosts if host in self.kept))
 
     def night(self, *benchmarks, survey=SURVEY, days=1, **keys):
         """Returns what `status --json` gives, with `exit`, and page 1 as `text`."""
@@ -134,11 +162,11 @@ class PretendFleet:
 
     def _run(self, job):
         status = self.jobs[job.tag]
-        save_record(job.folder / "start.json", Start(self.now, status.id, job.hosts, FACTS))
+        save_record(job.folder / "start.json", Start(self.now, status.id, job.hosts, self.facts))
         if job.task.hunt:
-            hunter = Measured(job, Event(), FACTS)
-            hunter.world = self
-            hunter.run()
+            rounds = Measured(job, Event(), self.facts)
+            rounds.world = self
+            driver.Hunter(rounds).run()
         else:
             text = log_text(job.task, job.hosts, self.figure(job.hosts))
             files.write(job.folder / "output.log", text)

@@ -12,6 +12,7 @@ import click
 import pytest
 from pretend import CLUSTER, table
 
+from nightring.analysis.health.counters import RULES
 from nightring.cli import main
 from nightring.planning import plan
 from nightring.suites.load import load_site, load_suite
@@ -79,6 +80,15 @@ def test_every_command_line_in_the_manual_and_the_help_has_real_options():
         assert command, line
         known = {option for parameter in command.params for option in parameter.opts}
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
+
+
+def test_the_table_of_counters_is_that_of_the_code():
+    for name, rule in RULES.items():
+        span = {3600: "an hour", 86400: "a day"}[rule.per_s]
+        allowed = f"{rule.allowed:,} {span}" if rule.allowed else "0"
+        beyond = "a warning" if rule.is_warning else f"`{rule.kind}`"
+        row = f"| `{name}` | {allowed} | {beyond} | {rule.source} |"
+        assert (row in PAGES[ROOT / "docs/nodes.md"]) == bool(rule.kind), row
 
 
 def test_each_help_has_an_example():

@@ -31,7 +31,9 @@ def share(curve: Curve, facts: Mapping[str, str], network: Network) -> Share | N
     nics = network.nics_per_node or _number(shown.get("nics"))
     gbps = 8 * (network.link_rate or 0) or _number(shown.get("link_gbps"))
     busbw, domain = curve.busbw[-1], network.nvlink_domain
-    if domain == 1 and any(model in (curve.device or "") for model in ("GB200", "GB300")):
+    if facts.get("NCCL_MNNVL_ENABLE") == "0":
+        domain = 1
+    elif domain == 1 and any(model in (curve.device or "") for model in ("GB200", "GB300")):
         return None  # its NVLink spans nodes, and the site does not say how many
     if not (nics and gbps and busbw and curve.ranks) or curve.nodes <= domain:
         return None

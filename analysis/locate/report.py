@@ -1,12 +1,12 @@
 """What a hunt measured and concluded. It is stored by field name, as an attempt's hunt.json."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nightring import hostlist
 from nightring.analysis.locate import wording
-from nightring.model import Fault, Finding, Suspicion, Trial
+from nightring.model import Fault, Finding, Health, Part, PartResult, Suspicion, Trial
 from nightring.units import count, format_figure, format_size
 from nightring.wording import hosts
 
@@ -45,6 +45,40 @@ class LineRate:
 
 
 @dataclass(frozen=True)
+class Rail:
+    """One GPU's way to the network, which a test can use by itself."""
+
+    cards: tuple[str, ...]  # one, unless they cannot be chosen apart
+    gpu: int
+    hca: str = ""  # the value of NCCL_IB_HCA that chooses it
+
+    @property
+    def device(self) -> str | None:
+        return self.cards[0] if len(self.cards) == 1 else None
+
+
+@dataclass(frozen=True)
+class RailResult:
+    part: Part  # a slow node, or a switch with a slow uplink
+    rail: Rail
+    pairs: tuple[Pair, ...]  # that ran at once in its first try
+    tests: tuple[Trial, ...]  # one for each try; of several pairs, the middle one
+    usual: float | None  # GB/s of two healthy nodes on that rail
+    result: Literal["passed", "slow", "unclear"] = "unclear"
+
+
+@dataclass(frozen=True)
+class Racks:
+    """NVLink between nodes."""
+
+    domains: dict[str, tuple[str, ...]]
+    tests: tuple[Trial, ...] = ()
+    level: float | None = None  # GB/s of a healthy pair in one domain
+    slow: tuple[str, ...] = ()  # domains
+    culprits: tuple[Culprit, ...] = ()
+
+
+@dataclass(frozen=True)
 class HuntReport:
     topology: dict[str, tuple[str, ...]]  # every node, by leaf switch; one entry if unknown
     tests: tuple[Trial, ...] = ()
@@ -69,6 +103,9 @@ class HuntReport:
     level_alone: float | None = None  # GB/s of a healthy node alone
     line_rate: LineRate | None = None  # None where it is not known
     excused: bool = False  # some findings are left out; see `excusing`
+    rails: tuple[RailResult, ...] = ()
+    racks: Racks | None = None
+    health: Health | None = None  # stored with the attempt; see `with_health`
 
     @property
     def hosts(self) -> list[str]:
@@ -78,13 +115,32 @@ class HuntReport:
     @property
     def nodes(self) -> list[str]:
         """The nodes to blame."""
-        return [culprit.node for culprit in self.all_culprits]
+        by_snapshot = (row.part.name for row in self.defects if row.part.kind == "node")
+        return list(dict.fromkeys([*(c.node for c in self.all_culprits), *by_snapshot]))
+
+    @property
+    def all_switches(self) -> list[str]:
+        """Those with a slow uplink, slow NVLink domains, and those whose ports are bad."""
+        by_snapshot = (row.part.name for row in self.defects if row.part.kind == "switch")
+        slow_racks = self.racks.slow if self.racks else ()
+        return list(dict.fromkeys([*self.switches, *slow_racks, *by_snapshot]))
+
+    @property
+    def defects(self) -> list[PartResult]:
+        """The faults that the snapshots show."""
+        return self.health.faults if self.health else []
 
     @property
     def all_culprits(self) -> list[Culprit]:
-        """Those of the pairs, then those that are bad only alone."""
-        named = {culprit.node for culprit in self.culprits}
-        return [*self.culprits, *(c for c in self.bad_alone if c.node not in named)]
+        """Those of the pairs, then those that are bad only alone, or only in their racks."""
+        first: dict[str, Culprit] = {}
+        for culprit in (
+            *self.culprits,
+            *self.bad_alone,
+            *(self.racks.culprits if self.racks else ()),
+        ):
+            first.setdefault(culprit.node, culprit)
+        return list(first.values())
 
     @property
     def is_scattered(self) -> bool:
@@ -123,11 +179,35 @@ class HuntReport:
         """Some of the evidence fits no culprit. There may be culprits as well."""
         return bool(self.suspects or self.slow_pairs or self.doubt or self.untested)
 
-    def excusing(self, accepted: Iterable[Fault]) -> "HuntReport":
-        """As it would be without these faults, and the low tests that they explain."""
-        if not (faults := list(accepted)):
+    def with_health(self, health: Health | None) -> "HuntReport":
+        """A node whose switch has lost a rail is slow through no fault of its own."""
+        rows = health.faults if health else []
+        excused = {node for row in rows if row.blame for node in row.blame.nodes}
+        excused -= {result.part.name for result in self.rails if result.result == "slow"}
+        excused -= {culprit.node for culprit in self.bad_alone}
+        return replace(
+            self,
+            health=health,
+            culprits=tuple(culprit for culprit in self.culprits if culprit.node not in excused),
+            suspects=tuple(node for node in self.suspects if node not in excused),
+        )
+
+    def excusing(self, standing: Sequence[Fault]) -> "HuntReport":
+        """As it would be without the parts whose faults are all accepted, and their low tests."""
+        if not (faults := [fault for fault in standing if fault.accepted is not None]):
             return self
-        names, kinds = {f.part.name for f in faults}, {fault.kind for fault in faults}
+        names = {fault.part.name for fault in faults}
+        names -= {fault.part.name for fault in standing if fault.accepted is None}
+        kinds, keys = {fault.kind for fault in faults}, {fault.key for fault in faults}
+        health, racks = self.health, self.racks
+        if health:
+            health = replace(
+                health, results=tuple(r for r in health.results if r.fault_key not in keys)
+            )
+        if racks:
+            slow = tuple(name for name in racks.slow if name not in names)
+            culprits = tuple(culprit for culprit in racks.culprits if culprit.node not in names)
+            racks = replace(racks, slow=slow, culprits=culprits)
         under = {
             node for switch in self.switches if switch in names for node in self.topology[switch]
         }
@@ -146,6 +226,8 @@ class HuntReport:
             switches=tuple(switch for switch in self.switches if switch not in names),
             islands=() if "islands" in kinds else self.islands,
             line_rate=None if "under-line-rate" in kinds else self.line_rate,
+            racks=racks,
+            health=health,
         )
         return replace(rest, excused=len(rest.findings) < len(self.findings))
 
@@ -177,6 +259,9 @@ class HuntReport:
                 text += f"; many pairs give {cost:.0%} less, taken for the cost of a longer path"
         if self.tolerance > WIDE_TOLERANCE:
             text += f"; tests scatter so much that a loss under {self.tolerance:.0%} would not show"
+        if self.racks and self.racks.level:
+            domains = count(len(self.racks.domains), "NVLink domain")
+            text += f"; inside {domains}, a pair gives {format_figure(self.racks.level)} GB/s"
         return f"{text}."
 
 

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from statistics import median
+from typing import TYPE_CHECKING, Literal
 
 from nightring import hostlist
-from nightring.model import Finding, Part
+from nightring.analysis.locate.devices import behind
+from nightring.model import READINGS, Finding, Part
 from nightring.units import count, format_figure
-from nightring.wording import listing
+from nightring.wording import hosts, listing
 
 if TYPE_CHECKING:
     from nightring.analysis.locate.report import Culprit, HuntReport
@@ -16,11 +19,31 @@ _MOST_NAMES, _WIDTH = 6, 10_000  # a host list that is cut short cannot be paste
 
 
 def findings(report: "HuntReport") -> list[Finding]:
+    """What the snapshots and the tests say of one device is one finding."""
+    merged: dict[object, Finding] = {}
+    for found in (*_defects(report), *of_tests(report)):
+        key = (found.part, found.device) if found.part else len(merged)
+        if first := merged.get(key):
+            found = replace(first, text=f"{first.text} {found.text}", tests=found.tests)
+        merged[key] = found
+    return sorted(merged.values(), key=lambda found: found.kind != "line-rate")
+
+
+def _defects(report: "HuntReport") -> Iterator[Finding]:
+    for row in sorted(report.defects, key=lambda row: READINGS.index(row.test)):
+        assert row.blame
+        kind: Literal["node", "switch"] = "node" if row.part.kind == "node" else "switch"
+        text, advice = row.blame.text, row.blame.advice
+        yield Finding(kind, text, advice, part=row.part, fault=row.result, device=row.device)
+
+
+def of_tests(report: "HuntReport") -> list[Finding]:
     return [
         *_line_rate(report),
-        *(_node(report, culprit) for culprit in report.culprits),
+        *(found for culprit in report.culprits for found in _node(report, culprit)),
         *_alone(report),
-        *(_switch(report, switch) for switch in report.switches),
+        *(found for switch in report.switches for found in _switch(report, switch)),
+        *of_racks(report),
         *_islands(report),
         *_failures(report),
         *_untested(report),
@@ -49,7 +72,9 @@ def _how_bad(culprit: "Culprit") -> str:
 
 def _alone(report: "HuntReport") -> Iterator[Finding]:
     """Nodes whose pairs did not show it."""
-    for culprit in report.all_culprits[len(report.culprits) :]:
+    in_pairs = {culprit.node for culprit in report.culprits}
+    for culprit in (culprit for culprit in report.bad_alone if culprit.node not in in_pairs):
+        part = Part("node", culprit.node)
         own = [test for test in report.tests if culprit.node in test.nodes]
         peers = [test for test in report.singles if not test.low][:_MOST_NAMES]
         yield Finding(
@@ -57,39 +82,75 @@ def _alone(report: "HuntReport") -> Iterator[Finding]:
             f"{_how_bad(culprit)} on its own; the fault is inside the node.",
             "Keep jobs off it, and check its NVLink, GPUs and kernel log.",
             (*own, *peers),
-            Part("node", culprit.node),
+            part,
             culprit.kind,
+            device=behind(report, part, is_slow_alone=True)[0].device,
         )
 
 
-def _node(report: "HuntReport", culprit: "Culprit") -> Finding:
+def _node(report: "HuntReport", culprit: "Culprit") -> Iterator[Finding]:
     place, advice = {
         "node": (", and is bad alone too", "its GPUs, NVLink and kernel log"),
         "network": ("; the fault is in its network", "its NICs, cables and switch ports"),
         None: ("", "its NICs, cables and GPUs"),
     }[culprit.where]
-    return Finding(
-        "node",
-        f"{_how_bad(culprit)}{place}.",
-        f"Keep jobs off it, and check {advice}.",
-        tuple(test for test in report.tests if culprit.node in test.nodes),
-        Part("node", culprit.node),
-        culprit.kind,
-    )
+    part = Part("node", culprit.node)
+    for cause in behind(report, part, culprit.where == "node"):
+        more = f"; {cause.words}" if cause.words else "" if cause.is_defect else place
+        yield Finding(
+            "node",
+            f"{_how_bad(culprit)}{more}.",
+            f"Keep jobs off it, and check {cause.check or advice}.",
+            tuple(test for test in report.tests if culprit.node in test.nodes),
+            part,
+            culprit.kind,
+            device=cause.device,
+        )
 
 
-def _switch(report: "HuntReport", switch: str) -> Finding:
-    under = set(report.topology[switch])
+def _switch(report: "HuntReport", switch: str) -> Iterator[Finding]:
+    part, under = Part("switch", switch), set(report.topology[switch])
     tests = [t for t in report.pairs if len(under.intersection(t.nodes)) == 1]
     inside = [t for t in report.pairs if under.issuperset(t.nodes)]
     tally = f"{sum(t.low for t in tests)} of {count(len(tests), 'test')}"
-    if all(t.low for t in inside):
-        text = f"Every node under switch {switch} is slow or fails, with any partner."
-        advice = "Check the switch, and whatever else those nodes share."
-    else:
-        text = f"Switch {switch} is fine inside, but {tally} through its uplink were bad."
-        advice = "Check its uplink ports and cables, and leave its nodes in service."
-    return Finding("switch", text, advice, (*tests, *inside), Part("switch", switch), "uplink")
+    for cause in behind(report, part):
+        if all(t.low for t in inside):
+            text = f"Every node under switch {switch} is slow or fails, with any partner"
+            advice = "Check the switch, and whatever else those nodes share."
+        else:
+            text = f"Switch {switch} is fine inside, but {tally} through its uplink were bad"
+            check = cause.check or "its uplink ports and cables"
+            advice = f"Check {check}, and leave its nodes in service."
+        text += f"; {cause.words}." if cause.words else "."
+        yield Finding(
+            "switch", text, advice, (*tests, *inside), part, "uplink", device=cause.device
+        )
+
+
+def of_racks(report: "HuntReport") -> Iterator[Finding]:
+    if not (racks := report.racks):
+        return
+    if racks.tests and racks.level is None:
+        text = f"Every test of NVLink between nodes failed: {racks.tests[0].failure}."
+        advice = "Read one of their logs, and check that IMEX runs on the nodes."
+        yield Finding("inconclusive", text, advice, racks.tests)
+    for name in racks.slow:
+        nodes = racks.domains[name]
+        tests = tuple(test for test in racks.tests if test.nodes[0] in nodes)
+        figure = median(test.busbw or 0.0 for test in tests)
+        gives = f"give {format_figure(figure)} GB/s" if figure else "fail"
+        text = (
+            f"In the NVLink domain {name} ({hosts(nodes, 120)}) all pairs {gives}, and in the "
+            f"others they give {format_figure(racks.level or 0)}."
+        )
+        advice = "No one node is to blame. Check the rack's NVLink switches and fabric manager."
+        yield Finding("switch", text, advice, tests, Part("switch", name), "slow", device="nvlink")
+    for culprit in racks.culprits:
+        part, text = Part("node", culprit.node), f"{_how_bad(culprit)} of NVLink in its rack."
+        advice = "Keep jobs off it, and check its NVLinks and how it sits in the rack."
+        tests = tuple(test for test in racks.tests if culprit.node in test.nodes)
+        device = behind(report, part, is_slow_alone=True)[0].device
+        yield Finding("node", text, advice, tests, part, culprit.kind, device=device)
 
 
 def _islands(report: "HuntReport") -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
-from nightring.analysis.locate.report import FILE, HuntReport
+from nightring.analysis.locate.report import FILE, HuntReport, RailResult
 from nightring.analysis.report import heatmap
 from nightring.analysis.report.blocks import (
     Badge,
@@ -23,7 +23,7 @@ from nightring.analysis.report.blocks import (
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import svg
 from nightring.analysis.review import Result, Review, reason
-from nightring.model import Attempt, Finding, Trial
+from nightring.model import Attempt, Finding, Part, Trial
 from nightring.wording import clip, hosts
 
 MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 24, 12
@@ -46,10 +46,15 @@ def hunts(review: Review, sources: Sources) -> Iterator[Block]:
         yield Text(text, quiet=mapped)
         if mapped:
             yield Picture(f"pairs-{result.task.slug}.svg", svg(heatmap.heat_map(report)))
+        with_rails = set[Part | None]()  # a node with two bad NICs has one table of them
         for finding in report.findings:
             yield Heading(clip(finding.text, 300), 2)
             yield Text(finding.advice, "What to do:", commands=True)
+            yield from _readings(report, finding)
             yield from _trials(report, finding.tests)
+            if finding.part not in with_rails:
+                yield from _rails([r for r in report.rails if r.part == finding.part])
+            with_rails.add(finding.part)
         if report.nodes and not review.info.is_local:
             blamed = hostlist.compress(report.nodes)
             text = f"To avoid {hosts(report.nodes, 80)} in your own jobs, or to drain it:"
@@ -63,23 +68,56 @@ def hunts(review: Review, sources: Sources) -> Iterator[Block]:
         yield Text(_where(review, sources, result, result.standing, [FILE]), "Where:")
 
 
+def _readings(report: HuntReport, finding: Finding) -> Iterator[Block]:
+    own = (
+        row for row in report.defects if (row.part, row.device) == (finding.part, finding.device)
+    )
+    figures = [figure for row in own if row.blame for figure in row.blame.figures]
+    yield Text("; ".join(figures) + "." if figures else "", "Read on the node:")
+
+
+def _rails(results: Sequence[RailResult]) -> Iterator[Block]:
+    rows: list[dict[str, Cell]] = [
+        {
+            "Rail by itself": " + ".join(result.rail.cards),
+            "GPU": str(result.rail.gpu),
+            "Nodes": " + ".join(test.nodes),
+            "At\nonce": str(len(result.pairs)) if result.pairs[1:] else "",
+            "Result": _badge(test) if result.usual else "not judged",
+            "Bus bw.\n(GB/s)": figure(test.busbw),
+            "Healthy\n(GB/s)": figure(result.usual),
+            "Log": test.log or "",
+        }
+        for result in results
+        for test in result.tests
+    ]
+    return table("wrWrlrrW", rows)
+
+
+def _badge(test: Trial) -> Badge:
+    verdict = "failed" if test.busbw is None else "slow" if test.low else "passed"
+    return Badge(verdict, "good" if verdict == "passed" else verdict)
+
+
 def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
     """Of very many tests, most of those shown are bad ones, and some are good ones to compare."""
     switch = {node: name for name, nodes in report.topology.items() for node in nodes}
     bad, good = [t for t in tests if t.low], [t for t in tests if not t.low]
     good = good[: max(MOST_TRIALS // 4, MOST_TRIALS - len(bad))]
     shown = sorted([*bad[: MOST_TRIALS - len(good)], *good], key=lambda test: test.round)
+    in_racks = {test.round for test in report.racks.tests} if report.racks else set()
     rows: list[dict[str, Cell]] = []
     for test in shown:
         level = report.level if len(test.nodes) == 2 else report.level_alone
+        if report.racks and test.round in in_racks:
+            level = report.racks.level
         leaves = dict.fromkeys(switch[node] for node in test.nodes if len(report.topology) > 1)
-        verdict = "failed" if test.busbw is None else "slow" if test.low else "passed"
         rows.append(
             {
                 "Round": str(test.round or ""),
                 "Nodes": " + ".join(test.nodes) if test.nodes[1:] else f"{test.nodes[0]} alone",
                 "Switches": " + ".join(leaves),
-                "Result": Badge(verdict, "good" if verdict == "passed" else verdict),
+                "Result": _badge(test),
                 "Bus bw.\n(GB/s)": figure(test.busbw or None),
                 "Of its\npeers": f"{test.busbw / level:.0%}" if test.busbw and level else "",
                 "Failure": test.failure,

@@ -82,8 +82,8 @@ def heat_map(report: HuntReport) -> Figure:
         for label in both if name in (*report.nodes, *report.switches) else ():
             label.set(**_BLAMED)
     if len(names) < len(row):
-        for i in {row[node] for node in report.nodes}:
-            blamed = hostlist.compress(node for node in report.nodes if row[node] == i)
+        for i in {row[node] for node in report.nodes if node in row}:
+            blamed = hostlist.compress(node for node in report.nodes if row.get(node) == i)
             _beside(axes, i + 0.5, blamed).set(**_BLAMED)
     elif len(groups := _groups(report)) > 1:
         _mark_groups(axes, groups, report.switches)

@@ -7,6 +7,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from nightring.analysis import fault_words, fleet
+from nightring.analysis.faults import QUIET_DAYS
 from nightring.analysis.logs.redact import strike
 from nightring.analysis.report.blocks import (
     Badge,
@@ -34,16 +35,33 @@ def open_faults(review: Review) -> Iterator[Block]:
     rows = [
         {
             "Part": fault.part.name,
+            "Device": fault.device or "",
             "Kind": fault.kind,
             "Since": format_date(fault.since),
             "State": fault_words.standing(fault),
-            "What is wrong": fault.blame.text,
+            "What is wrong": fault.text,
             "Last found in run": fault.last_run,
         }
         for fault in review.fleet.faults
     ]
-    note = "A fault stays open until its part passes the test that it failed."
-    return section(Heading("Open faults", anchor=FAULTS), table("wllwWW", rows), note=note)
+    note = (
+        "A fault stays open until its part passes the test that it failed, or its counters have "
+        f"been quiet for {QUIET_DAYS} days. For a repair ticket, run nightring nodes NODE."
+    )
+    return section(Heading("Open faults", anchor=FAULTS), table("wwllwWW", rows), note=note)
+
+
+def warnings(review: Review) -> Iterator[Block]:
+    rows = [
+        {
+            "Nodes": hosts(found.nodes, 240),
+            "Kind": found.kind,
+            "Since": format_date(found.since),
+            "What the latest snapshot shows": found.text,
+        }
+        for found in review.fleet.warnings
+    ]
+    return section(Heading("Warnings"), table("wllW", rows), note="They fail nothing.")
 
 
 def coverage(review: Review) -> Iterator[Block]:

@@ -30,6 +30,7 @@ def render(review: Review, summary: Summary, sources: Sources) -> Iterator[tuple
     with styled():
         blocks = [
             *records.open_faults(review),
+            *records.warnings(review),
             *evidence.hunts(review, sources),
             *evidence.failures(review, summary.findings, sources),
             *charts.trends(review),

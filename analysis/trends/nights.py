@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nightring.analysis.figures.curves import Reading
-from nightring.model import PartResult, Suspicion, Test
+from nightring.model import NodeWarning, PartResult, Suspicion, Test
 from nightring.units import format_date
 
 ACROSS = ("collective", "pairs")  # the tests that cross the network
@@ -32,6 +32,7 @@ class Alike:
     tolerance: float
     busbw: float | None  # their median
     names: str  # packed
+    device: str | None = None
 
     def holds(self, name: str) -> bool:
         return f"\n{name}\n" in f"\n{self.names}\n"
@@ -52,6 +53,7 @@ class FleetNight:
     suspicion: dict[str, Suspicion] = field(default_factory=dict)
     members: str = ""  # the partition's nodes, packed
     out_of_service: tuple[str, ...] = ()
+    warnings: tuple[NodeWarning, ...] = ()
 
     @property
     def order(self) -> tuple[float, str]:

@@ -161,6 +161,10 @@ class Hunt:
     waits_for: str | None = None  # a busy node, to test with any healthy one of the task's hosts
     network: Network = Network()
     min_line_share: float | None = None  # None: the NICs' rate says nothing about this probe
+    tests_racks: bool = False  # NVLink between nodes, where they have it
+    may_shrink: bool = (
+        False  # its job is its own, so it can give back the nodes that it is done with
+    )
     memory: Memory = Memory()  # only in the job's own copy of the task
 
     def __setstate__(self, state: dict[str, object]) -> None:
@@ -275,12 +279,14 @@ class Attempt:
     # count), link_gbps, switches (leaves spanned), and each NCCL_* and XLA_* variable, where known.
     facts: dict[str, str] = field(default_factory=dict)
     suspended_s: float = 0.0  # roughly; it does not count against the time limit
+    released_node_s: float = 0.0  # that it saved by giving nodes back before its end
+    health: "Health | None" = None  # what its snapshots say
 
     def node_hours(self, now: float | None = None) -> float:
         end = self.ended_at or now
         if self.started_at is None or end is None:
             return 0.0
-        return len(self.hosts) * max(0.0, end - self.started_at) / 3600
+        return max(0.0, len(self.hosts) * (end - self.started_at) - self.released_node_s) / 3600
 
 
 @dataclass(frozen=True)
@@ -320,6 +326,8 @@ class Exit:
     suspect: str | None = None  # the one node that a hang's evidence points to
     evidence: tuple[str, ...] = ()  # in brief; the whole is in evidence.txt
     void: str | None = None  # a cause's id, if the test says nothing about the hardware
+    snapshots_s: float = 0.0  # that a hunt spent on them
+    released_node_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -438,7 +446,17 @@ Test = Literal[
     "uplink",
     "islands",
     "line-rate",
+    "rack",  # NVLink between nodes
+    "rail",  # one NIC by itself; a slow one is blamed in its node's "pairs"
+    "snapshot",  # the node was read; the rest are what was read
+    "port",
+    "rate",
+    "pcie",
+    "gpu",
+    "counters",
+    "renewal",  # quiet counters on a part that has been replaced, or repaired while it was drained
 ]
+READINGS: tuple[Test, ...] = ("port", "rate", "pcie", "gpu", "counters")  # the most telling first
 
 
 @dataclass(frozen=True, slots=True)
@@ -448,10 +466,14 @@ class Blame:
     text: str  # one sentence
     advice: str
     loss: float | None = None  # the share that was lacking
-    device: str | None = None
     islands: tuple[tuple[str, ...], ...] = ()
     led_by: str = ""  # the benchmark task whose bad result started the hunt
     led_by_busbw: float | None = None
+    figures: tuple[str, ...] = ()  # for a ticket: its own beside its peers', and counters that rose
+    command: tuple[str, ...] = ()  # that shows it on the node
+    counters: tuple[str, ...] = ()  # that rose too much
+    is_missing: bool = False  # so another device may have taken its name
+    nodes: tuple[str, ...] = ()  # whose ports show a switch's fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -461,12 +483,14 @@ class PartResult:
     part: Part
     test: Test
     result: str  # "passed", "unclear", "suspect", or the kind of fault
-    busbw: float | None
+    busbw: float | None  # of a "rate" or "pcie", the link's nominal GB/s; that is never shown
     task: str
     probe: str = ""  # of a hunt, such as "all_reduce at 2GiB"
     load: int = 0  # of an uplink: the tests that went through it at once
     tolerance: float = 0.0  # of a hunt: a smaller loss would not have shown
     blame: Blame | None = None
+    device: str | None = None  # a NIC's name, "gpu3" or "nvlink"
+    at: float = 0.0  # of a fault's row: when its run began
 
     @property
     def is_fault(self) -> bool:
@@ -474,9 +498,38 @@ class PartResult:
 
     @property
     def fault_key(self) -> str:
-        """One defect is one fault, even if a slow node dies, or is slow alone too."""
-        name = {"alone": "pairs", "log": self.result}.get(self.test, self.test)
+        """One defect is one fault: all that is wrong with one device, or with a node as a whole."""
+        name = self.result if self.test == "log" else self.test
+        if self.device not in (None, "nvlink"):
+            name = f"device {self.device}"
+        elif self.test in ("alone", "rack", *READINGS):
+            name = "pairs"
         return f"{self.part.kind}|{self.part.name}|{name}"
+
+
+@dataclass(frozen=True)
+class NodeWarning:
+    """Something that some nodes have in common. It is shown like a fault, but fails nothing."""
+
+    kind: str
+    device: str | None
+    text: str  # what follows the nodes' names
+    nodes: tuple[str, ...]
+    since: float = 0.0
+
+
+@dataclass(frozen=True)
+class Health:
+    """What one job's snapshots say of its nodes."""
+
+    read: tuple[str, ...] = ()  # the nodes that gave one
+    results: tuple[PartResult, ...] = ()  # the faults, and the passes that an open fault waits for
+    warnings: tuple[NodeWarning, ...] = ()
+    unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what, and on which nodes
+
+    @property
+    def faults(self) -> list[PartResult]:
+        return [row for row in self.results if row.is_fault]
 
 
 @dataclass(frozen=True)
@@ -513,8 +566,21 @@ class Fault:
 
     @property
     def device(self) -> str | None:
-        devices = (row.blame.device for row in self.failed if row.blame)
-        return next(filter(None, devices), None)
+        return next((row.device for row in self.failed if row.device), None)
+
+    @property
+    def text(self) -> str:
+        """With all of its evidence. A node that is slow alone too says so in one sentence."""
+        rows = (row for row in self.failed if row.test != "alone" or row is self.failed[0])
+        return " ".join(dict.fromkeys(row.blame.text for row in rows if row.blame))
+
+    @property
+    def loss(self) -> float | None:
+        return next((row.blame.loss for row in self.failed if row.blame and row.blame.loss), None)
+
+    @property
+    def last_at(self) -> float:
+        return max(self.since, *(row.at for row in self.failed))
 
     @property
     def fails_the_night(self) -> bool:
@@ -530,6 +596,7 @@ class FleetState:
     suspects: dict[str, float] = field(default_factory=dict)  # nodes with no proof yet, and when
     tested: tuple[str, ...] = ()  # across the network, in this run
     untested: tuple[str, ...] = ()  # the rest of the partition
+    warnings: tuple[NodeWarning, ...] = ()  # of each node's latest snapshot
 
     @property
     def open(self) -> list[Fault]:
@@ -562,3 +629,4 @@ class Finding:
     verdict: str = ""  # of those tasks; or "watch" or "retried", which are passes
     new: bool = False  # the previous run did not have it
     lasting: bool = False  # an open fault that earlier runs have told of
+    device: str | None = None  # of the part

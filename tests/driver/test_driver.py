@@ -67,41 +67,12 @@ def test_a_hang_has_a_suspect_only_where_one_node_stands_out(answers, suspect):
     assert weigh(["a", "b", "c"], answers, "").suspect == suspect
 
 
-def test_facts_count_the_compute_cards_and_keep_no_secret(tmp_path):
-    cards = [("ACTIVE", 400)] * 4 + [("ACTIVE", 100)] * 2 + [("DOWN", 400)]
-    for number, (state, rate) in enumerate(cards):
-        port = tmp_path / f"sys/class/infiniband/mlx5_{number}/ports/1"
-        port.mkdir(parents=True)
-        (port / "state").write_text(f"4: {state}\n")
-        (port / "rate").write_text(f"{rate} Gb/sec (4X NDR)\n")
+def test_facts_tell_of_the_software_and_keep_no_secret(tmp_path):
+    (tmp_path / "sys/class/infiniband/mlx5_0/ports/1").mkdir(parents=True)
     (tmp_path / "proc/driver/nvidia").mkdir(parents=True)
     (tmp_path / "proc/driver/nvidia/version").write_text(
         "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 2024\n"
     )
     facts = node_facts({"NCCL_ALGO": "Ring", "NCCL_TOKEN": "x"}, tmp_path)
-    assert (facts["nics"], facts["link_gbps"], facts["driver"]) == ("4", "400", "550.54.15")
+    assert (facts["rdma"], facts["driver"]) == ("yes", "550.54.15")
     assert facts["NCCL_ALGO"] == "Ring" and "NCCL_TOKEN" not in facts
-
-    for peers, nics in [([["400"] * 5 + ["100"] * 2, ["400"] * 4], "5"), ([["400"] * 3, []], "4")]:
-        assert node_facts({}, tmp_path, peers)["nics"] == nics, "the best node sets the line rate"
-
-
-@pytest.mark.parametrize(
-    ("rule", "nics"),
-    [
-        ("", "4"),
-        ("mlx5", "3"),
-        ("mlx5_1", "2"),
-        ("=mlx5_1", "1"),
-        ("^mlx5_1", "2"),
-        ("^=mlx5_1", "3"),
-        ("mlx5_0:1,ibp0:2", "1"),
-    ],
-)
-def test_cards_that_nccl_may_not_use_are_not_counted(tmp_path, rule, nics):
-    for card in ("mlx5_0", "mlx5_1", "mlx5_10", "ibp0"):
-        port = tmp_path / f"sys/class/infiniband/{card}/ports/1"
-        port.mkdir(parents=True)
-        (port / "state").write_text("4: ACTIVE\n")
-        (port / "rate").write_text("400 Gb/sec (4X NDR)\n")
-    assert node_facts({"NCCL_IB_HCA": rule}, tmp_path)["nics"] == nics

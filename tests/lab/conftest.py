@@ -90,6 +90,10 @@ class Lab:
         command = [sys.executable, "-m", "nightring", *args]
         return self._start([str(word) for word in (HERE.parent / "lab.sh", "exec", *command)])
 
+    def start_on(self, node, *argv):
+        """As root on a worker, without going through Slurm."""
+        return self._start([HERE.parent / "lab.sh", "on", node, *argv])
+
     def _start(self, argv):
         return subprocess.Popen(
             argv,
@@ -262,12 +266,21 @@ def whole_model():
 
 
 def _mended(model):
+    """Its cards are put back as they were new, by the copy that the first call makes."""
+    new = model.top / "new-cards"
     for node in model.nodes:
+        cards = model.folder / "node" / node / "infiniband"
+        (model.folder / "node" / node / "rack").write_text("")
         model.sh("slow", node, 0)
         (model.folder / "node" / node / "nvlink").write_text("370\n")
         for port in model.folder.glob(f"node/{node}/infiniband/*/ports/1/state"):
-            if "DOWN" in port.read_text():
+            if "DOWN" in port.read_text() and port.parents[2].name < "mlx5_4":
                 model.sh("port", f"{node}:{port.parents[2].name[-1]}", "up")
+        if (new / node).exists():
+            shutil.rmtree(cards)
+            shutil.copytree(new / node, cards)
+        else:
+            shutil.copytree(cards, new / node)
     for leaf in range(len(model.nodes) // 4):
         model.sh("slow", f"leaf{leaf}", 0)
     return model.fresh()

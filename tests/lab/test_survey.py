@@ -77,7 +77,7 @@ def test_page_one_names_a_slow_node_and_slow_nvlink_and_the_tasks_avoid_them(lar
     (large_model.folder / "node/worker-6/nvlink").write_text("300\n")
     done = large_model.nightring(*SURVEY, "--only", "nccl-all-reduce")
     assert (done.returncode, faults(done)) == (1, {("slow", "worker-13"), ("slow", "worker-6")})
-    assert "At fault: nodes worker-6 and worker-13." in page_one(done)
+    assert "At fault: nodes worker-6 (nvlink) and worker-13." in page_one(done)
     for task in done.json["tasks"][1:]:
         assert task["verdict"] == "passed" and not {"worker-6", "worker-13"} & set(task["hosts"])
 
@@ -96,7 +96,7 @@ def test_a_slow_nic_a_dead_port_and_a_slow_uplink_are_all_named(large_model):
     large_model.sh("port", "worker-6:1", "down")
     large_model.sh("slow", "leaf0", 50)
     done = large_model.nightring(*SURVEY)
-    assert faults(done) == {("slow", "worker-13"), ("slow", "worker-6"), ("uplink", "leaf0")}
+    assert faults(done) == {("slow", "worker-13"), ("port-down", "worker-6"), ("uplink", "leaf0")}
 
 
 @full

@@ -23,7 +23,7 @@ def as_data(reports: Sequence[HuntReport]) -> dict[str, object]:
     first = reports[0] if reports else HuntReport({})
     return {
         "nodes": [node for report in reports for node in report.nodes],
-        "switches": [switch for report in reports for switch in report.switches],
+        "switches": [switch for report in reports for switch in report.all_switches],
         "islands": [island for report in reports for island in report.islands],
         "failed_pairs": [pair for report in reports for pair in report.failed_pairs],
         "rounds": max((report.rounds for report in reports), default=0),
@@ -57,6 +57,12 @@ def _findings(result: HuntResult) -> Iterator[str]:
         if fault.last_run != name:
             yield fault_words.in_run(fault, name, now, state)
             yield f"  {fault_words.advice(fault, found_now=False)}"
+    hunted = {node for report in result.reports for node in report.hosts}
+    for found in state.warnings:
+        if nodes := hunted.intersection(found.nodes):
+            yield f"Warning: {fault_words.warning(found, nodes)}"
+    if unseen := fault_words.unseen((r.health, len(r.hosts)) for r in result.reports if r.health):
+        yield unseen
     if older := fault_words.older(run, name, state):
         yield older
     drained = {*result.nodes.get("drained", ()), *result.nodes.get("rechecked", ())}

@@ -9,6 +9,7 @@ from nightring.analysis.figures import curves
 from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import History
+from nightring.coordinator.health import with_health
 from nightring.errors import UserError
 from nightring.model import Attempt, Exit, Node, Task
 from nightring.runs import digest, figures
@@ -32,6 +33,7 @@ def judge_attempt(
     except UserError as error:  # a log past the parser's limits
         return replace(attempt, outcome=verdicts.caused_by("unknown", evidence=[str(error)]))
     attempt = replace(attempt, facts=attempt.facts | _facts(store, task, attempt, log))
+    attempt = with_health(store, history, task, attempt)
     trouble = verdicts.interruption(task, attempt, ended, found, out) if task.launch else None
     match task.kind:
         case "benchmark":
@@ -41,9 +43,10 @@ def judge_attempt(
             outcome = trouble or verdicts.of_log(task, log, found, trends)
         case "hunt":
             report = store.hunt_report(task, attempt.number)
+            report = report and report.with_health(attempt.health)
             if report and store.run.info.has_survey:
                 faults = history.fleet(digest.so_far(store, {task.name: report})).faults
-                report = report.excusing(fault for fault in faults if fault.accepted is not None)
+                report = report.excusing(faults)
             outcome = verdicts.of_hunt(report, trouble)
         case "function":
             folder = store.path(task, attempt.number)

@@ -94,4 +94,5 @@ def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, fleet: Fleet, now: f
     if task.waits_for:
         memory = replace(memory, healthy=tuple(fleet.just_passed(nodes, now)))
     switches = by_switch(nodes, cluster.switches)
-    return replace(task, hunt=replace(task.hunt, memory=memory, switches=switches))
+    hunt = replace(task.hunt, memory=memory, switches=switches, may_shrink=not run.info.allocation)
+    return replace(task, hunt=hunt)

@@ -151,7 +151,7 @@ def _follow(run: Run, task: Task, old: Attempt, seen: Observed, now: float) -> I
         attempt = replace(attempt, job_id=start.job_id, started_at=start.at, hosts=start.hosts)
         attempt = replace(attempt, facts=start.facts)
     if ended:
-        attempt = replace(attempt, ended_at=ended.at)
+        attempt = replace(attempt, ended_at=ended.at, released_node_s=ended.released_node_s)
     elif job and job.ran_s is not None and attempt.started_at:
         suspended_s = now - attempt.started_at - job.ran_s
         if suspended_s > attempt.suspended_s + OVERDUE_S / 4:  # less is not worth a write

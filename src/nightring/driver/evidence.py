@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 
 from nightring import hostlist
+from nightring.driver import ras
 from nightring.driver.launch import Command, Job, on_each_node
 from nightring.driver.ranks import Ranks
 from nightring.model import Launch
@@ -38,6 +39,7 @@ class Evidence:
 
 
 def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event) -> Evidence:
+    status = _ask_nccl(job, hosts)
     stacks = job.launch.dumps_stacks
     argv = [sys.executable, "-m", "nightring.driver.probe", step, str(stacks)]
     if job.backend == "local":
@@ -64,18 +66,34 @@ def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event)
         printed += filter(_is_short, ranks.rest(1.0 if stacks else 0.1))
     finally:
         probes.close()
-    found = weigh(hosts, answers, "".join(printed))
+    found = weigh(hosts, answers, "".join(printed), status)
     return replace(found, suspect=None) if stop.is_set() else found  # it had too little time
+
+
+def _ask_nccl(job: Job, hosts: Sequence[str]) -> ras.Status | None:
+    """Any program on GPUs may use NCCL. Only in nccl-tests do we know the node of each rank."""
+    task, env = job.task, {**os.environ, **job.launch.env}
+    if task.tool != "nccl" and not task.gpus_per_node:
+        return None
+    is_split = any(name.startswith("NCCL_TESTS_SPLIT") for name in env)
+    per_node = (task.ranks or 0) // task.nodes if task.tool == "nccl" and not is_split else 0
+    return ras.ask(env, [host for host in hosts for _ in range(per_node)])
 
 
 def _is_short(line: str) -> bool:
     return len(line) <= _LONGEST_LINE
 
 
-def weigh(hosts: Sequence[str], answers: Mapping[str, Answer], printed: str) -> Evidence:
+def weigh(
+    hosts: Sequence[str],
+    answers: Mapping[str, Answer],
+    printed: str,
+    nccl: ras.Status | None = None,
+) -> Evidence:
     """A node is the suspect only if it alone tells of a fault, while all others answer promptly.
 
     Silence is no evidence: Slurm may not have started the probe, or its Python may be slow to load.
+    If no node tells of a fault, the suspect is the one whose ranks NCCL misses.
     """
     silent = [host for host in hosts if host not in answers]
     brief = [f"{host}: {fault}" for host in answers for fault in answers[host].faults]
@@ -87,7 +105,11 @@ def weigh(hosts: Sequence[str], answers: Mapping[str, Answer], printed: str) -> 
     stands_out = others_were_prompt or any(answer.stopped for answer in answers.values())
     suspect = troubled[0] if len(troubled) == 1 and stands_out else None
     brief = brief or ["every node answered, and no process was stopped"]
+    if nccl and nccl.brief:
+        brief.insert(0, nccl.brief)
+        suspect = suspect if troubled else nccl.suspect
     sections = [("in brief", brief)]
+    sections += [("NCCL's RAS", nccl.text.splitlines())] if nccl else []
     sections += [(h, answers[h].lines or ["no process of this step"]) for h in sorted(answers)]
     sections.append(("stacks and other output of the ranks", printed.splitlines() or ["none"]))
     text = "".join(f"==> {title}\n" + "\n".join(lines) + "\n" for title, lines in sections)

@@ -45,6 +45,8 @@ def main(job: Job) -> None:
         ended = hunt.run(job, stop, start.facts)
     else:
         ended = _run_on_all(job, stop)
+        if ended.status != 0 and job.task.kind == "benchmark":
+            _take_snapshots(job, ended, stop)
     _record(job, "exit.json", ended)
     if ended.status != 0:
         sys.exit(1)
@@ -64,6 +66,16 @@ def _run_on_all(job: Job, stop: Event) -> Exit:
         # The time limit that now ends the job was spent on the void try.
         ended = replace(ended, at=again.at) if again.stopped == "signal" else again
     return ended
+
+
+def _take_snapshots(job: Job, ended: Exit, stop: Event) -> None:
+    """Of the nodes of a task that failed or hung, unless that was Slurm's doing."""
+    if job.backend == "slurm" and not (ended.void or stop.is_set()):
+        from nightring.driver import snapshots
+        from nightring.hardware import Readings
+
+        found = snapshots.of_nodes(job.hosts, stop.is_set, together=False)
+        snapshots.save(job.folder, (Readings(*node) for node in found.items()))
 
 
 def local_hosts(nodes: int) -> tuple[str, ...]:

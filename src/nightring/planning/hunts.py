@@ -209,6 +209,7 @@ def hunt_task(
     gpus = next((node.gpus for node in cluster.nodes if node.name == hosts[0]), 0)
     uses_all_nics = probe.gpus_per_node >= gpus and site.transport != "socket"
     share = site.min_line_share if uses_all_nics or site.nics_per_node else None
+    tests_racks = site.env.get("NCCL_MNNVL_ENABLE") != "0"
     return replace(
         on_nodes(probe, hosts),
         limits=replace(probe.limits, timeout_s=min(longest, cluster.max_time_s or longest)),
@@ -216,5 +217,5 @@ def hunt_task(
         preset=None,
         needs=(),
         hunt_if_bad=False,
-        hunt=replace(hunt, network=site.network, min_line_share=share),
+        hunt=replace(hunt, network=site.network, min_line_share=share, tests_racks=tests_racks),
     )

@@ -11,8 +11,9 @@ from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
 
 _LIMITS = Limits(timeout_s=300.0, startup_timeout_s=180.0, stall_timeout_s=60.0)
-# Left to itself, NCCL reduces inside each of two nodes first, which hides a slow link.
-_RING = {"NCCL_ALGO": "Ring"}
+# Left to itself, NCCL reduces inside each of two nodes first, which hides a slow link. And in an
+# NVLink rack, a pair would not touch its NICs.
+_NETWORK_ONLY = {"NCCL_ALGO": "Ring", "NCCL_MNNVL_ENABLE": "0"}
 
 
 def _standard(cluster: Cluster) -> Benchmark:
@@ -25,7 +26,7 @@ def _standard(cluster: Cluster) -> Benchmark:
 def _probe(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
     """The benchmark on two nodes, at its largest size. It may be settled as skipped."""
     ranks = benchmark.ranks if benchmark.nodes == (2,) else None
-    env = (_RING if cluster.gpus_per_node else {}) | benchmark.env
+    env = (_NETWORK_ONLY if cluster.gpus_per_node else {}) | benchmark.env
     pair = benchmark.model_copy(update={"nodes": (2,), "ranks": ranks, "env": env})
     task = max(benchmark_tasks(pair, site, cluster), key=lambda task: task.sizes)
     given = benchmark.model_fields_set
@@ -92,7 +93,7 @@ def after(run: Run, task: Task) -> tuple[Task, Task]:
 def _following(probe: Task, task: Task, limits: Limits) -> Task:
     """With the bad task's floor, and its patience with the queue and with a slow start."""
     assert probe.launch
-    env = probe.launch.env | (_RING if probe.gpus_per_node else {})
+    env = probe.launch.env | (_NETWORK_ONLY if probe.gpus_per_node else {})
     limits = replace(
         task.limits, timeout_s=limits.timeout_s, stall_timeout_s=limits.stall_timeout_s
     )

@@ -23,8 +23,8 @@ from nightring.runs.records import adapter, load_record, save_record
 from nightring.runs.store import RunStore
 
 FILE, PARTS = "digest.json", "parts.json"
-_LAYOUT = "4"  # raise it when a digest would come out differently
-_WITH_FIGURES = ("0.1.0 2", "3")  # layouts whose figures are right, but not what they say of parts
+_LAYOUT = "5"  # raise it when a digest would come out differently
+_WITH_FIGURES = ("0.1.0 2", "3", "4")  # layouts that are right only in their figures
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,11 @@ def _with_parts(
 ) -> Night:
     info = store.run.info
     nodes = info.cluster.nodes if info.cluster else ()
+    attempts = (attempt for tried in store.run.attempts.values() for attempt in tried)
+    warnings = (warning for a in attempts if a.health for warning in a.health.warnings)
     return replace(
         night,
+        warnings=tuple(dict.fromkeys(warnings)),
         origin="logs" if info.holds_given_logs else "local" if info.is_local else "cluster",
         faults=tuple(result for result in results if result.is_fault),
         others=parts.alike(results),

@@ -5,7 +5,7 @@ import re
 from dataclasses import fields
 
 from nightring.analysis.locate.report import HuntReport
-from nightring.model import Attempt, Exit, FleetState, Outcome, RunInfo, Start
+from nightring.model import READINGS, Attempt, Exit, FleetState, Outcome, RunInfo, Start
 
 _LAST_TIME = 253402300799  # the end of the year 9999
 _FIRST_TIME = -62135596800  # the start of the year 1
@@ -20,6 +20,8 @@ def check(record: object) -> None:
     if isinstance(record, Attempt):
         for key, seconds in [*vars(record.timings).items(), ("suspended_s", record.suspended_s)]:
             _require(seconds is None or abs(seconds) <= _LAST_TIME, key, "a number of seconds")
+        for row in record.health.faults if record.health else ():
+            _require(row.blame and row.test in READINGS, "health.results", "what a snapshot showed")
     if isinstance(record, HuntReport):
         _check_hunt(record)
     if isinstance(record, FleetState):
@@ -59,6 +61,12 @@ def _check_run(info: RunInfo) -> None:
 
 def _check_hunt(report: HuntReport) -> None:
     groups = [*(test.nodes for test in report.tests), *report.islands, *report.slow_pairs]
+    if racks := report.racks:
+        groups += [*racks.domains.values(), *(test.nodes for test in racks.tests)]
+        _require(set(racks.slow) <= set(racks.domains), "racks.slow", "among its domains")
+    for result in report.rails:
+        groups += [*result.pairs, *(test.nodes for test in result.tests)]
+        _require(result.tests or result.result == "unclear", "rails.tests", "a list of tests")
     named = {*report.nodes, *report.suspects, *report.remote}.union(*groups)
     _require(all(groups) and named <= set(report.hosts), "topology", "a list of every node named")
     _require(set(report.switches) <= set(report.topology), "switches", "in the topology")

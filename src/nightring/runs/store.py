@@ -74,7 +74,9 @@ class RunStore:
 
     def hunt_report(self, task: Task, number: int) -> HuntReport | None:
         """None if the hunt never began."""
-        return load_record(self.path(task, number, FILE), HuntReport)
+        report = load_record(self.path(task, number, FILE), HuntReport)
+        attempt = next((a for a in self.run.tried(task) if a.number == number), None)
+        return report.with_health(attempt.health) if report and attempt else report
 
     def hunt_reports(self) -> dict[str, HuntReport]:
         """Those of the hunts that have ended, by task."""

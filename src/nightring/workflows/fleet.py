@@ -1,7 +1,7 @@
 """The fleet as it stands: its faults against Slurm's present word, and accepting one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightring.analysis import faults
@@ -77,11 +77,13 @@ def overview(fleet: Fleet, now: float, only: Sequence[str] = ()) -> Overview:
         NodeRow(name, states[name], in_service.get(name, unlisted), fleet.tested_at(name))
         for name in names
     ]
+    warnings = (replace(w, nodes=tuple(n for n in w.nodes if n in states)) for w in fleet.warnings)
     state = FleetState(
         tuple(standing),
         suspects={node: since for node, since in fleet.suspects.items() if node in states},
         tested=tuple(name for name in names if name in recent),
         untested=tuple(name for name in names if name not in recent),
+        warnings=tuple(warning for warning in warnings if warning.nodes),
     )
     return Overview(fleet, state, rows)
 

@@ -152,7 +152,8 @@ class Hunter:
         return self._hunt_on(hosts, out, self._rounds_for(names, ROUNDS), draining)
 
     def _rounds_for(self, names: Sequence[str], usual: int) -> int:
-        flaky = {fault.part.name for fault in self.fleet.faults if fault.kind == "flaky"}
+        failed = (row for fault in self.fleet.faults for row in fault.failed)
+        flaky = {row.part.name for row in failed if row.result == "flaky"}
         return usual if flaky.isdisjoint(names) else FLAKY_ROUNDS
 
     def _outnumbered(self, hosts: Sequence[str]) -> list[str]:

@@ -41,7 +41,7 @@ def command(task: str, reason: str, run: str | None, runs: Path, as_json: bool) 
         if as_json:
             print_json([faults.entry(fault) | {"reason": reason} for fault in taken])
         for fault in () if as_json else taken:
-            echo(f"Accepted until it gets worse: {fault.blame.text}")
+            echo(f"Accepted until it gets worse: {fault.text}")
         return
     trends = accept(runs, task, reason, run)
     accepted = [

@@ -53,7 +53,7 @@ def command(
         return
     now = time.time()
     view = overview(fleet, now, wanted)
-    past = histories(runs, fleet, wanted)
+    past = histories(runs, fleet, wanted, view.state.faults)
     if as_json:
         common.print_json(nodes.as_data(view, past))
     elif wanted:

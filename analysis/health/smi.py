@@ -1,0 +1,152 @@
+"""Reading what nvidia-smi printed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nightring.hardware import Gpu, Pcie
+
+_SLOWDOWNS = ("hw_thermal_slowdown", "sw_thermal_slowdown", "hw_power_brake_slowdown")
+# Blackwell prints other names than Hopper, among traffic and corrections that are no errors.
+_LINK_COUNTERS = {
+    "recovery errors": "nvlink_recoveries",
+    "link recovery failed events": "nvlink_recoveries",
+    "replay errors": "nvlink_errors",
+    "crc errors": "nvlink_errors",
+    "rx errors": "nvlink_errors",
+    "symbol errors": "nvlink_errors",
+    "effective errors": "nvlink_errors",
+}
+_PLACE = {"chassis": "chassis_serial_number", "slot": "slot_number", "tray": "tray_index"}
+_LOST = re.compile(r"Unable to determine the device handle for GPU.*?(\w{4}:\w\w:\w\w\.\d)")
+Device = tuple[Pcie, Mapping[str, int]]  # from sysfs, with its PCIe errors
+
+
+@dataclass(frozen=True)
+class Seen:
+    gpus: tuple[Gpu, ...] | None = None
+    lost: tuple[str, ...] = ()
+    driver: str | None = None
+
+
+def read_gpus(
+    output: Mapping[str, Sequence[str]], status: Mapping[str, str], devices: Sequence[Device]
+) -> Seen:
+    """`output` and `status` are by the names that driver/snapshot.sh gives its queries."""
+    fields, lines = output.get("fields", ()), output.get("gpus", ())
+    rows = [dict(zip(fields, _cells(line), strict=False)) for line in lines if _fits(line, fields)]
+    rows = [{key: text for key, text in row.items() if _is_given(text)} for row in rows]
+    rows = [row for row in rows if re.fullmatch(r"[0-9]{1,3}", row.get("index", ""))]
+    lost = tuple(found[1].lower() for found in map(_LOST.search, lines) if found)
+    if not rows or (status["gpus"] != "0" and not lost):
+        has_none = any("No devices were found" in line for line in lines)
+        return Seen(() if has_none else None, lost)
+    remapped = {cells[0]: cells[1:] for cells in map(_cells, output.get("rows", ())) if cells[2:]}
+    links, errors = _by_gpu(output.get("links", ())), _by_gpu(output.get("link_errors", ()))
+    gpus = []
+    for row in rows:
+        if older := remapped.get(row.get("uuid", "")):
+            row = row | {"remapped_rows.pending": older[0], "remapped_rows.failure": older[1]}
+        index = int(row["index"])
+        gpus.append(_gpu(row, devices, links[index], errors[index]))
+    return Seen(tuple(gpus), lost, rows[0].get("driver_version"))
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.split(",")]
+
+
+def _fits(line: str, fields: Sequence[str]) -> bool:
+    return len(_cells(line)) == len(fields)
+
+
+def _is_given(text: str) -> bool:
+    """In place of a value there may be N/A, or a reason in brackets."""
+    return text not in ("", "N/A", "Not Supported") and not text.startswith("[")
+
+
+def _count(text: str | None) -> int | None:
+    found = re.fullmatch(r"([0-9]{1,20})( us)?", text or "")
+    return int(found[1]) if found else None
+
+
+def _flag(text: str | None) -> bool | None:
+    count = _count(text)
+    return {"yes": True, "no": False}.get((text or "").lower()) if count is None else count > 0
+
+
+def _bits(text: str | None) -> int | None:
+    return int(text, 16) if text and re.fullmatch(r"0x[0-9a-fA-F]{1,16}", text) else None
+
+
+def _by_gpu(lines: Sequence[str]) -> defaultdict[int, list[str]]:
+    """The lines under each "GPU 0: ...", in lower case."""
+    found, index = defaultdict[int, list[str]](list), -1
+    for line in lines:
+        if heading := re.match(r"GPU ([0-9]{1,3}):", line):
+            index = int(heading[1])
+        else:
+            found[index].append(line.strip().lower())
+    return found
+
+
+def _gpu(
+    row: Mapping[str, str], devices: Sequence[Device], links: Sequence[str], errors: Sequence[str]
+) -> Gpu:
+    address = row.get("pci.bus_id", "").lower()[-12:]  # sysfs has four digits of the domain
+    unknown: Device = Pcie((address,) if address else ()), {}
+    pcie, pcie_errors = next((d for d in devices if d[0].address == address), unknown)
+    slowdowns = {
+        name: _count(row.get(f"clocks_event_reasons_counters.{name}")) for name in _SLOWDOWNS
+    }
+    reasons = row.get("clocks_event_reasons.active") or row.get("clocks_throttle_reasons.active")
+    return Gpu(
+        index=int(row["index"]),
+        name=row.get("name"),
+        uuid=row.get("uuid"),
+        serial=row.get("serial"),
+        place=_place(row),
+        pcie=replace(pcie, width=_count(row.get("pcie.link.width.current")) or pcie.width),
+        throttle=_bits(reasons),
+        ecc_errors=_count(row.get("ecc.errors.uncorrected.volatile.total")),
+        sram_worn=_flag(row.get("ecc.errors.uncorrected.aggregate.sram.thresholdExceeded")),
+        remap_pending=_flag(row.get("remapped_rows.pending")),
+        remap_failed=_flag(row.get("remapped_rows.failure")),
+        recovery_action=row.get("gpu_recovery_action"),
+        fabric_state=row.get("fabric.state"),
+        fabric_status=row.get("fabric.status"),
+        domain=_domain(row),
+        links_up=_links_up(links),
+        counters={name: count for name, count in slowdowns.items() if count is not None}
+        | _link_errors(errors)
+        | dict(pcie_errors),
+    )
+
+
+def _place(row: Mapping[str, str]) -> str | None:
+    """Outside a rack, the chassis has no number and the other fields are zero."""
+    given = {label: row.get(f"platform.{key}") for label, key in _PLACE.items()}
+    known = (f"{label} {value}" for label, value in given.items() if value)
+    return ", ".join(known) if given["chassis"] else None
+
+
+def _domain(row: Mapping[str, str]) -> str | None:
+    uuid = row.get("fabric.clusterUuid")
+    if uuid is None:
+        return None
+    return f"{uuid}.{row.get('fabric.cliqueId', 0)}" if uuid.strip("0-") else ""
+
+
+def _links_up(lines: Sequence[str]) -> int | None:
+    up = sum(bool(re.match(r"link \d+: [\d.]+ gb/s", line)) for line in lines)
+    return up if up or any("inactive" in line for line in lines) else None
+
+
+def _link_errors(lines: Sequence[str]) -> dict[str, int]:
+    totals = defaultdict[str, int](int)
+    for line in lines:
+        found = re.fullmatch(r"link \d+: ([a-z ]+): ([0-9]{1,20})", line)
+        if found and found[1] in _LINK_COUNTERS:
+            totals[_LINK_COUNTERS[found[1]]] += int(found[2])
+    return dict(totals)

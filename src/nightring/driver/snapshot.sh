@@ -1,0 +1,72 @@
+# The reads of a snapshot. Each function runs on a node, in its root folder, under a time limit.
+# A line that starts with @ names the output above it, and gives its exit status.
+
+# Prints each file's name and its last line. A file that cannot be read is left out.
+show() {
+  for file; do
+    last=
+    while read -r line || [ -n "$line" ]; do last=$line; line=; done <"$file"
+    [ -z "$last" ] || echo "$file $last"
+  done 2>/dev/null
+}
+
+show_pci() {
+  root=$PWD
+  for device; do
+    cd -P "$root/$device" 2>/dev/null && echo "$device/path $PWD"
+    cd "$root"
+    # The other end of a link may be the one that counts its errors.
+    show "$device"/current_link_* "$device"/numa_node "$device"/aer_dev_* "$device"/../aer_dev_*
+  done
+}
+
+# The ports are listed first, so that a card that hangs does not make the others look missing.
+files() {
+  show proc/uptime proc/sys/kernel/osrelease proc/sys/kernel/random/boot_id
+  show sys/module/nvidia/version
+  cards=sys/class/infiniband
+  [ -r $cards ] && [ -x $cards ] && echo "$cards listed"
+  for port in $cards/*/ports/*; do
+    [ -d "$port" ] && echo "$port/listed yes"
+  done
+  show $cards/*/ports/*/state $cards/*/ports/*/phys_state
+  show $cards/*/ports/*/rate $cards/*/ports/*/link_layer
+  show $cards/*/fw_ver $cards/*/board_id $cards/*/node_guid $cards/*/device/vendor
+  show_pci $cards/*/device sys/bus/pci/drivers/nvidia/*:*
+  show $cards/*/ports/*/counters/* $cards/*/ports/*/hw_counters/*
+}
+
+kernel_log() {
+  log=$(dmesg 2>/dev/null) && [ -n "$log" ] || return 1
+  printf '%s\n' "$log" | grep 'NVRM: Xid' | cut -c 1-120 | tail -n 200
+}
+
+# One field that the driver does not know would fail the whole query.
+smi() {
+  known=$(nvidia-smi --help-query-gpu 2>/dev/null) || return 1
+  throttle=clocks_event_reasons.active
+  case $known in *\"$throttle\"*) ;; *) throttle=clocks_throttle_reasons.active ;; esac
+  fields=
+  for field in index name uuid serial pci.bus_id driver_version pcie.link.width.current $throttle \
+    clocks_event_reasons_counters.hw_thermal_slowdown \
+    clocks_event_reasons_counters.sw_thermal_slowdown \
+    clocks_event_reasons_counters.hw_power_brake_slowdown \
+    ecc.errors.uncorrected.volatile.total ecc.errors.uncorrected.aggregate.sram.thresholdExceeded \
+    remapped_rows.pending remapped_rows.failure gpu_recovery_action \
+    fabric.state fabric.status fabric.cliqueId fabric.clusterUuid \
+    platform.chassis_serial_number platform.slot_number platform.tray_index; do
+    case $known in *\"$field\"*) fields=$fields,$field; echo "$field" ;; esac
+  done
+  echo "@fields 0"
+  nvidia-smi --query-gpu="${fields#,}" --format=csv,noheader,nounits
+  echo "@gpus $?"
+  case $fields in *remapped_rows*) ;; *)
+    nvidia-smi --query-remapped-rows=gpu_uuid,remapped_rows.pending,remapped_rows.failure \
+      --format=csv,noheader
+    echo "@rows $?" ;;
+  esac
+  nvidia-smi nvlink -s
+  echo "@links $?"
+  nvidia-smi nvlink -e
+  echo "@link_errors $?"
+}

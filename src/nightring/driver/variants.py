@@ -1,0 +1,46 @@
+"""A hunt's probe on one rail, or on the NVLink between nodes."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from nightring.analysis.health.layout import Layout, gpu_places, gpus_served, nearness
+from nightring.analysis.locate.report import Rail
+from nightring.hardware import NodeSnapshot, Pcie
+from nightring.model import Task
+
+_NCCL_DECIDES = "2"  # the default of NCCL_MNNVL_ENABLE
+
+
+def active_rails(layout: Layout, snapshot: NodeSnapshot, gpus: int) -> list[Rail]:
+    """A port that is down keeps its GPU, so that the others have the same as on healthy nodes."""
+    ports, places = [port for _, port in layout.ports_of(snapshot)], gpu_places(snapshot)
+    served = gpus_served([port.pcie if port else Pcie() for port in ports], places, gpus)
+    active = [
+        (port, gpu) for port, gpu in zip(ports, served, strict=True) if port and port.is_active
+    ]
+    if not any(port.is_efa for port, _ in active):
+        return [Rail((port.card,), gpu, f"={port.card}:{port.number}") for port, gpu in active]
+    # NCCL_IB_HCA does not apply to EFA. A GPU takes its nearest cards, if the PCI tree shows which.
+    cards = defaultdict[int, list[str]](list)
+    for port, _ in active:
+        scores = [nearness(port.pcie, place) for place in places[:gpus]]
+        if len(set(scores)) > 1:
+            cards[scores.index(max(scores))].append(port.card)
+    return [Rail(tuple(names), gpu) for gpu, names in cards.items()]
+
+
+def on_rail(task: Task, rail: Rail) -> Task:
+    """Of nccl-tests: one rank on each node, with that rail's GPU and no other NIC."""
+    assert task.launch
+    argv = list(task.launch.argv)
+    argv[argv.index("-g") + 1] = "1"
+    env = {"NCCL_TESTS_DEVICE": str(rail.gpu), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    env |= {"NCCL_IB_HCA": rail.hca, "NCCL_IB_MERGE_NICS": "0"} if rail.hca else {}
+    launch = replace(task.launch, argv=tuple(argv), tasks_per_node=1, env=task.launch.env | env)
+    return replace(task, launch=launch, ranks=task.nodes)
+
+
+def in_rack(task: Task) -> Task:
+    assert task.launch
+    env = task.launch.env | {"NCCL_MNNVL_ENABLE": _NCCL_DECIDES}
+    return replace(task, launch=replace(task.launch, env=env))

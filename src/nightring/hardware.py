@@ -1,0 +1,104 @@
+"""What a node says of its NICs and GPUs at one moment. None means that it was not visible.
+
+These are stored as JSON by field name, like the classes of `model`.
+"""
+
+from dataclasses import dataclass, field
+
+FILE = "snapshots.jsonl.gz"  # in an attempt's folder, with the Readings of one node on each line
+
+
+@dataclass(frozen=True, slots=True)
+class Pcie:
+    """A device's place in the PCI tree, and its link."""
+
+    path: tuple[str, ...] = ()  # from the root bus down to the device's own address
+    width: int | None = None  # lanes
+    speed: float | None = None  # GT/s
+    numa: int | None = None
+
+    @property
+    def address(self) -> str | None:
+        return self.path[-1] if self.path else None
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    card: str  # its name in /sys/class/infiniband
+    number: int = 1
+    state: str | None = None  # such as ACTIVE, INIT or DOWN
+    physical: str | None = None  # such as LinkUp or Polling
+    gbps: float | None = None
+    link_layer: str | None = None
+    firmware: str | None = None
+    board: str | None = None
+    guid: str | None = None
+    is_efa: bool = False
+    pcie: Pcie = Pcie()
+    counters: dict[str, int] = field(default_factory=dict)  # only those that could be read
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("ACTIVE", "ACTIVE_DEFER")
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    serial: str | None = None
+    place: str | None = None  # in its rack
+    pcie: Pcie = Pcie()
+    throttle: int | None = None  # the bits of nvidia-smi's clocks_event_reasons.active
+    ecc_errors: int | None = None  # uncorrected, since the driver was loaded
+    sram_worn: bool | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    recovery_action: str | None = None
+    fabric_state: str | None = None
+    fabric_status: str | None = None
+    domain: str | None = None  # its NVLink domain across nodes; empty if it has none
+    links_up: int | None = None  # of NVLink
+    counters: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def device(self) -> str:
+        return f"gpu{self.index}"
+
+
+@dataclass(frozen=True, slots=True)
+class Xid:
+    """An error that NVIDIA's driver wrote to the kernel log."""
+
+    code: int
+    address: str  # the GPU's, without its function: 0000:3b:00
+    uptime: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSnapshot:
+    at: float
+    uptime: float | None = None
+    boot_id: str | None = None
+    kernel: str | None = None
+    driver: str | None = None
+    ports: tuple[Port, ...] | None = None
+    gpus: tuple[Gpu, ...] | None = None
+    gpu_slots: tuple[Pcie, ...] = ()  # of the GPUs that the driver holds; these need no nvidia-smi
+    lost_gpus: tuple[str, ...] = ()  # addresses at which nvidia-smi could not reach its GPU
+    xids: tuple[Xid, ...] | None = None
+    hung: tuple[str, ...] = ()  # the reads that ran out of time
+
+    @property
+    def domain(self) -> str | None:
+        return next((gpu.domain for gpu in self.gpus or () if gpu.domain), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """One node's snapshots in one job."""
+
+    node: str
+    latest: NodeSnapshot
+    before: NodeSnapshot | None = None  # the tests, if `latest` was taken after them
