@@ -9,6 +9,7 @@ from typing import Final
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate import wording
+from nightring.analysis.locate.blame import MOSTLY
 from nightring.analysis.locate.evidence import RAISED
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.trends.nights import Alike, pack
@@ -28,8 +29,6 @@ from nightring.model import (
     Trial,
 )
 from nightring.wording import clip, sentence
-
-_MOSTLY = 0.75  # of the tests through an uplink
 
 
 def part_results(run: Run, hunts: Mapping[str, HuntReport]) -> Iterator[PartResult]:
@@ -187,7 +186,7 @@ class _Hunted:
                 load = min((n for number, n in lows.items() if n > passes[number]), default=1)
                 row = self._row(part, "uplink", "uplink", figure)
                 yield from self._blamed(replace(row, load=load), loss)
-            elif self.clears and not report.islands and passes.total() >= _MOSTLY * len(tests):
+            elif self.clears and not report.islands and passes.total() >= MOSTLY * len(tests):
                 row = self._row(part, "uplink", "passed", _middle(test.busbw for test in tests))
                 yield replace(row, load=max(passes.values()))
 

@@ -22,6 +22,7 @@ from nightring.model import Memory, Suspicion, Trial
 
 PARTNERS = 3  # different ones, with which a node must be low to be blamed
 CROWDED = 0.49  # with a larger share of tests just as low, being low sets no node apart
+MOSTLY = 0.75  # of the tests through an uplink
 NOISY = 0.1  # a larger share of stray lows is never passed over
 
 
@@ -45,7 +46,8 @@ def explain(
     if level is None:
         return report if pairs else replace(report, doubt="No pair was tested.")
 
-    bad = _bad_switches(scores, topology, leaf, level.tolerance)
+    rounds = [test.round for test in pairs]
+    bad = _bad_switches(scores, rounds, topology, leaf, level.tolerance)
     excused = {node for switch, whole in bad.items() if whole for node in topology[switch]}
     scores = [
         s
@@ -82,30 +84,57 @@ def _in_order(nodes: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(nodes, key=natural))
 
 
+def _crossings(
+    scores: Sequence[Score], rounds: Sequence[int], leaf: Mapping[str, str], passed: set[str]
+) -> list[Score]:
+    """The tests across switches, once as seen from each: `a` is under it.
+
+    An uplink may be slow only under load. A pass under less load than made it slow is left out.
+    """
+    at_once = defaultdict[tuple[str, int], list[Score]](list)
+    for s, number in zip(scores, rounds, strict=True):
+        for test in (s, s.swapped()) if s.across else ():
+            at_once[leaf[test.a], number].append(test)
+    load, slow_from = dict[tuple[str, int], int](), dict[str, int]()
+    for (switch, number), tests in at_once.items():
+        sound = [s for s in tests if s.a in passed and s.b in passed]
+        load[switch, number] = len(sound)
+        if sum(s.low for s in sound) >= max(2, MOSTLY * len(sound)):
+            slow_from[switch] = min(len(sound), slow_from.get(switch, len(sound)))
+    return [
+        s
+        for key, tests in at_once.items()
+        for s in tests
+        if s.low or load[key] >= slow_from.get(key[0], 0)
+    ]
+
+
 def _bad_switches(
     scores: Sequence[Score],
+    rounds: Sequence[int],
     topology: Mapping[str, Sequence[str]],
     leaf: Mapping[str, str],
     tolerance: float,
 ) -> dict[str, bool]:
     """The switches to blame, and for each whether it is bad inside as well as on its uplink."""
     passed = {node for s in scores if not s.low for node in s[:2]}
-    through = {leaf[node] for s in scores if s.across and not s.low for node in s[:2]}
+    crossings = _crossings(scores, rounds, leaf, passed)
+    through = {leaf[s.a] for s in crossings if not s.low}
     working = {leaf[node] for node in passed}
     outward: dict[str, list[Score]] = defaultdict(list)  # seen from the switch: `a` is under it
-    for s in scores:
-        for test in (s, s.swapped()) if s.across else ():
-            a, b = test.a, test.b
-            if b in passed and (leaf[a] not in working or (a in passed and leaf[b] in through)):
-                outward[leaf[a]].append(test)
+    for test in crossings:
+        a, b = test.a, test.b
+        if b in passed and (leaf[a] not in working or (a in passed and leaf[b] in through)):
+            outward[leaf[a]].append(test)
     accused = {
         switch
         for switch, tests in outward.items()
-        if sum(s.low for s in tests) >= max(3, 0.75 * len(tests))
+        if sum(s.low for s in tests) >= max(3, MOSTLY * len(tests))
         and len({s.a for s in tests if s.low})
         >= (2 if switch in working else max(4, 0.75 * len(topology[switch])))
     }
-    others = (s for s in scores if leaf[s.a] not in accused and leaf[s.b] not in accused)
+    sound = {node for node in passed if leaf[node] not in accused}
+    others = (s for s in scores if s.a in sound and s.b in sound)
     background = Background(others if accused else (), tolerance)
     return {
         switch: switch not in working

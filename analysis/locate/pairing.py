@@ -6,7 +6,7 @@ After those two rounds, only what is in doubt is tested.
 """
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from random import Random
 from statistics import median
@@ -24,6 +24,7 @@ from nightring.analysis.locate.report import (
 )
 
 WINDOW = 10  # partners considered from each pool, which keeps a round linear in the nodes
+FULL_LOAD = 0.85  # of a switch's nodes, crossing its uplink at once
 LARGE = 8  # a group with fewer nodes than this may be a small island
 
 
@@ -98,8 +99,7 @@ def _in_doubt(report: HuntReport) -> set[str]:
     if len(unexplained) > NOISY * len(report.pairs):
         return everyone
     wanted.update(*unexplained)
-    if any(test.low for test in report.pairs):
-        wanted.update(*_uplinks_in_doubt(report, sound, unexplained))
+    wanted.update(*(report.topology[switch] for switch in _uplinks_in_doubt(report)))
     if not wanted:
         return set()
     # In a round that runs anyway, more proof costs no time. One good pair is the control.
@@ -107,23 +107,26 @@ def _in_doubt(report: HuntReport) -> set[str]:
     return {*wanted, *named, *control}
 
 
-def _uplinks_in_doubt(
-    report: HuntReport, sound: set[str], unexplained: Sequence[tuple[str, ...]]
-) -> Iterator[tuple[str, ...]]:
-    """All the nodes of each, since an uplink may be slow only when they cross it at once."""
-    if len(report.topology) == 1:
-        return
+def _uplinks_in_doubt(report: HuntReport) -> set[str]:
+    """Those that have not yet passed with nearly all of their sound nodes crossing at once."""
+    if len(report.topology) == 1 or not any(test.low for test in report.pairs):
+        return set()
     leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
-
-    def crossings(pairs: Iterable[tuple[str, ...]]) -> Counter[str]:
-        return Counter(leaf[node] for a, b in pairs if leaf[a] != leaf[b] for node in (a, b))
-
-    tried = crossings(test.nodes for test in report.pairs if sound.issuperset(test.nodes))
-    low = crossings(unexplained)
-    for switch, nodes in report.topology.items():
-        is_untried = tried[switch] < 0.75 * len(sound.intersection(nodes))
-        if is_untried or low[switch] >= max(2, len(nodes) / 4):
-            yield nodes
+    sound = {n for test in report.pairs if not test.low for n in test.nodes} - set(report.nodes)
+    load, lows = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+    for test in (test for test in report.pairs if sound.issuperset(test.nodes)):
+        ends = {leaf[node] for node in test.nodes}
+        for switch in ends if len(ends) == 2 else ():
+            load[switch, test.round] += 1
+            lows[switch, test.round] += test.low and ends.isdisjoint(report.switches)
+    size = Counter(leaf[node] for node in sound)
+    passed = {
+        switch
+        for (switch, number), tests in load.items()
+        if tests >= FULL_LOAD * min(size[switch], len(sound) - size[switch])
+        and lows[switch, number] < max(2, tests / 4)
+    }
+    return report.topology.keys() - passed - set(report.switches)
 
 
 class _Round:
@@ -149,6 +152,7 @@ class _Round:
         # Switches whose uplink is known to work.
         self.open = {leaf[n] for a, b in good if leaf[a] != leaf[b] for n in (a, b)}
         self.open -= set(report.switches)
+        self.to_load = _uplinks_in_doubt(report) if report.rounds >= 2 else set()
         for test in report.tests:
             for a, b in (test.nodes, test.nodes[::-1]):
                 self.met[a].append(b)
@@ -189,6 +193,27 @@ class _Round:
                 if node in self.group:
                     self.planned.join(node, partner)
                 self.links.add((self.leaf[node], self.leaf[partner]))
+        return self._all_across(pairs)
+
+    def _all_across(self, pairs: list[Pair]) -> list[Pair]:
+        """The last nodes to choose may be left with a neighbour, and swap with another pair."""
+        leaf = self.leaf
+        sound = [i for i, pair in enumerate(pairs) if all(node in self.group for node in pair)]
+        crossing = [i for i in sound if leaf[pairs[i][0]] != leaf[pairs[i][1]]]
+        good = [test.nodes for test in self.report.tests if not test.low]
+        for i in sound:
+            a, b = pairs[i]
+            if leaf[a] != leaf[b] or not (self._goes_across(a) and self._goes_across(b)):
+                continue
+            elsewhere = (j for j in crossing if leaf[a] not in map(leaf.get, pairs[j]))
+            if (j := next(elsewhere, None)) is None:
+                continue
+            crossing.remove(j)
+            c, d = pairs[j]
+            rest = Groups([*good, *(pair for k, pair in enumerate(pairs) if k not in (i, j))])
+            if rest.of(a) == rest.of(c):  # the ring must stay whole
+                c, d = d, c
+            pairs[i], pairs[j] = (a, c), (b, d)
         return pairs
 
     def _dead(self) -> list[str]:
@@ -203,6 +228,7 @@ class _Round:
         for a, others in self.low_with.items():
             b = min(others)
             alone = len(others) == len(self.low_with[b]) == 1
+            alone = alone and self.to_load.isdisjoint((self.leaf[a], self.leaf[b]))
             if a < b and alone and self.group.get(a, a) == self.group.get(b, b):
                 pairs.append((a, b))
         return pairs
@@ -223,7 +249,7 @@ class _Round:
         if (held := self.report.suspicion.get(node)) and is_mild(held):
             return False
         return len(self.report.topology) > 1 and (
-            self.report.rounds % 2 == 1 or switch not in self.open
+            self.report.rounds % 2 == 1 or switch not in self.open or switch in self.to_load
         )
 
     def _explores(self, node: str) -> bool:
@@ -243,6 +269,7 @@ class _Round:
         may_choose = unproven and self.has_large_group
         explores = may_choose and self._explores(node)
         joined = self.size[group.get(node, node)] > len(leaf) / 2
+        is_unproven = home not in self.open or home in self.to_load
         best, least = None, None
         for other in choices:
             crosses = leaf[other] != home
@@ -255,7 +282,7 @@ class _Round:
                 not joined and self.planned.of(other) == mine,  # it would join no groups
                 crosses != across,
                 node in self.doubted and other in self.doubted,
-                crosses and home not in self.open and (home, leaf[other]) in self.links,
+                crosses and is_unproven and (home, leaf[other]) in self.links,
             )
             if least is None or drawbacks < least:
                 best, least = other, drawbacks

@@ -1,7 +1,7 @@
 """Which rail of a slow node or uplink is the slow one.
 
 Each rail is tested by itself, with a healthy partner. Two healthy nodes run the same test as a
-control. A rail is named once it has been low twice, with two partners if there are two.
+control. A rail is named if it is low in two tests of two, with two partners if there are two.
 """
 
 from collections import Counter, defaultdict
@@ -13,8 +13,8 @@ from statistics import median
 from nightring.analysis.locate.report import HuntReport, Pair, Rail, RailResult
 from nightring.model import Part, Trial
 
-PROOF, MOST_TRIES = 2, 3
-_PARTNERS = 2
+TRIES = 2
+_MOST_STRAYS = 1  # rails that were low only once; a part with more is slow at random
 _LEAST_MARGIN, _OF_THE_LOSS = 0.025, 0.6  # a rail must lack this much, if the tolerance is more
 _MOST_FAILURES = 2  # with no rail that works; then a node is dead, and each test only hangs
 Rails = Mapping[str, Sequence[Rail]]  # each node's active ones
@@ -63,16 +63,17 @@ class _Subject:
             return list(self.rails)
         if self.is_dead or self.all_are_low:
             return []
-        return [rail for rail in self.rails if 0 < self.lows(rail) < PROOF]
+        return [rail for rail in self.rails if self.lows(rail)]
 
     def results(self) -> Iterator[RailResult]:
         assert self.part
+        strays = sum(0 < self.lows(rail) < len(self.tries[rail]) for rail in self.rails)
         for rail in self.rails:
             tests, lows = self.tests(rail), self.lows(rail)
             result = RailResult(self.part, rail, self.pairings[0], tests, self.usual(rail))
-            if self.all_are_low or lows >= PROOF:
+            if self.all_are_low or (lows == TRIES and strays <= _MOST_STRAYS):
                 result = replace(result, result="slow")
-            elif result.usual and 2 * lows < len(tests):
+            elif result.usual and lows < len(tests) and strays <= _MOST_STRAYS:
                 result = replace(result, result="passed")
             yield result
 
@@ -101,7 +102,7 @@ class RailTests:
         return {node for s in subjects for pairs in s.pairings for pair in pairs for node in pair}
 
     def run(self, measure: Measure) -> tuple[RailResult, ...]:
-        for number in range(MOST_TRIES):
+        for number in range(TRIES):
             wanted = [
                 (subject, rail) for subject in self.subjects for rail in subject.to_try(number)
             ]
@@ -129,7 +130,7 @@ class RailTests:
         rails = self.rails.get(node, ())
         others = [other for other in self._alike(rails) if self._can_meet(node, other)]
         near = [other for other in others if self.leaf[other] == self.leaf[node]]
-        partners = sorted(near or others, key=self.used.__getitem__)[:_PARTNERS]
+        partners = sorted(near or others, key=self.used.__getitem__)[:TRIES]
         if not (rails and partners):
             return None
         self.used.update(partners[:1])

@@ -34,8 +34,7 @@ _PHASES = "Queue", "Start-\nup", "Run", "Collec-\ntion", "Recov-\nery"  # as in 
 def open_faults(review: Review) -> Iterator[Block]:
     rows = [
         {
-            "Part": fault.part.name,
-            "Device": fault.device or "",
+            "Part": " ".join(filter(None, [fault.part.name, fault.device])),
             "Kind": fault.kind,
             "Since": format_date(fault.since),
             "State": fault_words.standing(fault),
@@ -48,7 +47,7 @@ def open_faults(review: Review) -> Iterator[Block]:
         "A fault stays open until its part passes the test that it failed, or its counters have "
         f"been quiet for {QUIET_DAYS} days. For a repair ticket, run nightring nodes NODE."
     )
-    return section(Heading("Open faults", anchor=FAULTS), table("wwllwWW", rows), note=note)
+    return section(Heading("Open faults", anchor=FAULTS), table("wllwWw", rows), note=note)
 
 
 def warnings(review: Review) -> Iterator[Block]:

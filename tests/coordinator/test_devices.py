@@ -1,5 +1,6 @@
 """Whole nights on a made-up fleet: which NIC, GPU or switch is named, and when its fault closes."""
 
+import random
 from dataclasses import replace
 
 import pytest
@@ -75,6 +76,13 @@ def test_one_low_test_names_no_rail(world):
         figure(nodes, env) * (next(calls, 1) if "w3" in nodes and stray <= env.items() else 1)
     )
     assert named(world.night()) == [("slow", "w3", "mlx5_6")] and next(calls, None) is None
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_rail_is_named_for_a_node_that_is_slow_at_random(world, seed):
+    rng = random.Random(seed)
+    world.speed["w3"] = lambda: rng.choice([1, 0.6])
+    assert {fault for _ in range(5) for fault in named(world.night())} == {("flaky", "w3", None)}
 
 
 @pytest.mark.parametrize(("slow", "device"), [(("leaf4", "mlx5_3"), "mlx5_3"), ("leaf4", None)])

@@ -199,7 +199,7 @@ def test_the_driver_tests_pairs_and_then_suspects_alone(faults, kind, where, mon
 
 
 def test_a_pair_that_hangs_is_ended_long_before_its_limits(monkeypatch):
-    monkeypatch.setattr(driver, "PATIENCE_S", 3.0)
+    monkeypatch.setattr("nightring.driver.rounds.PATIENCE_S", 3.0)
     report = run_driver({"n3": "hang"}, hunt=Hunt(Limits(), rounds=1))
     assert [test.failure[:12] for test in report.pairs] == ["", "hung: silent"]
 

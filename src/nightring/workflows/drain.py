@@ -18,7 +18,7 @@ MARK = "nightring:"
 
 
 def _drain(nodes: Sequence[str], run_id: str) -> list[str]:
-    return state_command(nodes, "DRAIN", f"{MARK} bad in pair tests, run {run_id}")
+    return state_command(nodes, "DRAIN", f"{MARK} bad in its tests, run {run_id}")
 
 
 def drain_command(nodes: Sequence[str], run_id: str) -> str:

@@ -64,7 +64,7 @@ def test_one_bad_pair_never_adds_up_against_either_node():
 
 def test_after_two_rounds_only_what_is_in_doubt_is_tested():
     report = locate(leaves(512, 16), fabric(node("n7", 0.7), strays=0.02))
-    assert report.nodes == ["n7"] and 2 * len(report.pairs) < 2.4 * 512
+    assert report.nodes == ["n7"] and 2 * len(report.pairs) < 2.6 * 512
 
 
 def test_earlier_must_be_reports():

@@ -254,3 +254,21 @@ def test_many_slow_nodes_are_not_taken_for_scatter(count, size, slow):
         assert set(report.nodes) <= set(bad) and (report.findings or report.remote)
         named += len(report.nodes)
     assert named >= 0.8 * 40 * slow
+
+
+@pytest.mark.parametrize("loss", [0.1, 0.3, 0.6])
+@pytest.mark.parametrize("slow", [(), ("n1",), ("n5",), ("n9", "n14")])
+def test_an_uplink_that_is_slow_only_under_load_is_named_beside_slow_nodes(loss, slow):
+    switches = {f"leaf{i}": [f"n{4 * i + k}" for k in range(4)] for i in range(4)}
+    under = set(switches["leaf1"])
+
+    def measure(pairs):
+        crossing = [pair for pair in pairs if len(under.intersection(pair)) == 1]
+        shared = 400 * min(1, 4 * (1 - loss) / max(1, len(crossing)))
+        figures = [shared if pair in crossing else 400 for pair in pairs]
+        return [100 if set(slow) & set(p) else f for p, f in zip(pairs, figures, strict=True)]
+
+    quiet = locate(switches, lambda pairs: [400] * len(pairs))
+    for night in range(25):
+        report = locate(switches, measure, earlier=[quiet] * night)
+        assert (report.nodes, report.switches) == (list(slow), ("leaf1",)), night
