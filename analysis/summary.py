@@ -255,15 +255,14 @@ def _fleet_notes(review: Review) -> Iterator[str]:
 
 def _snapshot_notes(review: Review) -> Iterator[str]:
     """A run with a survey tells of the whole fleet's warnings, and any other of its own."""
-    read = [r for r in review.results if r.standing and r.standing.health]
-    healths = [(r.standing.health, len(r.hosts)) for r in read if r.standing and r.standing.health]
-    nodes = {node for health, _ in healths for node in health.read}
+    read = [(r, r.standing.health) for r in review.results if r.standing and r.standing.health]
+    nodes = {node for _, health in read for node in health.read}
     warnings = [w for w in review.fleet.warnings if review.info.has_survey or nodes & set(w.nodes)]
     yield from (f"Warning: {fault_words.warning(w)}" for w in warnings[:_MOST_WARNINGS])
     if more := warnings[_MOST_WARNINGS:]:
         yield f"The report and `nightring nodes` list {count(len(more), 'more warning')}."
-    of_surveys = [health for health, r in zip(healths, read, strict=True) if r.task.is_survey]
-    if unseen := fault_words.unseen(of_surveys or healths[:1]):
+    shown = [(result, health) for result, health in read if result.task.is_survey] or read[:1]
+    if unseen := fault_words.unseen((health, len(result.hosts)) for result, health in shown):
         yield unseen
 
 

@@ -12,7 +12,18 @@ from nightring.analysis import verdicts
 from nightring.analysis.figures.curves import bus_factor
 from nightring.analysis.locate.report import FILE
 from nightring.coordinator.collect import judge_attempt
-from nightring.model import Attempt, Cluster, Exit, Hunt, Launch, Limits, Node, RunInfo, Task
+from nightring.model import (
+    Attempt,
+    Cluster,
+    Exit,
+    Health,
+    Hunt,
+    Launch,
+    Limits,
+    Node,
+    RunInfo,
+    Task,
+)
 from nightring.runs import catalogue, digest
 from nightring.runs.catalogue import new_id
 from nightring.runs.history import load_history
@@ -113,7 +124,7 @@ def night(runs: Path, todo: Sequence[Task], nodes: int = 16, days_ago: int = 0) 
         attempt = Attempt(task.name, 1, "tag", at, started_at=at, ended_at=at + 60, hosts=hosts)
         if task.hunt:
             save_record(folder / FILE, report := fabric.hunt(nodes))
-            attempt = replace(attempt, outcome=verdicts.of_hunt(report))
+            attempt = replace(attempt, outcome=verdicts.of_hunt(report), health=Health(hosts))
         else:
             folder.mkdir(parents=True)
             (folder / "output.log").write_text("".join(log(str(task.collective), hosts, noise)))

@@ -28,10 +28,9 @@ class Peers:
         self.count = min(self.count, at_most or self.count)
         self.are_several = len(seen) > 1
         by_index = defaultdict[int, list[Gpu]](list)
-        for gpu in (
-            gpu for node in seen if len(node.gpus or ()) >= self.count for gpu in node.gpus or ()
-        ):
-            by_index[gpu.index].append(gpu)
+        for gpus in (node.gpus for node in seen if node.gpus and len(node.gpus) >= self.count):
+            for gpu in gpus:
+                by_index[gpu.index].append(gpu)
         self.address = {i: usual(g.pcie.address for g in gpus) for i, gpus in by_index.items()}
         self.links_up = {i: usual(g.links_up for g in gpus) for i, gpus in by_index.items()}
         self.width = {i: usual(g.pcie.width for g in gpus) for i, gpus in by_index.items()}
@@ -47,14 +46,16 @@ def _has_fabric(gpu: Gpu) -> bool | None:
 
 def check_gpus(node: NodeView, peers: Peers, job_s: float) -> Iterator[Check]:
     """`job_s` is how long the job has run."""
-    gpus, xids = node.now.gpus or (), list(_new_xids(node, job_s))
+    gpus, xids = node.now.gpus or (), _new_xids(node, job_s)
     missing = list(_missing(node, peers))
     yield from missing
     for gpu in gpus:
         # The GPUs after a missing one may have taken its number, and so must not clear its fault.
         yield from (c for c in _state(node.name, gpu, peers) if not (missing and c.has_passed))
-        own = [xid for xid in xids if _is_on(xid, gpu.pcie.address)]
-        yield from [_of_xids(node.name, gpu.device, own)] if own else _counters(node, gpu)
+        if own := [xid for xid in xids if _is_on(xid, gpu.pcie.address)]:
+            yield _of_xids(node.name, gpu.device, own)
+        else:
+            yield from _counters(node, gpu)
     if others := [x for x in xids if not any(_is_on(x, gpu.pcie.address) for gpu in gpus)]:
         yield _of_xids(node.name, _name_at(others[0], node, peers), others)
     elif node.now.xids is not None and not gpus:
@@ -71,7 +72,8 @@ def _missing(node: NodeView, peers: Peers) -> Iterator[Check]:
     check = Check(node.name, None, "gpu", command=("nvidia-smi", "-L"), is_missing=True)
     if gpus:
         check = replace(check, figures=(f"{count(len(gpus), 'GPU')}; its peers {peers.count}",))
-    if len(gone) == (len(lost) if gpus is None else peers.count - len(gpus)) > 0:
+    lacking = len(lost) if gpus is None else peers.count - len(gpus)
+    if gone and len(gone) == lacking:
         for index, address in gone.items():
             where = f" from {address}" if address else ""
             yield replace(check, device=f"gpu{index}").fails("gpu", f"is missing{where}", advice)
@@ -135,22 +137,23 @@ def _counters(node: NodeView, gpu: Gpu) -> Iterator[Check]:
     uuids = {old.uuid for old in (node.earlier.gpus or () if node.earlier else ())}
     result = "renewed" if uuids and gpu.uuid not in uuids else "passed"
     check = Check(node.name, gpu.device, "counters", result)
-    found = list(
-        of_counters(check, gpu.counters, [(old.counters, age) for old, age in pairs if old])
-    )
-    for its in found or ([check] if node.now.xids is not None else []):
+    olds = [(old.counters, age) for old, age in pairs if old]
+    found = list(of_counters(check, gpu.counters, olds))
+    if not found and node.now.xids is not None:
+        found = [check]  # it has no counters, and a quiet kernel log
+    for its in found:
         query = ("nvlink", "-e") if "NVLink" in its.problem else ("-q",)
         yield replace(its, command=("nvidia-smi", *query, "-i", str(gpu.index)))
 
 
-def _new_xids(node: NodeView, job_s: float) -> Iterator[Xid]:
+def _new_xids(node: NodeView, job_s: float) -> list[Xid]:
     """Those since its oldest baseline, or else since the job began."""
     known = next((old.xids for old in node.baselines if old.xids is not None), None)
-    for xid in (xid for xid in node.now.xids or () if xid.code in _GRAVE_XIDS):
-        if known is not None:
-            yield from [] if xid in known else [xid]
-        elif xid.uptime and node.now.uptime and 0 <= node.now.uptime - xid.uptime <= job_s:
-            yield xid
+    grave = [xid for xid in node.now.xids or () if xid.code in _GRAVE_XIDS]
+    if known is not None:
+        return [xid for xid in grave if xid not in known]
+    uptime = node.now.uptime
+    return [xid for xid in grave if uptime and xid.uptime and 0 <= uptime - xid.uptime <= job_s]
 
 
 def _is_on(xid: Xid, address: str | None) -> bool:

@@ -1,40 +1,25 @@
 """From a job's snapshots to its faults, its warnings, and what could not be seen."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from nightring.analysis.health import counters
 from nightring.analysis.health.checks import Check, NodeView
 from nightring.analysis.health.gpus import Peers, check_gpus
 from nightring.analysis.health.layout import Layout, fits
+from nightring.analysis.health.mended import mended
 from nightring.analysis.health.ports import check_ports
+from nightring.analysis.health.setting import Setting
+from nightring.analysis.health.unseen import unseen
 from nightring.analysis.health.versions import check_versions
-from nightring.hardware import NodeSnapshot, Readings
+from nightring.hardware import Readings, is_gpu
 from nightring.hostlist import natural
-from nightring.model import READINGS, Blame, Fault, Health, NodeWarning, Part, PartResult
+from nightring.model import Blame, Health, NodeWarning, Part, PartResult
 from nightring.wording import clip, hosts
 
 _SHARED_BY, _SHARED_SHARE = 3, 0.75  # of a switch's nodes; then a link's trouble is the switch's
 _OF_A_LINK = ("port-down", "link-rate", "link-flaps")
 _SHARED_ADVICE = "The nodes are not to blame. Check the switch that these ports lead to."
-HUNG = "ran out of time"
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What is known of a job, beside its snapshots."""
-
-    task: str
-    groups: Mapping[Part, Sequence[str]]  # its nodes by switch, or else all under their fabric
-    gpus: int = 0  # on each node
-    rule: str = ""  # NCCL_IB_HCA
-    seconds: float = 0.0  # that it ran
-    sees_all_gpus: bool = True
-    earlier: Mapping[str, Readings] = field(default_factory=dict)  # each node's latest
-    serviced: Collection[str] = ()  # out of service at some time since
-    rechecked: Collection[str] = ()  # drained, and tested because they have been repaired
-    standing: Sequence[Fault] = ()
 
 
 def judge(tonight: Sequence[Readings], setting: Setting) -> Health:
@@ -51,12 +36,12 @@ def judge(tonight: Sequence[Readings], setting: Setting) -> Health:
     shared, checks = _of_switches(checks, setting)
     failed = _of_whole_nodes(checks)
     faults = [*shared, *(_row(check, setting) for check in failed if check.is_fault)]
-    is_whole = fits(len(layout.rails), setting.gpus) or not layout.rails
+    has_all_rails = fits(len(layout.rails), setting.gpus) or not layout.rails
     return Health(
         tuple(node.name for node in nodes),
-        (*faults, *_mended(checks, faults, setting, is_whole)),
+        (*faults, *mended(checks, faults, setting, has_all_rails)),
         tuple(_warnings(check for check in failed if check.is_warning)),
-        _unseen(nodes, layout, setting),
+        unseen(nodes, layout, setting),
     )
 
 
@@ -80,7 +65,7 @@ def _layout(tonight: Sequence[Readings], setting: Setting) -> Layout:
 def _hung(nodes: Sequence[NodeView]) -> Iterator[Check]:
     for node in nodes:
         for read in node.now.hung:
-            yield Check(node.name, None, "snapshot").warns("not-visible", f"{read} {HUNG}")
+            yield Check(node.name, None, "snapshot").warns("not-visible", f"{read} ran out of time")
 
 
 def _text(check: Check) -> str:
@@ -128,27 +113,23 @@ def _of_switches(checks: Sequence[Check], setting: Setting) -> tuple[list[PartRe
 
 def _of_whole_nodes(checks: Sequence[Check]) -> list[Check]:
     """Those that did not pass. What all of a node's NICs or GPUs have alike is the node's."""
-    devices = defaultdict[tuple[str, bool], set[str]](set)
-    alike = defaultdict[tuple[str, bool, str, str, bool], list[Check]](list)
+    devices = defaultdict[tuple[str, str], set[str]](set)
+    alike = defaultdict[tuple[str, str, str, str, bool], list[Check]](list)
     for check in checks:
-        is_gpu = _is_gpu(check.device)
-        devices[check.node, is_gpu].update(filter(None, [check.device]))
+        noun = "GPUs" if is_gpu(check.device) else "NICs"
+        devices[check.node, noun].update(filter(None, [check.device]))
         if not check.has_passed:
-            alike[check.node, is_gpu, check.test, check.result, check.is_warning].append(check)
+            alike[check.node, noun, check.test, check.result, check.is_warning].append(check)
     found = []
-    for (node, is_gpu, *_), failed in alike.items():
-        first, every = failed[0], devices[node, is_gpu]
+    for (node, noun, *_), failed in alike.items():
+        first, every = failed[0], devices[node, noun]
         same = len({check.problem for check in failed}) == 1
         if len(every) > 1 and {c.device for c in failed} == every and (same or first.is_fault):
-            noun = f"{len(every)} {'GPUs' if is_gpu else 'NICs'}"
-            lead = f"each of its {noun}" if same else f"all its {noun} are alike; {first.device}"
+            its = f"its {len(every)} {noun}"
+            lead = f"each of {its}" if same else f"all {its} are alike; {first.device}"
             failed = [replace(first, device=None, problem=f"{lead} {first.problem}")]
         found += failed
     return found
-
-
-def _is_gpu(device: str | None) -> bool:
-    return device is not None and device.removeprefix("gpu").isdigit()
 
 
 def _warnings(checks: Iterator[Check]) -> Iterator[NodeWarning]:
@@ -157,80 +138,3 @@ def _warnings(checks: Iterator[Check]) -> Iterator[NodeWarning]:
         alike[check.result, check.device, clip(_text(check), 300)][check.node] = None
     for key, nodes in alike.items():
         yield NodeWarning(*key, tuple(sorted(nodes, key=natural)))
-
-
-def _mended(
-    checks: Sequence[Check], faults: Sequence[PartResult], setting: Setting, is_whole: bool
-) -> Iterator[PartResult]:
-    """A pass for each reading that an open fault had failed, and that is now as it should be.
-
-    A device that has gone may have a new name. It passes if the node lacks no rail, and all pass.
-    """
-    found = {(row.part, row.test, row.device) for row in faults}
-    by_node = defaultdict[tuple[str, str], list[Check]](list)
-    for check in checks:
-        if not check.is_warning or check.result in ("counter-full", "pcie"):
-            by_node[check.node, check.test].append(check)
-    for row in (row for fault in setting.standing for row in fault.failed if row.test in READINGS):
-        nodes = [row.part.name] if row.part.kind == "node" else setting.groups.get(row.part, ())
-        every = [check for node in nodes for check in by_node[node, row.test]]
-        own = [check for check in every if check.device == row.device]
-        if not own and is_whole and _has_gone(row, checks):
-            own = [
-                c for c in every if row.device is None or _is_gpu(c.device) == _is_gpu(row.device)
-            ]
-        passed = [check for check in own if check.has_passed or _is_full_elsewhere(check, row)]
-        has_passed = passed and (len(passed) == len(own) or row.part.kind != "node")
-        if has_passed and (row.part, row.test, row.device) not in found:
-            is_new = row.part.name in setting.rechecked or all(c.result == "renewed" for c in own)
-            test = "renewal" if is_new and row.test == "counters" else row.test
-            busbw = min((check.busbw for check in passed if check.busbw), default=None)
-            yield PartResult(row.part, test, "passed", busbw, setting.task, device=row.device)
-
-
-def _is_full_elsewhere(check: Check, row: PartResult) -> bool:
-    """A full counter is not quiet. That matters only if it is one that had risen."""
-    risen = row.blame.counters if row.blame else ()
-    return check.result == "counter-full" and set(check.counters).isdisjoint(risen)
-
-
-def _has_gone(row: PartResult, checks: Sequence[Check]) -> bool:
-    """Or the fault was of no one device."""
-    others = (check.device for check in checks if check.node == row.part.name)
-    return row.device is None or (row.part.kind == "node" and row.device not in others)
-
-
-def _unseen(
-    nodes: Sequence[NodeView], layout: Layout, setting: Setting
-) -> dict[str, tuple[str, ...]]:
-    everyone = {node for group in setting.groups.values() for node in group}
-    unseen = defaultdict[str, list[str]](list)
-    unseen["everything"] += everyone.difference(node.name for node in nodes)
-    for node in nodes:
-        for what in _gaps(node.now, layout, setting.gpus):
-            unseen[what].append(node.name)
-    return {what: tuple(sorted(names, key=natural)) for what, names in unseen.items() if names}
-
-
-def _gaps(node: NodeSnapshot, layout: Layout, gpus: int) -> Iterator[str]:
-    ports = [port for _, port in layout.ports_of(node) if port]
-    active = [port for port in ports if port.is_active]
-    judged = {name for name, rule in counters.RULES.items() if rule.kind.startswith("link")}
-    if (not ports and (gpus or layout.rails)) or any(port.state is None for port in ports):
-        yield "RDMA ports"
-    if not all(port.gbps for port in active):
-        yield "link rates"
-    if any(judged.isdisjoint(port.counters) for port in active):
-        yield "port counters"
-    if not all(port.pcie.width for port in active):
-        yield "PCIe links"
-    if not all("aer_dev_fatal" in port.counters for port in active):
-        yield "PCIe errors"
-    if gpus and node.gpus is None:
-        yield "GPUs"
-    if gpus and any(None in (g.ecc_errors, g.remap_pending) for g in node.gpus or ()):
-        yield "GPU memory errors"
-    if gpus and any(gpu.links_up is None for gpu in node.gpus or ()):
-        yield "NVLink"
-    if gpus and node.xids is None:
-        yield "the kernel log"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING
 
+from nightring.hardware import is_gpu
 from nightring.model import READINGS, Part, PartResult
 from nightring.units import count, format_figure
 from nightring.wording import listing
@@ -46,7 +47,7 @@ def behind(report: "HuntReport", part: Part, is_slow_alone: bool = False) -> lis
 
 
 def _is_of_gpu(row: PartResult) -> bool:
-    return row.result == "gpu" or (row.device or "").removeprefix("gpu").isdigit()
+    return row.result == "gpu" or is_gpu(row.device)
 
 
 def _of_rail(report: "HuntReport", result: "RailResult") -> Behind:

@@ -54,7 +54,7 @@ LEAST_STRAY_RATE = 0.005
 _ALWAYS_LOW, _MOST_NODES = ("steady", "varying"), 400
 _UNSEEN = 4  # strays of any depth, which stand in where few were seen
 _REMEMBERED = 8  # lows
-_DEEP = 0.15
+_DEEP = 0.15  # a loss that no jitter explains
 _MOST_ODDS = 1e100
 T = TypeVar("T")
 
@@ -149,7 +149,7 @@ def culprit(node: str, suspicion: Suspicion, own: Sequence[Score]) -> Culprit | 
     if not lows:
         return None
     loss = 1 - median(lows)
-    has_recovered = len(weak) < len(own) and loss > _DEEP  # which no jitter explains
+    has_recovered = len(weak) < len(own) and loss > _DEEP
     if _likeliest(suspicion) not in FLAKY and not has_recovered:
         return Culprit(node, "dead" if loss == 1 else "slow", len(lows), len(own), loss)
     has_earlier = suspicion.tests > len(own)

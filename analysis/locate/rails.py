@@ -163,11 +163,13 @@ class RailTests:
             by_leaf = defaultdict[str, list[str]](list)
             for node in free:
                 by_leaf[self.leaf[node]].append(node)
-            neighbours = [(nodes[0], nodes[1]) for nodes in by_leaf.values() if nodes[1:]]
+            neighbours = [(nodes[0], nodes[1]) for nodes in by_leaf.values() if len(nodes) > 1]
             others = [(a, b) for a, b in pairwise(free) if self._can_meet(a, b)]
             pairs = sorted(neighbours or others, key=lambda pair: sum(self.used[n] for n in pair))
-            self.controls[rails] = _Subject(None, rails, [(pairs[0],)]) if pairs else None
-            self.used.update(*pairs[:1])
+            self.controls[rails] = None
+            if pairs:
+                self.controls[rails] = _Subject(None, rails, [(pairs[0],)])
+                self.used.update(pairs[0])
         return replace(subject, control=self.controls[rails])
 
 

@@ -96,7 +96,9 @@ def _node(report: "HuntReport", culprit: "Culprit") -> Iterator[Finding]:
     }[culprit.where]
     part = Part("node", culprit.node)
     for cause in behind(report, part, culprit.where == "node"):
-        more = f"; {cause.words}" if cause.words else "" if cause.is_defect else place
+        more = "" if cause.is_defect else place
+        if cause.words:
+            more = f"; {cause.words}"
         yield Finding(
             "node",
             f"{_how_bad(culprit)}{more}.",

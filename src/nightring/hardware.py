@@ -67,6 +67,11 @@ class Gpu:
         return f"gpu{self.index}"
 
 
+def is_gpu(device: str | None) -> bool:
+    """Whether it is a name that `Gpu.device` gives."""
+    return device is not None and device.startswith("gpu") and device[3:].isdigit()
+
+
 @dataclass(frozen=True, slots=True)
 class Xid:
     """An error that NVIDIA's driver wrote to the kernel log."""

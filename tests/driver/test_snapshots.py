@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightring.analysis.health.judge import Setting, judge
+from nightring.analysis.health.judge import judge
 from nightring.analysis.health.layout import Layout
 from nightring.analysis.health.reading import read_snapshot
+from nightring.analysis.health.setting import Setting
 from nightring.driver import snapshots, variants
 from nightring.hardware import Readings, Xid
 from nightring.model import Part

@@ -150,5 +150,6 @@ def test_a_hung_task_has_the_word_of_ras_and_a_snapshot_of_its_nodes(model):
     assert model.finish(server).returncode == 0
     (task,) = done.json["tasks"]
     assert (task["verdict"], task["node"]) == ("hung", "worker-2"), done.stderr
-    assert "ranks 8, 9, 10 and 11 on worker-2 are missing" in task["evidence"][0]
+    report = " ".join(page.extract_text() for page in PdfReader(done.json["report"]).pages)
+    assert "ranks 8, 9, 10 and 11 on worker-2 are missing" in " ".join(report.split())
     assert named(done) == [("port-down", "worker-1", "mlx5_3")]

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nightring.analysis import parts
-from nightring.analysis.health.judge import Setting, judge
+from nightring.analysis.health.judge import judge
 from nightring.analysis.health.layout import Layout
+from nightring.analysis.health.setting import Setting
 from nightring.analysis.locate.report import NO_SWITCH, by_switch
 from nightring.analysis.trends.nights import FleetNight
 from nightring.analysis.trends.series import History

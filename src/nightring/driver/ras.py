@@ -91,8 +91,9 @@ def _status(
     if not ranks:
         return Status(text, f"NCCL's RAS says that most ranks are {what}")
     nodes = {rank_hosts[rank] for rank in ranks} if max(ranks) < len(rank_hosts) else set()
-    which = f"rank{'s' if ranks[1:] else ''} {listing([str(rank) for rank in ranks], 8)}"
+    noun, verb = ("rank", "is") if len(ranks) == 1 else ("ranks", "are")
+    numbers = listing([str(rank) for rank in ranks], 8)
     where = f" on {hostlist.compress(nodes)}" if nodes else ""
-    brief = f"NCCL's RAS says that {which}{where} {'are' if ranks[1:] else 'is'} {what}"
+    brief = f"NCCL's RAS says that {noun} {numbers}{where} {verb} {what}"
     is_clear = may_blame and len(nodes) == 1 and len(set(rank_hosts)) >= _ENOUGH_NODES
     return Status(text, brief, nodes.pop() if is_clear else None)

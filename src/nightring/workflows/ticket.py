@@ -69,15 +69,14 @@ class _Evidence:
     def _tests(self) -> tuple[list[Trial], float | None, str]:
         """Its low ones, what its peers gave in them, and where that was."""
         report, racks = self.report, self.report.racks
-        tests, usual, where = {
-            "pairs": (report.pairs, report.level, "in pairs"),
-            "alone": (report.singles, report.level_alone, "alone"),
-            "rack": (
-                list(racks.tests) if racks else [],
-                racks.level if racks else None,
-                "in its rack",
-            ),
-        }.get(self.row.test, ([], None, ""))
+        if self.row.test == "pairs":
+            tests, usual, where = report.pairs, report.level, "in pairs"
+        elif self.row.test == "alone":
+            tests, usual, where = report.singles, report.level_alone, "alone"
+        elif self.row.test == "rack" and racks:
+            tests, usual, where = list(racks.tests), racks.level, "in its rack"
+        else:
+            return [], None, ""
         return [test for test in tests if test.low and self.node in test.nodes], usual, where
 
     def figures(self) -> Iterator[str]:
@@ -142,18 +141,15 @@ def _identity(
         return _of_port(port, snapshot, rail)
     if gpu := next((gpu for gpu in gpus if gpu.device == device), None):
         return {"device": device, "pci_address": gpu.pcie.address, **_of_gpu(gpu)}
-    serials = ", ".join(gpu.serial for gpu in gpus if gpu.serial)
-    place = {"place": gpus[0].place} if gpus and gpus[0].place else {}
-    return {**({"device": device} if device else {}), "gpu_serial": serials or None, **place}
+    identity: dict[str, str | None] = {"device": device} if device else {}
+    identity["gpu_serial"] = ", ".join(gpu.serial for gpu in gpus if gpu.serial) or None
+    if gpus and gpus[0].place:
+        identity["place"] = gpus[0].place
+    return identity
 
 
 def _of_port(port: Port, snapshot: NodeSnapshot, rail: RailResult | None) -> dict[str, str | None]:
-    places = gpu_places(snapshot)
-    scores = [nearness(port.pcie, place) for place in places]
-    number = scores.index(max(scores)) if len(set(scores)) > 1 else None
-    number = rail.rail.gpu if rail and rail.rail.gpu < len(places) else number
-    at = places[number] if number is not None else None
-    gpu = next((gpu for gpu in snapshot.gpus or () if at and gpu.pcie == at), None)
+    gpu = _gpu_served(port, snapshot, rail)
     return {
         "device": port.card,
         "pci_address": port.pcie.address,
@@ -162,6 +158,19 @@ def _of_port(port: Port, snapshot: NodeSnapshot, rail: RailResult | None) -> dic
         "firmware": port.firmware,
         **(_of_gpu(gpu) if gpu else {"gpu_serial": None}),
     }
+
+
+def _gpu_served(port: Port, snapshot: NodeSnapshot, rail: RailResult | None) -> Gpu | None:
+    """The one in the test of its rail, or else its nearest, if the PCI tree shows which that is."""
+    places = gpu_places(snapshot)
+    scores = [nearness(port.pcie, place) for place in places]
+    if rail and rail.rail.gpu < len(places):
+        place = places[rail.rail.gpu]
+    elif len(set(scores)) > 1:
+        place = places[scores.index(max(scores))]
+    else:
+        return None
+    return next((gpu for gpu in snapshot.gpus or () if gpu.pcie == place), None)
 
 
 def _of_gpu(gpu: Gpu) -> dict[str, str | None]:
