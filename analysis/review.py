@@ -1,6 +1,7 @@
 """A run with all that is said of it: its results, and its figures against their history."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +11,11 @@ from nightring.analysis import verdicts
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.figures import ceiling, presets
 from nightring.analysis.figures.curves import Curve, Metric, Reading
+from nightring.analysis.fleet import repeat_offenders
 from nightring.analysis.locate.report import HuntReport
-from nightring.analysis.trends.nights import Night
+from nightring.analysis.trends.nights import FleetNight, Night
 from nightring.analysis.trends.series import History, Trend, unjudged, worst_first
-from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, Run, Task
+from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, PartResult, Run, Task
 from nightring.wording import sentence
 
 
@@ -190,6 +192,16 @@ class Review(Results):
             elif any(a.run == previous.name for t in trends for a in t.accepted):
                 found[name] = "accepted"
         return found
+
+    @cached_property
+    def repeat_offenders(self) -> dict[str, list[tuple[FleetNight, PartResult]]]:
+        """A survey finds one lasting fault night after night. That is no repeat."""
+        blamed = repeat_offenders(self.nights)
+        if not self.info.has_survey:
+            return blamed
+        faults = self.history.fleet(self.tonight).all_faults
+        onsets = Counter(name for name, _ in {(f.part.name, f.first_run) for f in faults})
+        return {node: runs for node, runs in blamed.items() if onsets[node] != 1}
 
     def may_skip(self, result: Result) -> bool:
         """Whether the task was skipped, and the run can pass without it."""

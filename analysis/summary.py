@@ -279,12 +279,7 @@ def _notes(review: Review) -> Iterator[str]:
     if down := [node for node in nodes if not node.usable and node.name not in tested]:
         names = hosts([node.name for node in down], 150)
         yield f"{count(len(down), 'node')} went untested (down or drained): {names}."
-    blamed = fleet.repeat_offenders(review.nights)
-    if info.has_survey:  # which finds one lasting fault night after night
-        faults = review.history.fleet(review.tonight).all_faults
-        onsets = Counter(name for name, _ in {(f.part.name, f.first_run) for f in faults})
-        blamed = {node: runs for node, runs in blamed.items() if onsets[node] != 1}
-    if blamed:
+    if blamed := review.repeat_offenders:
         names = listing([f"{node} ({len(runs)} runs)" for node, runs in blamed.items()], 4)
         yield f"Blamed repeatedly in the last {fleet.OFFENDER_DAYS} days: {names}."
     for result in review.hunts:

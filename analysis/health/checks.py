@@ -32,6 +32,7 @@ class Check:
     is_warning: bool = False
     is_missing: bool = False
     counters: tuple[str, ...] = ()  # that rose too much, or are full
+    visible: tuple[str, ...] = ()  # all the counters that could be read
 
     @property
     def has_passed(self) -> bool:
@@ -75,6 +76,7 @@ def of_counters(
     check: Check, now: Mapping[str, int], olds: Sequence[tuple[Mapping[str, int], float]]
 ) -> Iterator[Check]:
     """`olds` are earlier counts with their ages in seconds, the oldest first."""
+    check = replace(check, visible=(*check.visible, *now))
     spans = [
         list(counters.rises(old, now, age))
         for old, age in olds

@@ -13,6 +13,7 @@ from nightring.wording import listing
 # From Azure's GPU health checks. Being idle, or at the power cap, is no fault.
 _THROTTLES = {0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _GRAVE_XIDS = {48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 119, 120}
+_XIDS = ("xid",)  # these stand among the counters
 _IDLE = 0x1
 _RESET = "Keep jobs off the node, and reset the GPU or reboot. If it comes back, replace the GPU."
 _REPLACE = "Keep jobs off the node, and have the GPU replaced."
@@ -59,7 +60,7 @@ def check_gpus(node: NodeView, peers: Peers, job_s: float) -> Iterator[Check]:
     if others := [x for x in xids if not any(_is_on(x, gpu.pcie.address) for gpu in gpus)]:
         yield _of_xids(node.name, _name_at(others[0], node, peers), others)
     elif node.now.xids is not None and not gpus:
-        yield Check(node.name, None, "counters")
+        yield Check(node.name, None, "counters", visible=_XIDS)
 
 
 def _missing(node: NodeView, peers: Peers) -> Iterator[Check]:
@@ -136,10 +137,11 @@ def _counters(node: NodeView, gpu: Gpu) -> Iterator[Check]:
     pairs = [(_same_gpu(gpu, old), node.now.at - old.at) for old in node.baselines]
     uuids = {old.uuid for old in (node.earlier.gpus or () if node.earlier else ())}
     result = "renewed" if uuids and gpu.uuid not in uuids else "passed"
-    check = Check(node.name, gpu.device, "counters", result)
+    has_log = node.now.xids is not None
+    check = Check(node.name, gpu.device, "counters", result, visible=_XIDS if has_log else ())
     olds = [(old.counters, age) for old, age in pairs if old]
     found = list(of_counters(check, gpu.counters, olds))
-    if not found and node.now.xids is not None:
+    if not found and has_log:
         found = [check]  # it has no counters, and a quiet kernel log
     for its in found:
         query = ("nvlink", "-e") if "NVLink" in its.problem else ("-q",)
@@ -169,5 +171,6 @@ def _name_at(xid: Xid, node: NodeView, peers: Peers) -> str | None:
 def _of_xids(node: str, device: str | None, xids: Sequence[Xid]) -> Check:
     codes = listing([str(code) for code in dict.fromkeys(xid.code for xid in xids)], 4)
     subject = "" if device else f"the GPU at {xids[0].address} "
-    check = Check(node, device, "counters", command=("sh", "-c", "dmesg | grep Xid"))
+    command = "sh", "-c", "dmesg | grep Xid"
+    check = Check(node, device, "counters", command=command, counters=_XIDS)
     return check.fails("gpu", f"{subject}has logged Xid {codes}", _RESET)

@@ -48,7 +48,11 @@ def _pass(row: PartResult, checks: Sequence[Check], setting: Setting) -> PartRes
     passed = [check for check in checks if check.has_passed or _is_full_elsewhere(check, row)]
     if not passed or (row.part.kind == "node" and len(passed) < len(checks)):
         return None
-    is_new = row.part.name in setting.rechecked or all(c.result == "renewed" for c in checks)
+    is_replaced = all(check.result == "renewed" for check in checks)
+    visible = {name for check in passed for name in check.visible}
+    if not (is_replaced or visible.issuperset(_risen(row))):
+        return None  # a counter that cannot be read is not quiet
+    is_new = is_replaced or row.part.name in setting.rechecked
     test = "renewal" if is_new and row.test == "counters" else row.test
     busbw = min((check.busbw for check in passed if check.busbw), default=None)
     return PartResult(row.part, test, "passed", busbw, setting.task, device=row.device)
@@ -56,5 +60,8 @@ def _pass(row: PartResult, checks: Sequence[Check], setting: Setting) -> PartRes
 
 def _is_full_elsewhere(check: Check, row: PartResult) -> bool:
     """A full counter is not quiet. That matters only if it is one that had risen."""
-    risen = row.blame.counters if row.blame else ()
-    return check.result == "counter-full" and set(check.counters).isdisjoint(risen)
+    return check.result == "counter-full" and set(check.counters).isdisjoint(_risen(row))
+
+
+def _risen(row: PartResult) -> tuple[str, ...]:
+    return row.blame.counters if row.blame else ()

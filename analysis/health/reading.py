@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from nightring.analysis.health import counters
 from nightring.analysis.health.smi import read_gpus
@@ -27,7 +27,7 @@ def read_snapshot(lines: Iterable[str], at: float) -> NodeSnapshot:
     slots = [folder for folder in folders if folder.rpartition("/")[0] == _GPUS]
     devices = [(_pcie(folders, slot), _pcie_errors(folders, slot)) for slot in sorted(slots)]
     seen = read_gpus(output, status, devices)
-    xids = tuple(_xids(output["kernel_log"])) if status.get("kernel_log") == "0" else None
+    xids = _xids(output["kernel_log"]) if status.get("kernel_log") == "0" else None
     return NodeSnapshot(
         at=at,
         uptime=_number(folders["proc"].get("uptime")),
@@ -122,6 +122,7 @@ def _pcie_errors(folders: Folders, device: str) -> dict[str, int]:
     return dict(totals)
 
 
-def _xids(lines: Iterable[str]) -> Iterator[Xid]:
-    for found in filter(None, map(_XID.match, lines)):
-        yield Xid(int(found[3]), found[2].lower(), _number(found[1]))
+def _xids(lines: Iterable[str]) -> tuple[Xid, ...]:
+    matches = filter(None, map(_XID.match, lines))
+    xids = (Xid(int(found[3]), found[2].lower(), _number(found[1])) for found in matches)
+    return tuple(sorted(xids, key=lambda xid: xid.uptime or 0))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from nightring.analysis import fault_words, fleet
+from nightring.analysis import fault_words
 from nightring.analysis.faults import QUIET_DAYS
 from nightring.analysis.logs.redact import strike
 from nightring.analysis.report.blocks import (
@@ -22,6 +22,7 @@ from nightring.analysis.report.blocks import (
 )
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Review
+from nightring.model import Fault
 from nightring.units import count, format_date, format_duration
 from nightring.wording import clip, hosts, listing
 
@@ -37,9 +38,8 @@ def open_faults(review: Review) -> Iterator[Block]:
             "Part": " ".join(filter(None, [fault.part.name, fault.device])),
             "Kind": fault.kind,
             "Since": format_date(fault.since),
+            "What is wrong": _with_run(fault, review.name),
             "State": fault_words.standing(fault),
-            "What is wrong": fault.text,
-            "Last found in run": fault.last_run,
         }
         for fault in review.fleet.faults
     ]
@@ -47,7 +47,13 @@ def open_faults(review: Review) -> Iterator[Block]:
         "A fault stays open until its part passes the test that it failed, or its counters have "
         f"been quiet for {QUIET_DAYS} days. For a repair ticket, run nightring nodes NODE."
     )
-    return section(Heading("Open faults", anchor=FAULTS), table("wllwWw", rows), note=note)
+    return section(Heading("Open faults", anchor=FAULTS), table("wllWw", rows), note=note)
+
+
+def _with_run(fault: Fault, run: str) -> str:
+    if fault.last_run == run:
+        return fault.text
+    return f"{clip(fault.text, 400)} Last found in run {fault.last_run}."
 
 
 def warnings(review: Review) -> Iterator[Block]:
@@ -96,7 +102,7 @@ def coverage(review: Review) -> Iterator[Block]:
             "Runs": str(len(runs)),
             "Blamed on": listing([f"{n.date} ({fault.result})" for n, fault in runs[::-1]], 6),
         }
-        for node, runs in fleet.repeat_offenders(review.nights).items()
+        for node, runs in review.repeat_offenders.items()
     ]
     return section(
         Heading("Coverage"),

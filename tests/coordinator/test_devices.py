@@ -2,11 +2,14 @@
 
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from made_nodes import CARDS, made_port
 
 from nightring.hardware import FILE, Xid
+from nightring.runs.store import RunStore
+from nightring.workflows.report import load_review
 
 
 def named(answer, key="faults"):
@@ -41,6 +44,14 @@ def test_a_slow_nic_and_a_dead_port_are_one_fault_each_and_close_when_mended(wor
     night = world.night()
     assert (night["exit"], night["faults"]) == (0, [])
     assert "Recovered: mlx5_1 of w6 passed" in night["text"]
+
+
+def test_a_lasting_fault_makes_no_repeat_offender_but_one_that_comes_back_does(world):
+    def offenders(speed):
+        world.speed["w13", "mlx5_2"] = speed
+        return list(load_review(RunStore(Path(world.night()["run"]))).repeat_offenders)
+
+    assert [offenders(speed) for speed in (0.8, 0.8, 1, 0.8)] == [[], [], [], ["w13"]]
 
 
 def test_two_slow_nics_of_one_node_close_one_by_one(world):
@@ -179,6 +190,24 @@ def test_a_full_counter_is_reported_and_keeps_its_fault_open(world):
     world.hardware["w2"].count("mlx5_2", symbol_error=40_000)
     assert "and is now full" in world.night()["text"]
     assert named(world.night(days=9)) == [("link-errors", "w1", "mlx5_1")]
+
+
+def test_a_fault_stays_open_while_what_showed_it_is_not_visible(world):
+    nic, gpu = world.hardware["w1"], world.hardware["w2"]
+    world.night()
+    nic.count("mlx5_1", link_downed=3)
+    gpu.fields["xids"] = xids = (Xid(74, "0000:3b:00", 9.0),)
+    found = [("gpu", "w2", "gpu3"), ("link-flaps", "w1", "mlx5_1")]
+    assert named(world.night()) == found
+
+    counters = nic.ports["mlx5_1"].counters
+    nic.set("mlx5_1", counters={"aer_dev_fatal": 0})
+    gpu.fields["xids"] = None
+    assert named(world.night(days=9)) == found
+
+    nic.set("mlx5_1", counters=counters)
+    gpu.fields["xids"] = xids
+    assert world.night()["faults"] == []
 
 
 def test_flaps_while_a_node_was_drained_for_repair_are_no_fault(world):

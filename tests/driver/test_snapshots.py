@@ -208,6 +208,17 @@ def test_a_gpu_that_fell_off_the_bus_shows_in_nvidia_smi_and_the_kernel_log(node
     assert "cannot reach the GPU at 0000:3b:00.0" in judged(snapshot, 2).faults[0].blame.text
 
 
+def test_a_flood_of_harmless_xids_does_not_hide_the_grave_one_before_it(node):
+    grave = "echo '[ 5.0] NVRM: Xid (PCI:0000:3b:00): 48, pid=7'"
+    flood = "seq -f '[ %g.0] NVRM: Xid (PCI:0000:3b:00): 45, Ch 0008' 6 5000"
+    node.program("dmesg", f"#!/bin/sh\n{grave}\n{flood}\n")
+    assert node.read().xids == (Xid(48, "0000:3b:00", 5.0), Xid(45, "0000:3b:00", 5000.0))
+    node.program("dmesg", "#!/bin/sh\necho '[ 1.0] Linux'\n")
+    assert node.read().xids == ()
+    node.program("dmesg", "#!/bin/sh\n")
+    assert node.read().xids is None
+
+
 def test_a_snapshot_is_stored_whole(node, tmp_path):
     node.card("mlx5_0", "pci0000:40/0000:41:00.0")
     nodes = {name: Readings(name, node.read(), node.read()) for name in ("a", "b")}

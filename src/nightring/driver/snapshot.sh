@@ -36,9 +36,12 @@ files() {
   show $cards/*/ports/*/counters/* $cards/*/ports/*/hw_counters/*
 }
 
+# Each GPU's latest Xid of each code, since a grave one is often followed by thousands of others.
+# It fails if the log is empty, which means that it is hidden.
 kernel_log() {
-  log=$(dmesg 2>/dev/null) && [ -n "$log" ] || return 1
-  printf '%s\n' "$log" | grep 'NVRM: Xid' | cut -c 1-120 | tail -n 200
+  dmesg 2>/dev/null | awk '
+    match($0, /NVRM: Xid [^ ]* [0-9]+/) { latest[substr($0, RSTART, RLENGTH)] = substr($0, 1, 120) }
+    END { for (event in latest) print latest[event]; exit NR == 0 }'
 }
 
 # One field that the driver does not know would fail the whole query.
