@@ -16,6 +16,7 @@ from nightring.driver.launch import srun_line
 from nightring.runs.store import RunStore
 
 REFRAME = "ReFrame-HPC==4.10.4"
+_NO_SNAPSHOTS = "from nightring.driver import snapshots\nsnapshots.of_nodes = lambda *_: {}\n"
 _JOBS = 20
 _PORTS = count(20000)
 
@@ -92,14 +93,20 @@ def survey(folder: Path) -> Iterator[Figure]:
 
 
 def snapshots(folder: Path) -> Iterator[Figure]:
-    """A survey's node-seconds, against the same less the time that its driver spent on them."""
+    """A survey's node-seconds, against those of one whose driver asks no node for its snapshot."""
+    (without := folder / "without").mkdir()
+    (without / "sitecustomize.py").write_text(_NO_SNAPSHOTS)
     with started(folder, 16, ["LAB_RAILS=4", "LAB_LEAVES=4"]) as lab:
-        suite, pairs = lab.suite([{"name": "fleet", "survey": True}]), []
-        for _ in range(7):
+        suite = lab.suite([{"name": "fleet", "survey": True}])
+
+        def held(env: dict[str, Path], nodes_read: int) -> float:
             before = lab.node_seconds()
-            record = Path(lab.nightring("run", suite)[0]["run"], "tasks/fleet/1/exit.json")
-            held = lab.node_seconds() - before
-            pairs.append((held, held - 16 * json.loads(record.read_text())["snapshots_s"]))
+            store = RunStore(Path(lab.nightring("run", suite, env)[0]["run"]))
+            (report,) = store.hunt_reports().values()
+            assert report.health and len(report.health.read) == nodes_read
+            return lab.node_seconds() - before
+
+        pairs = in_turns(lambda: held({}, 16), lambda: held({"PYTHONPATH": without}, 0), 11)
         yield Figure("snapshots", "node-s", pairs, 1.10)
 
 

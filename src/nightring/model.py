@@ -326,7 +326,6 @@ class Exit:
     suspect: str | None = None  # the one node that a hang's evidence points to
     evidence: tuple[str, ...] = ()  # in brief; the whole is in evidence.txt
     void: str | None = None  # a cause's id, if the test says nothing about the hardware
-    snapshots_s: float = 0.0  # that a hunt spent on them
     released_node_s: float = 0.0
 
 

@@ -40,7 +40,6 @@ class Hunter:
         self.topology = by_switch(self.job.hosts, self.hunt.switches)
         self.tests: list[Trial] = []
         self.readings: dict[str, Readings] = {}
-        self.snapshots_s = 0.0
         self.released, self.released_at = 0, 0.0  # nodes
 
     def run(self) -> Exit:
@@ -55,24 +54,18 @@ class Hunter:
             self._read_after()
             self._test_rails(report)
         released_s = self.released * (time.time() - self.released_at)
-        ended = Exit(time.time(), 0, None, began)
-        ended = replace(ended, snapshots_s=self.snapshots_s, released_node_s=released_s)
+        ended = Exit(time.time(), 0, None, began, released_node_s=released_s)
         if why := rounds.ended_by:
             return replace(ended, status=None, evidence=why.evidence, void=why.cause)
         return replace(ended, status=None, stopped="signal") if rounds.stop.is_set() else ended
 
     def _ask(self, hosts: Sequence[str], together: bool = True) -> dict[str, NodeSnapshot]:
-        began = time.monotonic()
-        found = snapshots.of_nodes(hosts, self.rounds.stop.is_set, together)
-        self.snapshots_s += time.monotonic() - began
-        return found
+        return snapshots.of_nodes(hosts, self.rounds.stop.is_set, together)
 
     def _keep(self, readings: Sequence[Readings]) -> None:
-        began = time.monotonic()
         self.readings |= {node.node: node for node in readings}
         snapshots.save(self.job.folder, self.readings.values())
         self.rounds.facts = {**self.rounds.facts, **self._layout().facts}
-        self.snapshots_s += time.monotonic() - began
 
     def _layout(self) -> Layout:
         rule = self.rounds.facts.get("NCCL_IB_HCA", "")
