@@ -16,7 +16,7 @@ images: $(VENV)/.installed
 	@$(BIN)/nightring image build $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 $(ARGS)
 
 lint: $(VENV)/.developer
 	$(BIN)/ruff check .

@@ -30,6 +30,7 @@ def test_the_nightly_runs_its_twelve_nccl_tasks(model):
     assert "8 of 8 nodes of main tested" in page and "All 12 tasks passed" in page
 
 
+@pytest.mark.full
 def test_the_nights_hunt_has_the_probe_and_the_figures_of_the_command(model):
     model.sh("slow", "worker-2", 30)
     model.write("s.toml", f'hunt = true\nretries = 0\nmin_busbw = "170GB/s"\n{ALL_REDUCE}')
@@ -44,6 +45,7 @@ def test_the_nights_hunt_has_the_probe_and_the_figures_of_the_command(model):
         assert report["level"] == pytest.approx(189, rel=0.03)
 
 
+@pytest.mark.full
 def test_a_dead_port_does_not_lower_the_ceiling_whichever_node_has_it(model):
     model.write("s.toml", ALL_REDUCE)
     model.write(

@@ -125,6 +125,7 @@ def test_a_hunt_that_is_suspended_measures_again(troubled):
     assert "void (suspended)" in Path(done.json["run"], "tasks/hunt/1/output.log").read_text()
 
 
+@pytest.mark.full
 def test_time_for_which_a_job_is_suspended_does_not_count_on_any_clock(troubled):
     """The coordinator's clock jumps by 17 minutes, to spare the test that wait."""
     troubled.write(
@@ -196,6 +197,7 @@ def test_a_refused_submission_is_no_finding(troubled):
     assert "reservation is invalid" in task["reason"] and "site file" in page_one(done)
 
 
+@pytest.mark.full
 def test_nodes_with_slower_gpus_are_compared_only_with_each_other(start_troubled):
     def two_types(conf):
         (line,) = (line for line in conf.splitlines() if line.startswith("NodeName="))
