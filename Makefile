@@ -1,5 +1,5 @@
 # ARGS is passed on to nightring or pytest:  make nightly ARGS="--tag jax"
-PYTHON ?= python3
+PYTHONS := $(or $(PYTHON),python3 python3.14 python3.13 python3.12 python3.11 python3.10)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_ARGS)
@@ -44,8 +44,17 @@ bench: $(VENV)/.developer
 	@$(BIN)/python -m bench $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nightring needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
-	$(PYTHON) -m venv $(VENV) >&2
+	@for python in $(PYTHONS); do \
+	  if $$python -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then \
+	    echo "Making $(VENV) with $$python" >&2; exec $$python -m venv $(VENV) >&2; \
+	  fi; \
+	done; \
+	printf '%s\n' >&2 \
+	  'nightring needs Python 3.10 or newer with its venv module, and found none among: $(PYTHONS).' \
+	  'Either of these gets one without root. Keep it in a folder that the compute nodes see too.' \
+	  '  uv python install 3.12 && make PYTHON="$$(uv python find 3.12)"' \
+	  '  conda create -y -p ~/python3.12 python=3.12 && make PYTHON=$$HOME/python3.12/bin/python'; \
+	exit 2
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@echo 'Installing nightring into $(VENV)' >&2

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import time
-import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -14,6 +13,7 @@ from typing import Any
 
 from bench.measure import NIGHTRING, ROOT, Argv, Skip, Usage, run
 from nightring import hostlist
+from nightring.compat import tomllib
 
 NODES = [f"worker-{i}" for i in range(4)]
 _CLIENTS = ("sbatch", "srun", "squeue", "sinfo", "scontrol", "scancel", "sacct")

@@ -2,8 +2,6 @@
 
 import codecs
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from glob import escape, glob
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from nightring.compat import re, tomllib
 from nightring.errors import UserError, nearest
 from nightring.secrets import HIDDEN, is_secret
 from nightring.suites.fields import STORED

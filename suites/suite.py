@@ -1,10 +1,10 @@
 """A suite file: the benchmarks to run, and their limits."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -70,7 +70,7 @@ def _cron(expression: str) -> str:
     try:
         if len(expression.split()) != 5:
             raise CronSimError("it needs five fields")
-        CronSim(expression, datetime.now(UTC))
+        CronSim(expression, datetime.now(timezone.utc))
     except CronSimError as error:
         raise ValueError(
             f'{expression!r} is not a cron time ({error}). Write it like "0 8 * * *".'
@@ -160,7 +160,7 @@ class Suite(Defaults):
         }
 
     @model_validator(mode="after")
-    def _check_names(self) -> Self:
+    def _check_names(self) -> "Suite":
         names = Counter(entry.name for entry in self.benchmark)
         if sum(entry.survey for entry in self.benchmark) > 1:
             raise ValueError("two benchmarks say `survey = true`, and a suite has one. Remove one.")

@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import click
@@ -14,6 +13,7 @@ from pretend import CLUSTER, table
 
 from nightring.analysis.health.counters import RULES
 from nightring.cli import main
+from nightring.compat import tomllib
 from nightring.planning import plan
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Notify, Retention, Site

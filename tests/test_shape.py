@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-import tomllib
 from graphlib import TopologicalSorter
 
 import grimp
@@ -11,6 +10,7 @@ from checkout import ROOT
 from pretend import CLUSTER
 
 from nightring import jobs
+from nightring.compat import tomllib
 from nightring.planning import plan
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite

@@ -1,10 +1,11 @@
 """The table of failure causes, which is kept in causes.toml."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Literal
+
+from nightring.compat import tomllib
 
 Kind = Literal["network", "hardware", "correctness", "setup", "scheduler", "unknown"]
 

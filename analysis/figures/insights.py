@@ -129,7 +129,7 @@ def scaling(readings: Iterable[Reading]) -> list[Scaling]:
         if curve.nodes > 1:  # one node measures NVLink
             settings = frozenset(f for f in reading.facts.items() if f[0].startswith(SETTINGS))
             test = curve.tool, curve.collective, curve.dtype, (curve.ranks or 0) / curve.nodes
-            alike[*test, curve.device, settings].append((reading, curve))
+            alike[(*test, curve.device, settings)].append((reading, curve))
     found = (_scaled(*entry, group) for group in alike.values() for entry in group)
     return list(filter(None, found))
 

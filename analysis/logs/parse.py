@@ -1,6 +1,5 @@
 """Reading the measurements in a log of nccl-tests, rccl-tests or the JAX job."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -9,6 +8,7 @@ from nightring.analysis.logs import parse_json, text
 from nightring.analysis.logs.parse_banner import collective_in, note_versions
 from nightring.analysis.logs.parse_tables import Reader
 from nightring.analysis.logs.tables import Log
+from nightring.compat import re
 from nightring.errors import UserError
 
 # The start of a row or of its figures, at their shortest.

@@ -1,13 +1,15 @@
 """What a run says about itself above its table: the program, the devices and the versions."""
 
-import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import timezone
+
+from dateutil.parser import isoparse
 
 from nightring.analysis.logs.tables import Log, Table
+from nightring.compat import re
 from nightring.errors import UserError, nearest
 
 MOST_AT_ONCE = 256  # unlabelled copies of a program that can be told apart
@@ -69,8 +71,8 @@ def note_date(log: Log, line: str) -> None:
     """Date the log by its first timestamp. One without a zone counts as UTC."""
     if log.started_at is None and (found := _TIMESTAMP.search(line)):
         with suppress(ValueError):
-            moment = datetime.fromisoformat(found[0])
-            log.started_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            moment = isoparse(found[0])
+            log.started_at = moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
 @dataclass

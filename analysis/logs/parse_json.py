@@ -5,7 +5,6 @@ holds the job's secrets, and is thrown away.
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from nightring.analysis.logs.parse_banner import collective_in, nccl_version, note_date
 from nightring.analysis.logs.parse_rows import finite
 from nightring.analysis.logs.tables import Log, Measurement, Placement, Table
+from nightring.compat import re
 from nightring.errors import UserError
 
 LARGEST = 16 * 2**20

@@ -6,11 +6,11 @@ found among other text must be printed as nccl-tests prints it, and must fit the
 """
 
 import math
-import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from nightring.analysis.logs.tables import Measurement, Placement
+from nightring.compat import re
 
 # In some layouts the type ends a piece, so one that runs into other text must be a known one.
 _TYPE = (

@@ -1,11 +1,11 @@
 """Putting a text log's lines together into tables."""
 
-import re
 from dataclasses import dataclass, field, replace
 
 from nightring.analysis.logs.parse_banner import MOST_AT_ONCE, Banners, note_date, note_versions
 from nightring.analysis.logs.parse_rows import ROW_START, Layout, Row, finite, read_header
 from nightring.analysis.logs.tables import Log, Placement, Table
+from nightring.compat import re
 
 _PLACEMENT = re.compile(r"out-of-place|in-place")
 _HEADER = re.compile(r"\b(?:size\s++count|bytes\s++N)\s++type\s.*")

@@ -1,11 +1,11 @@
 """Striking secrets out of logs that other people's scripts wrote."""
 
-import re
 from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
 from nightring.analysis.logs import parse_json, text
+from nightring.compat import re
 from nightring.errors import UserError
 from nightring.secrets import HIDDEN, hide, is_secret
 

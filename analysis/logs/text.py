@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import os
-import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from nightring.compat import re
 from nightring.errors import UserError
 
 STDIN = Path("-")

@@ -1,12 +1,12 @@
 """Sizes, durations and rates, as people write and read them. Parsers raise ValueError."""
 
 import math
-import re
 import time
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import cast
 
+from nightring.compat import re
 from nightring.errors import UserError, nearest
 
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([^\d\s.]*)"

@@ -4,7 +4,7 @@ import subprocess
 import time
 from calendar import timegm
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -107,7 +107,7 @@ def test_nights_start_at_the_same_time_in_utc_in_every_zone(world, zone, day):
     world.schedule = replace(world.schedule, installed_at=first - 2 * HOUR)
     fields = " ".join(table.entry(world.schedule).splitlines()[2].split()[:5])
     for firing in CronSim(fields, datetime.fromtimestamp(first - 2 * HOUR, ZoneInfo(zone))):
-        if (now := firing.astimezone(UTC).timestamp() + 1) > first + 2 * DAY + HOUR:
+        if (now := firing.astimezone(timezone.utc).timestamp() + 1) > first + 2 * DAY + HOUR:
             break
         if night.has_work(world.schedule, now):
             world.fire(now)

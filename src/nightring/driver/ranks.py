@@ -34,7 +34,7 @@ class Ranks:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            process_group=0,
+            start_new_session=True,
         )
         assert process.stdout
         self.processes.append(process)

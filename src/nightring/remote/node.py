@@ -28,8 +28,8 @@ _FIND = """for program; do
   program=$(command -v -- "$program") && echo "program $program" && exec "$program" --version
 done"""
 
-_FIND_PYTHON = """for python in python3 python3.14 python3.13 python3.12 python3.11; do
-  "$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' &&
+_FIND_PYTHON = """for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do
+  "$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' &&
     command -v "$python" && break
 done"""
 
@@ -96,7 +96,7 @@ class Node:
 
     def _how_to_install(self) -> str:
         python = self.connection.read(_as_at_login(_FIND_PYTHON))[1].decode().strip()
-        lack = "" if python else "Once its python3 is 3.11 or later and has venv: "
+        lack = "" if python else "Once its python3 is 3.10 or later and has venv: "
         package = f'~/{self.send(wheel.NAME, wheel.build())}"[notify]"'
         make = f"{shlex.quote(python or 'python3')} -m venv ~/{_VENV}"
         command = shlex.join([*self.target.ssh, f"{make} && ~/{_VENV}/bin/pip install {package}"])

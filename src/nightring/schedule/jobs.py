@@ -2,10 +2,10 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from nightring.compat import python_module
 from nightring.errors import SchedulerError
 from nightring.model import Cluster, JobStatus
 from nightring.schedule.record import Schedule
@@ -45,7 +45,7 @@ def batch_options(schedule: Schedule, name: str, minutes: int = TURN_MINUTES) ->
 
 
 def program(schedule: Schedule) -> list[str]:
-    return [sys.executable, "-P", "-m", "nightring.schedule", str(schedule.folder)]
+    return [*python_module("nightring.schedule"), str(schedule.folder)]
 
 
 def scripts(schedule: Schedule) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -51,15 +51,15 @@ class Schedule:
     @property
     def minutes(self) -> str:
         """The minute field of the times, in a form that both tables take."""
-        minutes = sorted(CronSim(self.times, datetime.now(UTC)).minutes)
+        minutes = sorted(CronSim(self.times, datetime.now(timezone.utc)).minutes)
         return "*" if len(minutes) == 60 else ",".join(map(str, minutes))
 
     def next_slot(self, now: float) -> float:
-        return next(CronSim(self.times, datetime.fromtimestamp(now, UTC))).timestamp()
+        return next(CronSim(self.times, datetime.fromtimestamp(now, timezone.utc))).timestamp()
 
     def last_slot(self, now: float) -> float | None:
         """The latest time at which a night was due, if there has been one."""
-        after = datetime.fromtimestamp(int(now) + 1, UTC)
+        after = datetime.fromtimestamp(int(now) + 1, timezone.utc)
         slot = next(CronSim(self.times, after, reverse=True)).timestamp()
         return slot if slot >= self.installed_at else None
 
@@ -84,4 +84,4 @@ def served(slot: float, night: RunStore | None) -> bool:
 
 
 def utc(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{datetime.fromtimestamp(moment, timezone.utc):%Y-%m-%d %H:%M} UTC"

@@ -13,9 +13,10 @@ from datetime import timedelta
 from numbers import Integral, Real
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from nightring import files
+from nightring.compat import python_module
 from nightring.coordinator.engine import Engine, cancel_jobs
 from nightring.driver import pickles
 from nightring.errors import UserError
@@ -131,7 +132,7 @@ class Coordinator:
                 f"{label} or an argument of it cannot be sent to a node ({error}). "
                 "Make such things as locks, files and connections inside the function."
             ) from error
-        argv = (sys.executable, "-P", "-m", "nightring.driver.call")
+        argv = tuple(python_module("nightring.driver.call"))
         launch = Launch(argv, env={pickles.NAMES: " ".join(secrets)})
         with self._changed:
             name = f"{len(self._tasks) + 1}-{label}"
@@ -168,7 +169,7 @@ class Coordinator:
             if self._broken and not isinstance(self._broken, lock.Busy):
                 cancel_jobs(self._store)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Coordinator":
         return self
 
     def __exit__(
@@ -236,7 +237,11 @@ class Coordinator:
         with suppress(Exception):
             if isinstance(rebuilt := pickle.loads(raised), Exception):  # not SystemExit
                 error = rebuilt
-        error.add_note(f"Raised on {node}:\n{trace}")
+        note = f"Raised on {node}:\n{trace}"
+        if sys.version_info >= (3, 11):
+            error.add_note(note)
+        else:  # a traceback shows no notes yet
+            error.__notes__, error.__cause__ = [note], TaskError(note)
         return error
 
 

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -85,8 +85,9 @@ def import_logs(
         if (at := _date(copies, day, warn)) < 0:
             raise UserError("the logs would be dated before 1970. Give the right --date.")
         if at > time.time() + _DAY:
+            dated = datetime.fromtimestamp(at, timezone.utc).date()
             warn(
-                f"{datetime.fromtimestamp(at, UTC).date()} is in the future. If that is a slip, "
+                f"{dated} is in the future. If that is a slip, "
                 "delete this run's folder and import the logs again with the right --date."
             )
         with lock.importing(runs):
@@ -161,10 +162,10 @@ def _written_at(log: Log, path: Path, copy: Path) -> float:
 
 def _date(copies: Sequence[_Copy], day: date | None, warn: Say) -> float:
     if day:
-        return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
+        return datetime(day.year, day.month, day.day, tzinfo=timezone.utc).timestamp()
     first, last = min(copy.at for copy in copies), max(copy.at for copy in copies)
     if last - first >= _DAY:
-        since, until = (datetime.fromtimestamp(at, UTC).date() for at in (first, last))
+        since, until = (datetime.fromtimestamp(at, timezone.utc).date() for at in (first, last))
         warn(
             f"the logs date from {since} to {until}, and are stored as one run of {until}. "
             "For a history, import each night's logs on their own."
