@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_ARGS)
 
-.PHONY: nightly schedule images test lint test-lab lab lab-down bench
+.PHONY: nightly schedule images test lint test-lab test-modern test-gpu lab lab-down bench
 
 nightly: $(VENV)/.installed
 	@$(BIN)/nightring run nightly $(ARGS)
@@ -27,6 +27,16 @@ lint: $(VENV)/.developer
 test-lab: $(VENV)/.developer
 	tests/lab/packages.sh
 	$(BIN)/pytest -m "(lab or root)$(if $(filter-out 0,$(FULL)),, and not full)" $(ARGS)
+
+test-modern:
+	tests/modern.sh pytest -p no:cacheprovider -m modern $(ARGS)
+
+# Where there is a GPU and JAX cannot use it, JAX's CUDA build is installed into $(VENV) first.
+test-gpu: $(VENV)/.developer
+	@if nvidia-smi -L >/dev/null 2>&1 && ! $(BIN)/python -c 'import jax_plugins' 2>/dev/null; then \
+	  $(PIP) 'jax[cuda12]'; \
+	fi
+	$(BIN)/pytest -m gpu -rs $(ARGS)
 
 # `make lab RAILS=4` starts the scale model of a GPU fabric, with that many NICs on each node.
 NODES ?= 8

@@ -45,6 +45,8 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
             _word(name, "its culprit") for name in (*hunt.report.nodes, *hunt.report.all_switches)
         ]
         return f"Deal with {listing(blamed)}, which the hunt found, then run it again."
+    if outcome.advice:
+        return outcome.advice
     if cause := CAUSES.get(outcome.cause or ""):
         return cause.advice
     if result.task.is_survey and result.state == "no-capacity":

@@ -7,7 +7,7 @@ from typing import Literal
 
 from nightring.analysis import verdicts
 from nightring.analysis.faults import QUIET_DAYS
-from nightring.model import READINGS, Fault, FleetState, Health, NodeWarning, Run
+from nightring.model import READINGS, Fault, FleetState, Health, Node, NodeWarning, Run
 from nightring.units import count, format_date
 from nightring.wording import clip, hosts, listing
 
@@ -136,3 +136,8 @@ def tally(state: FleetState) -> str:
 def coverage(state: FleetState) -> str:
     nodes = count(len(state.tested) + len(state.untested), "node")
     return f"{len(state.tested):,} of {nodes} tested"
+
+
+def why_unusable(nodes: Collection[Node]) -> str:
+    kinds = ("reserved" if node.is_reserved else "down or drained" for node in nodes)
+    return ", or ".join(sorted(set(kinds)))

@@ -129,7 +129,7 @@ def _likeness(review: Review, result: Result) -> tuple[object, ...]:
         return result.state, onset.run, figures.trends[0].changes
     if result.state in ("slow", "watch"):
         return (result.state,)
-    known = outcome.cause not in (None, "unknown")
+    known = outcome.cause not in (None, "unknown") and not outcome.advice
     return result.state, outcome.node, outcome.cause if known else outcome.reason
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 from nightring.analysis import fault_words, fleet, verdicts
 from nightring.analysis.figures import insights
 from nightring.analysis.findings import alike, describe, findings
+from nightring.analysis.locate.batches import best
 from nightring.analysis.review import Review
 from nightring.analysis.trends import changes
 from nightring.analysis.trends.regressions import MIN_NIGHTS
@@ -239,7 +240,15 @@ def _fleet_notes(review: Review) -> Iterator[str]:
             yield older
         return
     surveys = [r.report for r in review.hunts if r.task.is_survey and r.report and r.report.level]
-    yield from (f"The survey ran {report.summary}" for report in surveys[:3])
+    batches = [r for r in review.hunts if r.task.hunt and r.task.hunt.batch_of and r.report]
+    if batches and (cap := cluster.caps.nodes):
+        jobs = count(len(batches), "job")
+        yield f"The survey ran {jobs}, as {cap.name} allows {cap.value} nodes."
+        if top := best(surveys):
+            yield f"The best of them ran {top.summary}"
+            surveys = [top]
+    else:
+        yield from (f"The survey ran {report.summary}" for report in surveys[:3])
     if not all(report.line_rate for report in surveys):
         yield (
             "Speed was not judged for the fleet as a whole, as its line rate is not known: nodes "
@@ -247,9 +256,13 @@ def _fleet_notes(review: Review) -> Iterator[str]:
         )
     if state.suspects:
         yield f"Suspect, and first in the next survey: {hosts(state.suspects, 150)}."
-    usable = {node.name for node in cluster.nodes if node.usable}
-    if left := [node for node in state.untested if node in usable]:
+    untested = set(state.untested)
+    usable = [node for node in cluster.nodes if node.usable and node.name in untested]
+    if asleep := [node.name for node in usable if node.asleep]:
+        yield f"{count(len(asleep), 'node')} went untested (asleep): {hosts(asleep, 150)}."
+    if left := [node.name for node in usable if not node.asleep]:
         why = "not free, or beyond max_node_hours" if review.info.max_node_hours else "not free"
+        why = "not free, or beyond tonight's batches" if batches else why
         yield f"{count(len(left), 'node')} went untested ({why}): {hosts(left, 150)}."
 
 
@@ -277,8 +290,8 @@ def _notes(review: Review) -> Iterator[str]:
     yield from _speed(review)
     nodes, tested = info.cluster.nodes if info.cluster else (), set(review.fleet.tested)
     if down := [node for node in nodes if not node.usable and node.name not in tested]:
-        names = hosts([node.name for node in down], 150)
-        yield f"{count(len(down), 'node')} went untested (down or drained): {names}."
+        names, why = hosts([node.name for node in down], 150), fault_words.why_unusable(down)
+        yield f"{count(len(down), 'node')} went untested ({why}): {names}."
     if blamed := review.repeat_offenders:
         names = listing([f"{node} ({len(runs)} runs)" for node, runs in blamed.items()], 4)
         yield f"Blamed repeatedly in the last {fleet.OFFENDER_DAYS} days: {names}."

@@ -1,10 +1,12 @@
 """Every rule that gives a verdict: on a job, on its figures, on a hunt, a task and a whole run."""
 
+import re
 import signal
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nightring import hostlist
+from nightring.analysis import queue_reasons
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.diagnosis import Diagnosis
 from nightring.analysis.figures import curves, presets
@@ -44,7 +46,7 @@ _BY_CAUSE: dict[str, Verdict] = {
 _WHY_HUNG = {"startup": "no output", "stall": "no progress", "silence": "silent beside good pairs"}
 _NOT_INSTALLED = (
     *("program-missing", "missing-library", "pyxis-missing", "container-path-missing"),
-    *("image-import-failed", "image-unreadable", "enroot-no-space"),
+    *("image-import-failed", "image-unreadable", "enroot-no-space", "mpi-type-unknown"),
 )
 HANGS = ("hang", "startup-hang", "time-limit")  # one stopped process is no broken node
 CANCELLED = Outcome("cancelled", "the run was cancelled")
@@ -73,7 +75,13 @@ def image_missing(is_file: bool, reason: str) -> Outcome:
 
 
 def no_capacity(reason: str, slurms_reason: str = "") -> Outcome:
-    return Outcome("no-capacity", f"{reason} (Slurm: {slurms_reason})" if slurms_reason else reason)
+    text = f"{reason} (Slurm: {slurms_reason})" if slurms_reason else reason
+    return Outcome("no-capacity", text, advice=queue_reasons.advice(slurms_reason))
+
+
+def obstructed(what: str, fix: str) -> Outcome:
+    """It is known beforehand that the task cannot run."""
+    return Outcome("no-capacity", what, advice=fix)
 
 
 def no_free_nodes(task: Task, attempt: Attempt) -> Outcome:
@@ -99,7 +107,9 @@ def submission_refused(words: str, found: Diagnosis) -> Outcome:
     lines = words.splitlines() or ["it gave no reason"]
     cause = found.cause if found.is_void else "submission-refused"
     reason = f"Slurm refused the job ({lines[-1].removeprefix('sbatch: error: ')})"
-    return Outcome("no-capacity", reason, cause, evidence=tuple(lines[-4:]))
+    limit = re.search(r"error: ((?:QOS|Assoc)\w+)", words)
+    advice = queue_reasons.advice(limit[1]) if limit else ""
+    return Outcome("no-capacity", reason, cause, evidence=tuple(lines[-4:]), advice=advice)
 
 
 def overdue(attempt: Attempt) -> Outcome:
@@ -141,6 +151,8 @@ def interruption(
         return Outcome("cancelled", "the job was cancelled from outside the run")
     if ended is None:
         return _left_no_record(attempt, found, shown)
+    if ended.void == "setup-failed":
+        return replace(caused_by(ended.void, evidence=ended.evidence), reason=ended.evidence[0])
     if ended.void:
         return caused_by(ended.void, evidence=ended.evidence)
     if ended.stopped == "signal" and not (shown and found.kind == "scheduler"):
@@ -335,8 +347,8 @@ def outcomes(attempts: Sequence[Attempt]) -> list[Outcome]:
 
 
 def unless_optional(task: Task, outcome: Outcome) -> Outcome:
-    """The job for a busy node may never get its turn. That node is then untested, as it was."""
-    if task.waits_for and outcome.verdict in ("no-capacity", "cancelled"):
+    """The job for a busy node, or a later batch, may get no turn. Its nodes stay untested."""
+    if (task.waits_for or task.optional) and outcome.verdict in ("no-capacity", "cancelled"):
         return replace(skipped(outcome.reason), attempt=outcome.attempt)
     return outcome
 
@@ -355,8 +367,9 @@ def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
     if attempts[-1].started_at is None or last.verdict in ("no-capacity", "cancelled"):
         # A retry that measured nothing must not hide what was found before it.
         found = [outcome for outcome in earlier if outcome.verdict in FINDINGS or outcome.watch]
-        return found[-1] if found else last
-    return last
+        if found:
+            return found[-1]
+    return last if attempts[-1].started_at else unless_optional(task, last)
 
 
 def faults_in_service(run: Run) -> list[Outcome]:
@@ -394,7 +407,12 @@ def failing_faults(run: Run) -> list[Fault]:
 
 def may_skip(info: RunInfo, task: Task) -> bool:
     """Whether the run can pass without this task."""
-    return not info.production or bool(task.waits_for) or (task.is_survey and info.is_local)
+    if task.waits_for or (task.is_survey and info.is_local):
+        return True
+    crosses = any(other.nodes > 1 and not other.settled for other in info.tasks)
+    if task.nodes > 1 and not (crosses or info.is_local):
+        return False  # nothing would cross the network
+    return task.optional or not info.production
 
 
 def of_run(run: Run) -> RunVerdict:

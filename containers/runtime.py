@@ -15,7 +15,7 @@ DEFAULT_IMAGES = {
 }
 
 # The submitter's settings that would point an image's programs at the host's packages.
-_HOST_ONLY = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "OPAL_PREFIX")
+HOST_ONLY = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "OPAL_PREFIX")
 
 # Apptainer ignores /etc/environment, where a .sqsh keeps its variables: one NAME=value a line,
 # never quoted. $0 lists the names to leave alone. The last folder is where --nv puts the driver.
@@ -25,6 +25,7 @@ _LOAD_IMAGE_VARIABLES = (
     'case $0 in *,"${line%%=*}",*) ;; *) export "$line";; esac; done </etc/environment; '
     'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"; exec "$@"'
 )
+_PATH = r'/[^,:$`"\\\n]*'  # pyxis pastes mounts into a shell script, between double quotes
 _FIND_NCCL_TEST = (
     "PATH=$PATH:/opt/nccl-tests/build:/opt/nccl_tests/build; "
     'exec "$(command -v "$0_mpi" || echo "$0")" "$@"'
@@ -35,7 +36,13 @@ def find_runtime(srun_help: str | None) -> Runtime:
     """The runtime at hand, given the text of `srun --help` (None without Slurm)."""
     if srun_help and "--container-image" in srun_help:
         return "enroot"
-    return "apptainer" if shutil.which("apptainer") else "none"
+    return "apptainer" if shutil.which(apptainer_program()) else "none"
+
+
+def apptainer_program() -> str:
+    """Some sites have it only under its older name."""
+    is_older = not shutil.which("apptainer") and shutil.which("singularity")
+    return "singularity" if is_older else "apptainer"
 
 
 def nccl_test(program: str) -> list[str]:
@@ -56,13 +63,15 @@ def environment(
     container: Container, inherited: Mapping[str, str], wanted: Mapping[str, str], gpus: bool
 ) -> dict[str, str]:
     """The whole environment for the command that `enter` gives: values go on no command line."""
-    kept = {name: value for name, value in inherited.items() if name not in _HOST_ONLY}
-    wanted = {**_defaults(gpus), **wanted}
+    kept = {name: value for name, value in inherited.items() if name not in HOST_ONLY}
+    wanted = {**_defaults(gpus and not container.for_amd), **wanted}
     if container.runtime == "enroot":
         # A login shell would run Debian's /etc/profile, which throws the image's PATH away.
         return kept | {"ENROOT_LOGIN_SHELL": "n"} | wanted
-    prefixed = {f"APPTAINERENV_{name}": value for name, value in wanted.items()}
-    return kept | prefixed | ({"APPTAINER_NV": "1"} if gpus else {})
+    prefix = container.program.upper()
+    prefixed = {f"{prefix}ENV_{name}": value for name, value in wanted.items()}
+    devices = {f"{prefix}_ROCM" if container.for_amd else f"{prefix}_NV": "1"}
+    return kept | prefixed | (devices if gpus else {})
 
 
 def enter(
@@ -73,11 +82,14 @@ def enter(
     names = ",".join(sorted({*env_names, *_defaults(gpus=True)}))
     binds = ",".join(map(_checked, dict.fromkeys([*container.mounts, *mounts])))
     if container.runtime == "enroot":
-        # No --container-name, which would reuse an old image. PMIx refuses a remapped user.
+        # PMIx refuses a remapped user. Root needs the mapping, as it is no user of the container.
+        remap = "--container-remap-root" if os.geteuid() == 0 else "--no-container-remap-root"
         flags = [f"--container-image={image}", f"--container-env={names}"]
-        flags += ["--no-container-mount-home", "--no-container-remap-root"]
+        flags += ["--no-container-mount-home", remap]
+        flags += [f"--container-name={container.name}"] if container.name else []
         return flags + ([f"--container-mounts={binds}"] if binds else []), []
-    words = ["apptainer", "--silent", "exec", "--no-eval", "--no-mount", "home,cwd", "--pwd", "/"]
+    words = [container.program, "--silent", "exec", "--no-eval"]
+    words += ["--no-mount", "home,cwd", "--pwd", "/"]
     if os.geteuid() == 0:  # root inside a container lacks capabilities that apptainer would ask for
         words.append("--userns")
     words += [*(["--bind", binds] if binds else []), image]
@@ -86,9 +98,12 @@ def enter(
     return [], words
 
 
+def can_mount(path: str) -> bool:
+    return re.fullmatch(_PATH, path) is not None
+
+
 def _checked(mount: str) -> str:
-    # pyxis pastes mounts into a shell script, between double quotes.
-    if not re.fullmatch(r'/[^,:$`"\\\n]*(:/[^,:$`"\\\n]*(:r[ow])?)?', mount):
+    if not re.fullmatch(f"{_PATH}(:{_PATH}(:r[ow])?)?", mount):
         raise UserError(
             f"cannot mount {mount!r} in a container. Use folders, for mounts and for --runs, "
             'whose paths have none of these characters: , : $ ` " \\'

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 
@@ -12,6 +12,11 @@ from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark
 
 _MOST_RANKS_FOR_INFO = 128  # an alltoall's INFO lines grow with the square of its ranks
+_ONE_RANK_A_NODE = '[ "$SLURM_LOCALID" = 0 ] || export NCCL_DEBUG=WARN; exec "$@"'
+AMD_REFUSAL = (
+    "these nodes have AMD GPUs, which nightring tests only with programs that the site file names: "
+    "rccl-tests in nccl_tests or images.nccl, and a ROCm JAX in python or images.jax"
+)
 
 
 class Skip(Exception):
@@ -56,12 +61,18 @@ def tools() -> dict[str, Tool]:
     return {name: module.TOOL for name, module in modules.items() if hasattr(module, "TOOL")}
 
 
-def nccl_logging(ranks: int) -> dict[str, str]:
+def with_nccl_logging(launch: Launch, request: Request, ranks: int) -> Launch:
     """Unasked, NCCL tells neither why it failed nor that it fell back to TCP sockets."""
-    return {
-        "NCCL_DEBUG": "INFO" if ranks <= _MOST_RANKS_FOR_INFO else "WARN",
-        "NCCL_DEBUG_FILE": "/dev/stderr",  # on stdout, its lines would cut the table's rows in two
-    }
+    # On stdout, its lines would cut the table's rows in two.
+    launch = replace(launch, env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": "/dev/stderr"})
+    if ranks <= _MOST_RANKS_FOR_INFO or "NCCL_DEBUG" in request.site.env | request.benchmark.env:
+        return launch
+    return replace(launch, argv=("/bin/sh", "-c", _ONE_RANK_A_NODE, "sh", *launch.argv))
+
+
+def check_vendor(request: Request, has_own_program: bool) -> None:
+    if request.cluster.on_amd and not has_own_program:
+        raise Skip(AMD_REFUSAL)
 
 
 def check_choice(key: str, value: str, choices: Collection[str]) -> None:

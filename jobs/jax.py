@@ -2,7 +2,16 @@
 
 from pathlib import Path
 
-from nightring.jobs import Program, Request, Skip, Tool, check_choice, check_unused, nccl_logging
+from nightring.jobs import (
+    Program,
+    Request,
+    Skip,
+    Tool,
+    check_choice,
+    check_unused,
+    check_vendor,
+    with_nccl_logging,
+)
 from nightring.model import Launch
 from nightring.suites.suite import Benchmark
 
@@ -41,6 +50,7 @@ def _program(request: Request) -> Program:
     ranks = request.nodes * (gpus or tasks)
     if ranks < 2:
         raise Skip("a collective needs two ranks, and this would have one")
+    check_vendor(request, has_own_program=request.in_image or bool(request.site.python))
     if not gpus:
         _check_memory(request, tasks)
     if request.in_image:
@@ -57,7 +67,8 @@ def _program(request: Request) -> Program:
         f"--warmup={benchmark.warmup}",
         f"--gpus={gpus // tasks}" if gpus else f"--max-seconds={_CPU_SECONDS}",
     ]
-    launch = Launch(tuple(argv), tasks, env=nccl_logging(ranks) if gpus else {}, dumps_stacks=True)
+    launch = Launch(tuple(argv), tasks, dumps_stacks=True)
+    launch = with_nccl_logging(launch, request, ranks) if gpus else launch
     return Program(launch, benchmark.ranks or ranks, (f"{_PROGRAMS}:{_IN_IMAGE}:ro",))
 
 

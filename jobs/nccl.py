@@ -1,7 +1,18 @@
 """`nccl`: the programs of NVIDIA's nccl-tests."""
 
+from dataclasses import replace
+
 from nightring.containers.runtime import nccl_test
-from nightring.jobs import Program, Request, Skip, Tool, check_choice, check_unused, nccl_logging
+from nightring.jobs import (
+    Program,
+    Request,
+    Skip,
+    Tool,
+    check_choice,
+    check_unused,
+    check_vendor,
+    with_nccl_logging,
+)
 from nightring.model import Launch
 from nightring.suites.suite import Benchmark
 
@@ -50,6 +61,7 @@ def _program(request: Request) -> Program:
     benchmark, gpus = request.benchmark, request.cluster.gpus_per_node
     if not gpus:
         raise Skip("nccl-tests needs GPUs, and this site has none")
+    check_vendor(request, has_own_program=request.in_image or bool(request.site.nccl_tests))
     on_slurm = request.cluster.backend == "slurm"
     tasks = benchmark.tasks_per_node or (gpus if on_slurm else 1)
     if gpus % tasks:
@@ -70,8 +82,26 @@ def _program(request: Request) -> Program:
     }
     words = (str(word) for option in options.items() for word in option)
     argv = (*_start(request, needs_mpi), *words, *benchmark.args)
-    mpi = benchmark.mpi or ("pmix" if needs_mpi else "none")
-    return Program(Launch(argv, tasks, mpi, nccl_logging(ranks)), benchmark.ranks or ranks)
+    launch = Launch(argv, tasks, benchmark.mpi or (_mpi(request) if needs_mpi else "none"))
+    if needs_mpi:
+        launch = replace(launch, defaults=_mpi_over_tcp(request.cluster.look.interface))
+    if not request.in_image:
+        launch = replace(launch, provider_setup=request.cluster.recipe.host_setup)
+    return Program(with_nccl_logging(launch, request, ranks), benchmark.ranks or ranks)
+
+
+def _mpi(request: Request) -> str:
+    """The site's type, or else the first of the provider's that srun has."""
+    cluster, image = request.cluster, request.benchmark.image or request.site.images.get("nccl")
+    is_default_image = request.in_image and not (image or cluster.recipe.images.get("nccl"))
+    wanted = () if is_default_image else cluster.recipe.mpi  # that image knows PMIx alone
+    return request.site.mpi or next((kind for kind in wanted if kind in cluster.mpi_types), "pmix")
+
+
+def _mpi_over_tcp(interface: str) -> tuple[tuple[str, str], ...]:
+    """MPI only starts the ranks. On the RDMA devices, its UCX and HCOLL can crash or hang."""
+    device = [("UCX_NET_DEVICES", interface)] if interface else []
+    return ("OMPI_MCA_coll_hcoll_enable", "0"), ("UCX_TLS", "tcp"), *device
 
 
 TOOL = Tool(_program, _check, sizes=(1024, 8 * 1024**3), steps=20)

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from nightring.compat import re, tomllib
 from nightring.errors import UserError, nearest
-from nightring.secrets import HIDDEN, is_secret
+from nightring.secrets import HIDDEN, holds_secret, is_secret
 from nightring.suites.fields import STORED
 from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
@@ -62,6 +62,8 @@ def storable(settings: Suite | Site) -> dict[str, Any]:
         return {key: env if key == "env" else clean(item) for key, item in value.items()}
 
     plain: dict[str, Any] = clean(settings.model_dump(mode="json"))
+    if holds_secret(plain.get("setup", "")):
+        plain["setup"] = HIDDEN
     return plain
 
 

@@ -3,9 +3,17 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
 
 from nightring import hostlist
 from nightring.errors import UserError
@@ -21,8 +29,12 @@ from nightring.suites.fields import (
     Section,
     Share,
     SlurmWord,
+    Text,
     choice,
 )
+from nightring.suites.slurm_options import SbatchOptions, SrunOptions, move_to_keys
+
+PLAIN_OPTION = r"--[a-z-]+(=[\w.,:@+=/-]+)?"  # one that needs no quotes
 
 
 def _hosts(lists: tuple[str, ...]) -> tuple[str, ...]:
@@ -68,8 +80,14 @@ def _web_url(url: SecretStr) -> SecretStr:
     return _url(url)
 
 
+def _lines(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        return "\n".join(value)
+    return value
+
+
 def _sbatch_option(option: str) -> str:
-    if not re.fullmatch(r"--[a-z-]+(=[\w.,:@+=/-]+)?", option):
+    if not re.fullmatch(PLAIN_OPTION, option):
         raise ValueError(f'{option!r} is not a long option of sbatch. Write it like "--qos=cpu".')
     return option
 
@@ -95,13 +113,19 @@ class Site(Section):
     reservation: SlurmWord | None = None
     constraint: SlurmWord | None = None
     exclude: Annotated[Many[str], AfterValidator(_hosts)] = ()
+    wake_nodes: bool = False
+    sbatch_options: SbatchOptions = ()
+    srun_options: SrunOptions = ()
     schedule_partition: SlurmWord | None = None  # for the scheduled coordinator's own jobs
     schedule_options: Many[Annotated[str, AfterValidator(_sbatch_option)]] = ()
     max_node_hours: Annotated[float, Field(gt=0)] | None = None
     controller_timeout: Seconds = 1800.0
     max_drain: Count | None = None
 
+    provider: Annotated[Name, BeforeValidator(choice)] = "auto"
     gpus_per_node: Count | None = None
+    gpu_type: SlurmWord | None = None
+    gpudirect: bool = True
     transport: Annotated[Literal["rdma", "socket"], BeforeValidator(choice)] | None = None
     nics_per_node: Positive | None = None
     link_rate: Rate | None = None  # of one NIC
@@ -118,6 +142,8 @@ class Site(Section):
     mounts: Many[Annotated[Name, AfterValidator(_mount)]] = ()
     python: Place | None = None  # for JAX on the host
     nccl_tests: Place | None = None  # the folder of the programs, on the host or in the image
+    mpi: SlurmWord | None = None
+    setup: Annotated[Text, BeforeValidator(_lines)] = ""
     env: Env = {}
 
     notify: Notify = Notify()
@@ -126,9 +152,19 @@ class Site(Section):
 
     _file: Path | None = PrivateAttr(None)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_keys_from_options(cls, keys: Any) -> Any:
+        return move_to_keys(keys) if isinstance(keys, dict) else keys
+
     @property
     def network(self) -> Network:
         return Network(self.nics_per_node, self.link_rate, self.sharp, self.nvlink_domain)
+
+    @property
+    def excused(self) -> tuple[str, ...]:
+        """The causes that are no fault here."""
+        return () if self.gpudirect else ("no-gpudirect",)
 
     @property
     def file(self) -> Path | None:

@@ -33,6 +33,7 @@ from nightring.suites.fields import (
     choice,
 )
 from nightring.suites.site import Image
+from nightring.suites.slurm_options import SbatchOptions, SrunOptions
 
 
 def _node_count(value: object) -> object:
@@ -94,6 +95,7 @@ class Defaults(Section):
     min_change: Share = 0.02
     steps: Positive | None = None
     hunt: bool = False
+    fit: bool = False
     env: Env = {}
     tags: Many[Name] = ()
 
@@ -111,6 +113,8 @@ class Benchmark(Defaults):
     command: Words = ()
     tasks_per_node: Positive | None = None
     mpi: SlurmWord | None = None
+    sbatch_options: SbatchOptions = ()
+    srun_options: SrunOptions = ()
     ranks: Positive | None = None
     image: Image | None = None
     preset: Annotated[str, AfterValidator(_preset)] | None = None

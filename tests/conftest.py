@@ -1,6 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
+
+from nightring.schedulers.discover import SLURM_COMMANDS
 
 ROOT = Path(__file__).parent.parent
 
@@ -26,3 +29,18 @@ def world(tmp_path, monkeypatch):
     from pretend_fleet import PretendFleet
 
     return PretendFleet(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    """Puts shell scripts on PATH in place of Slurm's commands."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def install(**scripts):
+        for name, script in (dict.fromkeys(SLURM_COMMANDS, "") | scripts).items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+
+    return install

@@ -16,6 +16,7 @@ from made_runs import log_text
 from nightring import files
 from nightring.analysis.locate.report import LineRate
 from nightring.cli import main
+from nightring.cluster_facts import Caps
 from nightring.coordinator.engine import Engine
 from nightring.driver import hunt as driver
 from nightring.driver.rounds import Rounds
@@ -24,6 +25,7 @@ from nightring.planning import plan
 from nightring.runs import catalogue
 from nightring.runs.history import load_fleet
 from nightring.runs.records import save_record
+from nightring.schedulers.client import Listed
 from nightring.suites.load import load_site
 from nightring.suites.suite import Suite
 from nightring.workflows import finish
@@ -61,18 +63,19 @@ class PretendFleet:
         self.in_rack, self.kept, self.facts = {}, None, FACTS
         self.hardware = {name: MadeNode(name) for name in self.names}
         self.busy, self.drained, self.knows_line_rate = set(), set(), True
+        self.caps = Caps()
         self.before_submit = self.each_second = lambda: None
         self.now, self.ids = time.time() - 100 * DAY, count(1)
         self.jobs, self.waiting, self.submitted = {}, {}, []
         monkeypatch.chdir(folder)
         monkeypatch.setattr("time.time", lambda: self.now)
         monkeypatch.setattr(finish, "write_report", lambda *_: None)
-        monkeypatch.setattr("nightring.workflows.hunt.discover", lambda *_: self.cluster)
+        monkeypatch.setattr("nightring.workflows.hunt.find_cluster", lambda *_, **__: self.cluster)
         monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", self._drive)
         monkeypatch.setattr(driver.snapshots, "of_nodes", self.snapshots)
         monkeypatch.setattr(driver, "shrink", self.shrink)
         listed = "nightring.schedulers.client.list_nodes"
-        monkeypatch.setattr(listed, lambda *_: [("main", set(), node) for node in self.nodes()])
+        monkeypatch.setattr(listed, lambda *_, **__: [Listed(n, "main") for n in self.nodes()])
 
     def site(self, text):
         self.site_file.write_text(f'name = "hpc"\n{text}')
@@ -80,7 +83,9 @@ class PretendFleet:
     @property
     def cluster(self):
         nodes = tuple(replace(n, usable=n.usable and n.gpus == 8) for n in self.nodes())
-        return Cluster("slurm", "hpc", "main", nodes, self.switches, 8, transport="rdma")
+        return Cluster(
+            "slurm", "hpc", "main", nodes, self.switches, 8, transport="rdma", caps=self.caps
+        )
 
     def figure(self, nodes, env=None):
         """`speed` and `uplink` are by node and switch, or by one of those and a card."""

@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.diagnose.network import NetworkUse
 from nightring.analysis.diagnose.places import Line, Places, read_line
+from nightring.secrets import is_secret
 
 _LONGEST = 2000  # characters of a line that are looked at
 MOST_SOURCES = 4096  # of one cause's message
@@ -40,8 +42,8 @@ _HARMLESS = re.compile(
     r"^\++ |gds_ds|going to /tmp instead|bypassing sacct|unable to register \w+ factory"
     r"|backend '(tpu|rocm)'|failed to allocate .* from device|error messages"
 )
+_SETTING = re.compile(r"# setting: ((?:NCCL|XLA)_\w+)=(.*)")
 _DEVICE = re.compile(r"Rank +(\d+)(?: Group +\d+)?(?: Pid +(\d+))? on +(\S+) device")
-_SOCKETS = re.compile(r"Using network Socket|via NET/Socket")
 
 
 class _Pattern(NamedTuple):
@@ -81,7 +83,9 @@ def _classify(outline: str) -> tuple[list[str], list[_Pattern]]:
 
 
 class Clues:
-    def __init__(self, task_hosts: Sequence[str]) -> None:
+    def __init__(self, task_hosts: Sequence[str], in_rack: bool = False) -> None:
+        self.facts: dict[str, str] = {}  # the network, and the settings that our JAX job prints
+        self._in_rack = in_rack
         self.places = Places(task_hosts)
         self.hits: dict[str, dict[object, Line]] = defaultdict(dict)  # by cause, then source
         self.context: dict[str, Line] = {}
@@ -91,7 +95,7 @@ class Clues:
         self.count: Counter[str] = Counter()
         self._number = 0
         self._hosts: set[str] = set()  # of the current run
-        self._sockets: Line | None = None  # likewise
+        self._use = NetworkUse()  # likewise
         self._rank_zero: tuple[Line, str, int] | None = None  # the latest, its pid, endings by then
         self._lone_ranks: list[Line] = []  # two processes that each think they are rank 0
         self._zero_pids: set[str] = set()
@@ -103,10 +107,28 @@ class Clues:
         for text in lines:
             # Nearly all of a debug log. Another rank's error may have landed in such a line.
             if "NCCL INFO" in text and "Test " not in text and "WARN" not in text:
-                if "Using" in text or "Socket" in text or " set " in text or "No dev" in text:
-                    self._note(text[:_LONGEST], informational=True)
+                self._note_info(text[:_LONGEST])
+            elif "# setting: " in text:
+                self._note_setting(text[:_LONGEST])
             elif text and "NCCL TRACE" not in text and "NCCL CALL" not in text:
                 self._note(text[:_LONGEST])
+
+    def _note_setting(self, text: str) -> None:
+        if (found := _SETTING.search(text)) and not is_secret(found[1], found[2]):
+            self.facts[found[1]] = found[2].strip()
+
+    def _note_info(self, text: str) -> None:
+        if " via " in text:
+            self._use.hear_channel(text)
+            if "Socket" not in text:
+                return
+        if "Using" in text or "Socket" in text or " set " in text or "No dev" in text:
+            self._use.hear(text)
+            self._note(text, informational=True)
+        elif "MNNVL" in text or "rovider is" in text:
+            self._use.hear(text)
+        elif "not open XML" in text:
+            self._note(text)
 
     def note_sign(self, sign: str, text: str) -> None:
         self._number += 1
@@ -152,13 +174,12 @@ class Clues:
             hits.setdefault((source, line.task, line.named), line)
 
     def _follow_runs(self, line: Line, signs: list[str]) -> None:
-        """Notice the faults that no one line shows: sockets between hosts, and a second rank 0."""
+        """Notice the faults that no one line shows: a slow path, and a second rank 0."""
         if "debug" in signs:
             self._hosts.update([line.host] if line.host else [])
-            if not self._sockets and _SOCKETS.search(line.text):
-                self._sockets = line
         if "device" in signs and (device := _DEVICE.search(line.text)):
             self._device(line, *device.groups(""))
+            self._use.hear_device(line.text)
         if "footer" in signs:
             self._end_run()
 
@@ -181,6 +202,11 @@ class Clues:
         self._rank_zero = line, process, endings
 
     def _end_run(self) -> None:
-        if self._sockets and len(self._hosts) > 1:
-            self._hit("socket-fallback", self._sockets)
-        self._hosts, self._sockets = set(), None
+        use = self._use
+        for cause, text in use.degraded(self._in_rack) if len(self._hosts) > 1 else ():
+            self._number += 1
+            # A host is to blame only if another is known to do better.
+            line = read_line(self._number, text) if use.direct else Line(self._number, text)
+            self._hit(cause, line)
+        self.facts |= use.facts
+        self._hosts, self._use = set(), NetworkUse()

@@ -1,6 +1,6 @@
 """The root cause of a job's failure, from its output."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -27,6 +27,7 @@ class Diagnosis:
     evidence: tuple[str, ...] = ()
     recognised: bool = True  # as a job's output at all
     last_line: str = field(default="", compare=False)
+    facts: dict[str, str] = field(default_factory=dict, compare=False)  # for its attempt
 
     @property
     def summary(self) -> str | None:
@@ -52,14 +53,17 @@ def find_outputs(names: Sequence[str]) -> list[Path]:
     return [path for path in text.find_logs(names) if path in named or path.suffix not in others]
 
 
-def diagnose_file(path: Path, transport: Transport = None, on_cpus: bool = False) -> Diagnosis:
+def diagnose_file(
+    path: Path, transport: Transport = None, on_cpus: bool = False, excused: Collection[str] = ()
+) -> Diagnosis:
     """Diagnose a log that is all there is to know of its job. `-` is standard input."""
     if path.is_file() and path != text.STDIN:
-        return diagnose([path], log=parse_log(path), transport=transport, on_cpus=on_cpus)
+        log = parse_log(path)
+        return diagnose([path], log=log, transport=transport, on_cpus=on_cpus, excused=excused)
     with NamedTemporaryFile("w", encoding="utf-8") as copy:  # a pipe can be read only once
         copy.writelines(text.blocks(path))
         copy.flush()
-        return diagnose_file(Path(copy.name), transport, on_cpus)
+        return diagnose_file(Path(copy.name), transport, on_cpus, excused)
 
 
 def diagnose(
@@ -70,21 +74,30 @@ def diagnose(
     on_cpus: bool = False,
     exit_status: int | None = None,
     task_hosts: Sequence[str] = (),
+    excused: Collection[str] = (),
+    in_rack: bool = False,
 ) -> Diagnosis:
     """Diagnose one job from its files. `task_hosts[i]` is the node of the task labelled i.
 
     `log` is the job's parsed output, by which wrong values are found even without a footer.
+    `excused` are causes that are no fault at this site. `in_rack`: the nodes share one NVLink.
     """
-    clues = Clues(task_hosts)
+    clues = Clues(task_hosts, in_rack)
     for path in paths:
         _read(clues, path, log)
     clues.close()
-    found = _conclude(clues, log, transport, on_cpus, exit_status)
-    return replace(found, last_line=_quote(clues.tail[-1]) if clues.tail else "")
+    allowed = set(excused)
+    if transport == "socket":
+        allowed |= {"socket-fallback", "no-gpudirect"}
+    if on_cpus:
+        allowed.add("jax-cpu-fallback")
+    found = _conclude(clues, log, allowed, exit_status)
+    last_line = _quote(clues.tail[-1]) if clues.tail else ""
+    return replace(found, last_line=last_line, facts=clues.facts)
 
 
 def _conclude(
-    clues: Clues, log: Log | None, transport: Transport, on_cpus: bool, exit_status: int | None
+    clues: Clues, log: Log | None, allowed: set[str], exit_status: int | None
 ) -> Diagnosis:
     shown = {name for name in clues.hits if not _is_echo(CAUSES[name], clues)}
     if log and log.tables:
@@ -95,10 +108,7 @@ def _conclude(
         shown.add("impossible-figures")
     if clues.count["footer"] and log and log.tables and not (log.measurements or log.warnings):
         shown.add("no-table")
-    if transport == "socket":
-        shown.discard("socket-fallback")
-    if on_cpus:
-        shown.discard("jax-cpu-fallback")
+    shown -= allowed
     finished = _finished(clues, log, exit_status)
     # JAX survives a GPU's fault by falling back, and then that fault is still the root.
     if finished and "jax-cpu-fallback" not in shown:

@@ -44,6 +44,7 @@ OPERATIONS = {
     "broadcast": "all-reduce",
 }
 SPLIT = ("all_gather", "reduce_scatter", "alltoall")  # the buffer is shared out among the ranks
+IN_PLACE = ("all_reduce", "broadcast")  # XLA sums in the input's buffer, or else copies it first
 
 
 def say(line: str) -> None:
@@ -120,7 +121,7 @@ def recipe(collective: str, n: int, count: int) -> tuple[Callable[..., Any], ...
     return recipes[collective]
 
 
-def on_each_device(function: Callable[..., Any]) -> Any:
+def on_each_device(function: Callable[..., Any], donate: bool = False) -> Any:
     mesh, spec = Mesh(np.array(jax.devices()), (AXIS,)), PartitionSpec(AXIS)
     if hasattr(jax, "shard_map"):
         mapper = functools.partial(jax.shard_map, check_vma=False)
@@ -128,7 +129,8 @@ def on_each_device(function: Callable[..., Any]) -> Any:
         from jax.experimental.shard_map import shard_map
 
         mapper = functools.partial(shard_map, check_rep=False)
-    return jax.jit(mapper(function, mesh=mesh, in_specs=spec, out_specs=spec))
+    mapped = mapper(function, mesh=mesh, in_specs=spec, out_specs=spec)
+    return jax.jit(mapped, donate_argnums=(0,) if donate else ())
 
 
 def gather(values: Any, dtype: Any = np.float32) -> Any:
@@ -172,19 +174,29 @@ def measure(args: argparse.Namespace, size: int, progress: Progress) -> tuple[fl
     def rank() -> Any:
         return lax.axis_index(AXIS).astype(jnp.uint32)
 
-    data = on_each_device(lambda: make(rank()).astype(dtype))()
+    new_data, in_place = (
+        on_each_device(lambda: make(rank()).astype(dtype)),
+        args.collective in IN_PLACE,
+    )
+    data = new_data()
     check = on_each_device(lambda y: jnp.sum(y != expect(rank()).astype(dtype))[None])
-    step = on_each_device(collective).lower(data).compile()
+    step = on_each_device(collective, donate=in_place).lower(data).compile()
     if OPERATIONS[args.collective] not in step.as_text():
         fail(f"the compiled program has no {OPERATIONS[args.collective]}, so nothing would be sent")
 
     def run(steps: int) -> tuple[list[float], Any]:
+        """In place, a step takes the result of the one before. The last has values to check."""
+        nonlocal data
         seconds, result = [], None
-        for _ in range(steps):
+        for left in range(steps, 0, -1):
             result = None  # frees the buffer outside the timing
+            if in_place and left == 1:
+                data = None
+                data = new_data().block_until_ready()
             began = time.perf_counter()
             result = step(data).block_until_ready()
             seconds.append(time.perf_counter() - began)
+            data = result if in_place else data
             progress.steps += 1
         return seconds, result
 
@@ -263,12 +275,19 @@ def versions() -> str:
     return " ".join(f"{label}={version}" for label, version in found.items())
 
 
+def settings() -> list[str]:
+    """Those that the ranks really have, as an image sets some of its own."""
+    names = sorted(name for name in os.environ if name.startswith(("NCCL_", "XLA_")))
+    return [f"# setting: {name}={' '.join(os.environ[name].split())}" for name in names]
+
+
 def introduce(collective: str) -> None:
     me = json.dumps([os.getpid(), os.environ.get("SLURMD_NODENAME") or socket.gethostname()])
     rows = gather(list(me.encode().ljust(320)), np.uint8).reshape(-1, 320)
     lines = [
         f"# nightring-jax version 1 {versions()}",
         f"# Collective test starting: {collective}_perf",
+        *settings(),
         "# Using devices",
     ]
     for rank, device in enumerate(jax.devices()):

@@ -2,12 +2,14 @@
 which piece of the cluster that is about (Part).
 
 These are stored as JSON by field name, so a field is never renamed and a new one has a default.
-Only the standard library is used here, because every job imports this module on its nodes.
+No other library is used here, because every job imports this module on its nodes.
 Times are seconds since the epoch; bandwidths are decimal GB/s.
 """
 
 from dataclasses import dataclass, field
 from typing import Literal
+
+from nightring.cluster_facts import Caps, Look, Recipe
 
 Verdict = Literal[
     "passed",
@@ -45,13 +47,17 @@ EXIT_STATUS: dict[RunVerdict, int] = {"passed": 0, "failed": 1, "incomplete": 3,
 class Node:
     name: str
     state: str = "idle"  # sinfo's long form in lower case, less its suffix
-    usable: bool = True  # not down, drained, failing or unresponsive
+    usable: bool = True  # not down, drained, failing, unresponsive, or reserved for others
     gpus: int = 0
     memory_mb: int = 0
     reason: str = ""  # why it is down or drained
     lost: bool = False  # down or unresponsive
     gpu_type: str = ""  # of its GRES, where Slurm names one
     asleep: bool = False  # a cloud node that is powered down, or on its way up or down
+
+    @property
+    def is_reserved(self) -> bool:
+        return self.state.startswith(("reserved", "maint"))
 
     @property
     def in_service(self) -> bool:
@@ -71,13 +77,32 @@ class Cluster:
     gpus_per_node: int = 0
     runtime: Runtime = "none"
     transport: Literal["rdma", "socket"] | None = None  # None: go by the nodes' hardware
-    max_time_s: float | None = None  # the partition's limit
+    max_time_s: float | None = None  # of a job, by the partition, the QOS and the association
     memory_bytes: int | None = None  # free for CPU ranks: per node, or in all when local
     jax_python: str | None = None  # a Python on the host that has JAX
     nccl_programs: dict[str, str] = field(default_factory=dict)  # on the host: name -> path
     slurm_version: str | None = None
     accounting: bool = True  # Slurm has a database of accounts
     local_gpus: int = 0  # of this machine, to share out among its "nodes"
+    gpu_type: str = ""  # that benchmarks ask for, where there is a choice
+    mpi_types: tuple[str, ...] = ()  # that srun has; none if that is not known
+    caps: Caps = field(default_factory=Caps)
+    look: Look = field(default_factory=Look)
+    recipe: Recipe = field(default_factory=Recipe)
+    look_script: str = ""  # for the run's jobs to run, if no node was free to be looked at
+
+    @property
+    def has_gres(self) -> bool:
+        return any(node.gpus for node in self.nodes)
+
+    @property
+    def on_amd(self) -> bool:
+        return self.gpus_per_node > 0 and self.look.gpu_vendor == "amd"
+
+    @property
+    def pool(self) -> list[Node]:
+        """The nodes that a benchmark may get, once they are in service."""
+        return [n for n in self.nodes if self.gpu_type in ("", n.gpu_type) and not n.asleep]
 
 
 @dataclass(frozen=True)
@@ -87,6 +112,9 @@ class Container:
     path: str | None = None  # the .sqsh, once the image has been imported
     identity: str | None = None  # changes whenever the content does
     mounts: tuple[str, ...] = ()  # SRC:DST or SRC:DST:ro
+    name: str = ""  # under which a job has unpacked it on its nodes
+    program: str = "apptainer"  # or "singularity", its older name
+    for_amd: bool = False  # its GPUs
 
 
 @dataclass(frozen=True)
@@ -100,6 +128,10 @@ class Launch:
     secrets: tuple[str, ...] = ()  # names only: their values travel in the job's environment
     container: Container | None = None
     dumps_stacks: bool = False  # prints its Python stacks on SIGUSR1
+    defaults: tuple[tuple[str, str], ...] = ()  # variables that any other setting overrides
+    provider_setup: str = ""  # shell lines for the job's first node
+    setup: str = ""  # the site's, which follow; if they hold a secret, they travel as one
+    srun_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -165,7 +197,9 @@ class Hunt:
     may_shrink: bool = (
         False  # its job is its own, so it can give back the nodes that it is done with
     )
-    memory: Memory = Memory()  # only in the job's own copy of the task
+    memory: Memory = Memory()  # of earlier nights, only in the job's own copy of the task
+    batch_of: str | None = None  # the first task of a survey that goes in batches
+    batches: int = 1  # of that first task: how many it may take
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A job that an earlier release queued has fewer fields in its pickle."""
@@ -196,6 +230,7 @@ class Outcome:
     bandwidth: Bandwidth | None = None  # of several collectives, the one that fared worst
     node_is_out: bool = False  # Slurm had taken `node` out of service by the time of this verdict
     avoid: tuple[str, ...] = ()  # nodes of the job that Slurm lost, even if there are several
+    advice: str = ""  # where it is more exact than that of the cause or the verdict
 
 
 @dataclass(frozen=True)
@@ -223,6 +258,8 @@ class Task:
     hunt: Hunt | None = None
     settled: Outcome | None = None  # known without running: a skip, or a missing image
     source: str | None = None  # of an imported task: the log's file name
+    sbatch_options: tuple[str, ...] = ()  # of its benchmark
+    optional: bool = False  # a run can pass if it is skipped, even in production
 
     @property
     def kind(self) -> Literal["benchmark", "hunt", "function"]:
@@ -276,7 +313,8 @@ class Attempt:
     outcome: Outcome | None = None  # None while it is live
     timings: Timings = Timings()
     # rdma (yes or no), gpu, driver, cuda, nccl, nccl-tests, jax, kernel, slurm, image, nics (a
-    # count), link_gbps, switches (leaves spanned), and each NCCL_* and XLA_* variable, where known.
+    # count), link_gbps, switches (leaves spanned), memlock, network, libfabric, gpudirect, mnnvl,
+    # and each NCCL_* and XLA_* setting, where known.
     facts: dict[str, str] = field(default_factory=dict)
     suspended_s: float = 0.0  # roughly; it does not count against the time limit
     released_node_s: float = 0.0  # that it saved by giving nodes back before its end
@@ -327,6 +365,7 @@ class Exit:
     evidence: tuple[str, ...] = ()  # in brief; the whole is in evidence.txt
     void: str | None = None  # a cause's id, if the test says nothing about the hardware
     released_node_s: float = 0.0
+    facts: dict[str, str] = field(default_factory=dict)  # of a hunt: the network that pairs used
 
 
 @dataclass(frozen=True)

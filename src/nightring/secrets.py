@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 HIDDEN = "<hidden>"
+SECRET_SETUP = "NIGHTRING_SECRET_SETUP"  # the variable for a site's `setup` that holds a secret
 _NAME = re.compile(
     r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|WEBHOOK|COOKIE"
     r"|(^|_)(KEY|PASS|PAT|AUTH|JWT|DSN)($|_(?!SOCK))",
@@ -15,6 +16,10 @@ SHORTEST = 6  # hiding a value such as "1" would ruin the tables
 
 def is_secret(name: str, value: str) -> bool:
     return bool(_NAME.search(name) or _LOGIN_IN_URL.search(value))
+
+
+def holds_secret(script: str) -> bool:
+    return any(is_secret(word, "") for word in re.findall(r"\w+", script)) or is_secret("", script)
 
 
 def secrets_in(env: Mapping[str, str]) -> dict[str, str]:

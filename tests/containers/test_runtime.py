@@ -11,7 +11,11 @@ from nightring.model import Container
 PYXIS = Container("enroot", "ghcr.io#a/b:c", "/cache/b.sqsh", mounts=("/data:/data:ro",))
 
 
-def test_pyxis_gets_the_file_every_variable_and_no_home():
+@pytest.mark.parametrize(
+    ("uid", "remap"), [(1000, "--no-container-remap-root"), (0, "--container-remap-root")]
+)
+def test_pyxis_gets_the_file_every_variable_and_no_home(monkeypatch, uid, remap):
+    monkeypatch.setattr("os.geteuid", lambda: uid)
     flags, words = enter(PYXIS, ["XLA_FLAGS", "NCCL_DEBUG"], ["/my code:/opt/x", "/data:/data:ro"])
     assert words == []
     assert flags == [
@@ -19,7 +23,7 @@ def test_pyxis_gets_the_file_every_variable_and_no_home():
         "--container-env=NCCL_DEBUG,NVIDIA_DRIVER_CAPABILITIES,NVIDIA_VISIBLE_DEVICES,"
         "PMIX_MCA_gds,PYTHONNOUSERSITE,XLA_FLAGS",
         "--no-container-mount-home",
-        "--no-container-remap-root",
+        remap,
         "--container-mounts=/data:/data:ro,/my code:/opt/x",
     ]
 

@@ -1,7 +1,8 @@
 """Real eight-node Slurms for the lab tests, in which nightring runs as an ordinary user.
 
 `lab` has plain links, and `model` is the scale model of a GPU fabric. `troubled` is a model whose
-Slurm has a prolog, and preempts jobs after a grace time. `large_model` has sixteen nodes.
+Slurm has a prolog, and preempts jobs after a grace time. `large_model` has sixteen nodes, and
+`small_model` two. `modern` is a model under Slurm 24.11 with accounting, inside tests/modern.sh.
 """
 
 import json
@@ -36,6 +37,7 @@ PreemptMode=REQUEUE
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE GraceTime=8
 """
 PROLOG = '#!/bin/sh\nsteps={top}/prologs/$SLURMD_NODENAME\n[ ! -e "$steps" ] || . "$steps"\n'
+CONF_FILES = ("slurm.conf", "gres.conf", "topology.conf")
 OPEN_MPI_FAULT = re.compile(r"pmixp_p2p_send|Segmentation fault|Signal: Segmentation")
 
 
@@ -53,7 +55,7 @@ class Lab:
             "LAB_DIR": str(self.folder),
             "LAB_CONF": CONF + conf.format(top=top),
         }
-        self.env |= {"LAB_RAILS": str(rails), "LAB_LEAVES": str(size // 4)}
+        self.env |= {"LAB_RAILS": str(rails), "LAB_LEAVES": str(max(1, size // 4))}
         self.tcp, self.mpi = top / "bin/tcp_all_reduce", top / "bin/mpi_all_reduce"
         self.python = None
         self.work = top  # the user's working directory, new for each test
@@ -152,7 +154,7 @@ class Lab:
         for name, edit in edits.items():
             path = self.folder / f"{name}.conf"
             path.write_text(edit(path.read_text()))
-        self.root("sh", "-c", 'rm "$LAB_DIR"/state/*_state*')
+        self.root("sh", "-c", 'rm -r "$LAB_DIR"/state/*')
         self.until(lambda: not self.root("pgrep", "-r", "RSD", "^slurm(ctl)?d$", check=False))
         self.reset()
 
@@ -312,6 +314,48 @@ def whole_troubled():
 @pytest.fixture
 def troubled(whole_troubled):
     return whole_troubled.fresh()
+
+
+@pytest.fixture(scope="module")
+def whole_small_model():
+    with _started(rails=2, size=2) as model:
+        yield model
+
+
+@pytest.fixture
+def small_model(whole_small_model):
+    return whole_small_model.fresh()
+
+
+@pytest.fixture(scope="session")
+def whole_modern():
+    with _started(rails=2) as model:
+        model.sh("accounting")
+        model.restart()
+        model.root("sacctmgr", "-i", "add", "account", "ops,other")
+        yield model
+
+
+@pytest.fixture
+def modern(whole_modern):
+    """Two GPUs on each node. The user is in the account `ops`, under no limit."""
+    model = whole_modern
+    usual = {path: path.read_text() for path in (model.folder / n for n in CONF_FILES)}
+    model.root("sacctmgr", "-i", "add", "qos", "test")
+    model.root("sacctmgr", "-i", "add", "user", USER, "account=ops", "qos=test", "defaultqos=test")
+    yield model.fresh()
+    model.finish(model.start("scrontab", "-r"))
+    for path, text in usual.items():
+        path.write_text(text)
+    model.root("scancel", f"--user={USER}")
+    model.until(lambda: not model.queue())
+    model.root("sacctmgr", "-i", "modify", "account", "ops", "set", "GrpTRES=node=-1", check=False)
+    model.root("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxWall=-1", check=False)
+    model.until(
+        lambda: "Deleting" in model.root("sacctmgr", "-i", "remove", "user", USER, check=False)
+    )
+    model.root("sacctmgr", "-i", "remove", "qos", "test")
+    model.restart()
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -96,8 +97,15 @@ def test_a_time_limit_fits_the_partitions():
 def test_nccl_is_asked_for_its_transport_and_errors_unless_the_site_says_otherwise():
     assert {task.launch.env["NCCL_DEBUG"] for task in tasks()} == {"INFO"}
     assert tasks(env={"NCCL_DEBUG": "WARN"})[0].launch.env["NCCL_DEBUG"] == "WARN"
-    assert tasks("acceptance", slurm(32))[-1].launch.env["NCCL_DEBUG"] == "WARN"
     assert tasks(cluster=slurm(gpus_per_node=0))[0].launch.env == {}
+
+
+@pytest.mark.parametrize(("local_rank", "level"), [("0", "INFO"), ("5", "WARN")])
+def test_in_a_large_job_one_rank_on_each_node_tells_its_transport(local_rank, level):
+    launch = tasks("acceptance", slurm(32))[-1].launch
+    argv = [*launch.argv[:4], "/usr/bin/printenv", "NCCL_DEBUG"]
+    env = launch.env | {"SLURM_LOCALID": local_rank}
+    assert subprocess.check_output(argv, env=env, text=True).strip() == level
 
 
 def test_a_workstation_skips_what_needs_more_gpus_than_it_has():

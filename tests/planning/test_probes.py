@@ -12,7 +12,7 @@ from nightring.suites.load import load_suite, storable
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
 
-GPUS = replace(CLUSTER, gpus_per_node=8, jax_python="python3")
+GPUS = replace(CLUSTER, gpus_per_node=8, jax_python="python3", transport=None)
 CPUS = replace(CLUSTER, jax_python="python3")
 SITE = Site(env={"NCCL_IB_HCA": "mlx5"})
 

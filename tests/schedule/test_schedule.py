@@ -22,6 +22,7 @@ from nightring.cli import main
 from nightring.errors import UserError
 from nightring.model import Attempt, JobStatus, Outcome, Run, RunInfo
 from nightring.runs import catalogue
+from nightring.cluster_facts import Caps
 from nightring.runs.catalogue import new_id
 from nightring.runs.records import save_record
 from nightring.runs.store import RunStore
@@ -51,7 +52,9 @@ class World:
         (folder / "site.toml").write_text('name = "hpc"\nproduction = true')
         save_record(self.schedule.folder / "schedule.json", self.schedule)
         monkeypatch.chdir(folder)
-        monkeypatch.setattr("nightring.workflows.run.discover", lambda *_: cluster_of())
+        monkeypatch.setattr("nightring.workflows.cluster.discover", lambda *_: cluster_of())
+        monkeypatch.setattr("nightring.workflows.cluster._submit", lambda *_: "")
+        monkeypatch.setattr(night, "drop_turns", lambda info: None)
         monkeypatch.setattr(catalogue, "time", self)
         monkeypatch.setattr(night, "time", self)
         monkeypatch.setattr(jobs, "queue", self.submit)
@@ -252,10 +255,10 @@ def test_the_environment_is_carried_less_its_secrets(tmp_path, monkeypatch):
 def test_a_partition_of_its_own_leaves_the_tasks_qos_and_reservation_behind():
     site = Site(account="a", qos="gpu", reservation="r", exclude="n[1-2]")
     shared = "--partition=main --account=a --qos=gpu --reservation=r --exclude=n[1-2]"
-    assert " ".join(jobs.site_options(site, cluster_of())) == shared
+    assert " ".join(jobs.site_options(site, cluster_of(), Caps())) == shared
     site = site.model_copy(update={"schedule_partition": "cpu", "schedule_options": ("--mem=1G",)})
     own = "--partition=cpu --account=a --exclude=n[1-2] --mem=1G"
-    assert " ".join(jobs.site_options(site, cluster_of())) == own
+    assert " ".join(jobs.site_options(site, cluster_of(), Caps())) == own
 
 
 @pytest.mark.parametrize(

@@ -33,25 +33,13 @@ SITE = {
 }
 
 
-@pytest.fixture
-def programs(tmp_path, monkeypatch):
-    """Puts shell scripts on PATH in place of Slurm's commands."""
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-
-    def install(**scripts):
-        for name, script in (dict.fromkeys(discover.SLURM_COMMANDS, "") | scripts).items():
-            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-            (folder / name).chmod(0o755)
-
-    return install
-
-
 @pytest.mark.parametrize("runtime", ["enroot", "none"])
 @pytest.mark.parametrize("name", ["jax-all-reduce-4n-256MB", "nccl-alltoall-8n"])
-def test_the_batch_script_and_srun_line_match_their_golden_file(programs, tmp_path, name, runtime):
+def test_the_batch_script_and_srun_line_match_their_golden_file(
+    programs, tmp_path, monkeypatch, name, runtime
+):
     """After a change that is meant, run this with UPDATE_GOLDEN=1 and read the difference."""
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
     programs(sbatch='cp "$1" script; echo Submitted batch job 7')
     nodes = tuple(Node(f"worker-{i}", gpus=8) for i in range(8))
     found = {"jax_python": "python3", "nccl_programs": {"alltoall_perf_mpi": "/usr/bin/a_mpi"}}
@@ -82,10 +70,10 @@ gpu-3|h100|draining|gpu:h100:8(S:0,1)|900000|eth|bad | cable
 gpu-4|h100|idle~|gpu:8|900000|ib|none
 gpu-5|h100|idle|gpu:7|900000|eth|none"""
     programs(
-        sinfo=f'case "$*" in *--Node*) echo "{listing}";; *%l) echo 1-02:00:00;; '
-        "*) echo h100;; esac",
+        sinfo=f'case "$*" in *--Node*) echo "{listing}";; esac',
         srun="echo '  --container-image=[USER@][REGISTRY#]IMAGE'",
-        scontrol="echo 'AccountingStorageType = (null)'; echo 'ClusterName             = prod'",
+        scontrol="echo 'AccountingStorageType = (null)'; echo 'ClusterName             = prod'; "
+        "echo PartitionName=h100 MaxTime=1-02:00:00",
     )
     cluster = discover.discover(Site())
     assert (cluster.name, cluster.partition, cluster.gpus_per_node) == ("prod", "h100", 8)
@@ -166,7 +154,7 @@ def test_silence_is_not_called_a_refusal(programs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     drained = "echo 'n0|main*|drained|gpu:8|1000|(null)|nightring: bad'"
     sinfo = f"STATE=idle; {drained}; {ONE_PARTITION}"
-    programs(sinfo=sinfo, sbatch=SILENT, scontrol=f'[ "$1" = show ] || {{ {SILENT}; }}', crontab="")
+    programs(sinfo=sinfo, sbatch=SILENT, scontrol=f'case "$*" in *show*) ;; *) {SILENT};; esac', crontab="")
     Path("nightring.toml").write_text("production = true")
     for words in (["hunt", "--recheck"], ["schedule", "install", "--dry-run", "--using=crontab"]):
         done = nightring(*words)
@@ -175,11 +163,12 @@ def test_silence_is_not_called_a_refusal(programs, tmp_path, monkeypatch):
 
 def test_doctor_tries_the_options_of_a_real_job(programs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    programs(sinfo=f"STATE=idle; {ONE_PARTITION}", sbatch='echo "$@" >asked')
+    programs(sinfo=f"STATE=idle; {ONE_PARTITION}", sbatch='echo "$@" >>asked')
     Path("nightring.toml").write_text('exclude = "n2"\nqos = "high"')
     nightring("doctor")
     wanted = {"--test-only", "--mem=0", "--exclude=n2", "--qos=high", "--gpus-per-node=8"}
-    assert wanted <= set(Path("asked").read_text().split())
+    wanted |= {"--nodes=3", "--time=61"}
+    assert wanted <= set(Path("asked").read_text().splitlines()[-1].split())
 
 
 @pytest.mark.parametrize("words", [["--verbose", "plan"], ["plan", "-v"], ["-v", "plan", "-v"]])

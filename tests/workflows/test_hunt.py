@@ -260,7 +260,7 @@ def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypa
     Made(Path("runs"), (first,), 0, site="a").end()
     Made(Path("runs"), (second,), 1, site="b").end()
     Path("nightring.toml").write_text('name = "a"\nmax_node_hours = 0.7')
-    monkeypatch.setattr("nightring.workflows.hunt.discover", lambda *_: cluster_of(8))
+    monkeypatch.setattr("nightring.workflows.hunt.find_cluster", lambda *_, **__: cluster_of(8))
     monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", lambda *_: None)
     result = Hunter(None, None, False, Path("runs"), None, "auto", print, None).hunt(None, False)
     assert result.store.run.info.tasks[0].hosts == second.hosts

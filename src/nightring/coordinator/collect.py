@@ -32,7 +32,8 @@ def judge_attempt(
         log, found = _read(store, task, attempt, ended)
     except UserError as error:  # a log past the parser's limits
         return replace(attempt, outcome=verdicts.caused_by("unknown", evidence=[str(error)]))
-    attempt = replace(attempt, facts=attempt.facts | _facts(store, task, attempt, log))
+    shown = found.facts | (ended.facts if ended else {})
+    attempt = replace(attempt, facts=attempt.facts | shown | _facts(store, task, attempt, log))
     attempt = with_health(store, history, task, attempt)
     trouble = verdicts.interruption(task, attempt, ended, found, out) if task.launch else None
     match task.kind:
@@ -75,7 +76,18 @@ def _read(
         on_cpus=store.run.on_cpus if cluster else store.site.gpus_per_node == 0,
         exit_status=ended.status if ended else None,
         task_hosts=[host for host in attempt.hosts for _ in range(per_node)],
+        excused=store.site.excused,
+        in_rack=_is_in_one_rack(store, attempt),
     )
+
+
+def _is_in_one_rack(store: RunStore, attempt: Attempt) -> bool:
+    """By the site's nvlink_domain and Slurm's blocks, and unless NCCL was told not to use it."""
+    cluster, hosts, size = store.run.info.cluster, set(attempt.hosts), store.site.nvlink_domain
+    racks = (
+        nodes for nodes in (cluster.switches.values() if cluster else ()) if len(nodes) <= size
+    )
+    return attempt.facts.get("NCCL_MNNVL_ENABLE") != "0" and any(hosts <= set(r) for r in racks)
 
 
 def _facts(store: RunStore, task: Task, attempt: Attempt, log: Log) -> dict[str, str]:

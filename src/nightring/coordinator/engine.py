@@ -18,6 +18,7 @@ from nightring.coordinator.observer import LONGEST_POLL_S, Observer
 from nightring.driver.launch import Job
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError, say_nothing
 from nightring.model import Attempt, Exit, Outcome, Task, Timings
+from nightring.planning import batches
 from nightring.planning.hunts import benchmark_behind, free_nodes
 from nightring.runs import digest
 from nightring.runs.history import load_history
@@ -26,7 +27,7 @@ from nightring.schedulers import Scheduler
 from nightring.schedulers.allocation import Allocation
 from nightring.schedulers.local import Local
 from nightring.schedulers.slurm import Slurm
-from nightring.secrets import HIDDEN, hide
+from nightring.secrets import HIDDEN, SECRET_SETUP, hide
 from nightring.suites.load import load_site, load_suite
 
 _RECENT_S = 1800.0  # later than this after a job, that its node is down says nothing about it
@@ -115,6 +116,7 @@ class Engine:
         store, task = self.store, action.task
         match action:
             case policy.Close():
+                self._add_next_batch(task)  # first, so that the run never looks finished without it
                 store.save_result(task, action.result)
             case policy.Add():
                 store.add_tasks([task])
@@ -162,35 +164,48 @@ class Engine:
                 run, task.waits_for, attempt, self._fleet(), self.clock()
             )
         if task.is_survey:
-            assert run.info.cluster
-            try:
-                nodes = self.scheduler.nodes()
-            except SchedulerError:  # any that are taken are dropped once Slurm answers
-                nodes = list(run.info.cluster.nodes)
-            free = free_nodes(nodes, self.store.site, or_soon=attempt.number == 1)
-            return placement.for_survey(task, attempt, free, self._fleet())
+            free = self._free(or_soon=attempt.number == 1)
+            return placement.for_survey(run, task, attempt, free, self._fleet())
         placed: placement.Placed = attempt
         if run.info.has_survey:
             placed = placement.around_faults(run, task, attempt, self._fleet())
         return self._prefer(task, placed) if isinstance(placed, Attempt) else placed
 
+    def _free(self, or_soon: bool) -> list[str]:
+        assert self.store.run.info.cluster
+        try:
+            nodes = self.scheduler.nodes()
+        except SchedulerError:  # any that are taken are dropped once Slurm answers
+            nodes = list(self.store.run.info.cluster.nodes)
+        return free_nodes(nodes, self.store.site, or_soon)
+
+    def _add_next_batch(self, task: Task) -> None:
+        store = self.store
+        has_run = any(attempt.started_at for attempt in store.run.tried(task))
+        if not (task.hunt and task.hunt.batch_of and has_run) or store.is_cancelled():
+            return
+        self.see_jobs_gone()  # its nodes may be the next one's partners
+        if batch := batches.following(store.run, task, store.hunt_reports(), self._free(True)):
+            store.add_tasks([batch])
+
     def _no_place(self, task: Task, attempt: Attempt, why: Outcome) -> None:
         if attempt.number == 1:
-            self.store.save_result(task, why)
+            self.store.save_result(task, verdicts.unless_optional(task, why))
         else:  # the earlier attempts have their say in the result
             self.store.save_attempt(task, replace(attempt, ended_at=self.clock(), outcome=why))
 
     def _prefer(self, task: Task, attempt: Attempt) -> Attempt:
         """Ask for the idle nodes that were tested least recently, if there is a choice."""
         run = self.store.run
-        pool = run.info.cluster.nodes if run.info.cluster else ()
+        pool = run.info.cluster.pool if run.info.cluster else ()
         if len(pool) <= task.nodes or self.store.site.reservation:
             return attempt
         if self.clock() >= self._idle_until:  # only a wish is made of it, so it may be a little old
             try:
-                idle = {n.name for n in self.scheduler.nodes() if n.usable and n.state == "idle"}
+                usable = [node for node in self.scheduler.nodes() if node.usable]
             except SchedulerError:
                 return attempt
+            idle = set(free_nodes(usable, self.store.site))
             self._idle = [node.name for node in pool if node.name in idle]
             self._idle_until = self.clock() + LONGEST_POLL_S
         nodes = placement.choose_nodes(run, task, self._idle, self._earlier, attempt.exclude)
@@ -210,6 +225,14 @@ class Engine:
         job = Job(
             info.cluster.backend, info.id, to_run, attempt.number, attempt.tag, folder, info.cwd
         )
+        if info.cluster.backend == "slurm":
+            is_unasked = store.site.gpus_per_node is None and not task.gpus_per_node
+            is_first = not any(a.started_at for tried in store.run.attempts.values() for a in tried)
+            job = replace(
+                job,
+                expects_no_gpus=is_unasked and task.tool == "jax",
+                look_script=info.cluster.look_script if is_first else "",
+            )
         try:
             attempt = replace(attempt, job_id=self.scheduler.submit(job, attempt, secrets))
         except Unreachable as error:
@@ -235,7 +258,8 @@ class Engine:
             return {}
         env = dict(os.environ)
         if info.site_file:
-            env |= load_site(Path(info.site_file)).env
+            site = load_site(Path(info.site_file))
+            env |= site.env | {SECRET_SETUP: site.setup}
         for benchmark in load_suite(info.suite_file).benchmarks if info.suite_file else ():
             env |= benchmark.env if benchmark.name == benchmark_behind(info, task) else {}
         if missing := [name for name in names if env.get(name, HIDDEN) == HIDDEN]:

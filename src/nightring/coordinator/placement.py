@@ -8,7 +8,7 @@ from nightring.analysis import parts, verdicts
 from nightring.analysis.fleet import Fleet
 from nightring.analysis.locate.report import by_switch
 from nightring.model import Attempt, Outcome, Run, Task
-from nightring.planning import hunts
+from nightring.planning import batches, hunts
 from nightring.units import count
 from nightring.wording import hosts
 
@@ -36,7 +36,7 @@ def choose_nodes(
 def around_faults(run: Run, task: Task, attempt: Attempt, fleet: Fleet) -> Placed:
     """A benchmark keeps off nodes with open faults, and off accepted ones if it can."""
     assert run.info.cluster
-    nodes = run.info.cluster.nodes
+    nodes = run.info.cluster.pool
     usable = {node.name for node in nodes if node.usable} - set(attempt.exclude)
     members = {node.name for node in nodes}
     for bad in fleet.bad_nodes(accepted_too=True) & members, fleet.bad_nodes() & members:
@@ -48,18 +48,23 @@ def around_faults(run: Run, task: Task, attempt: Attempt, fleet: Fleet) -> Place
     )
 
 
-def for_survey(task: Task, attempt: Attempt, free: Collection[str], fleet: Fleet) -> Placed:
+def for_survey(
+    run: Run, task: Task, attempt: Attempt, free: Collection[str], fleet: Fleet
+) -> Placed:
     """Suspects come first, up to half of the nodes, so that they have healthy partners."""
     available = set(free) - set(attempt.exclude)
     nodes = fleet.least_recently_tested(node for node in task.hosts if node in available)
     if len(nodes) < 2:
         found = f"only {nodes[0]} was" if nodes else "no node was"
         return verdicts.no_capacity(f"{found} free, and a survey does not wait for busy ones")
-    doubted = fleet.bad_nodes() | fleet.suspects.keys()
-    first = [node for node in nodes if node in doubted][: task.nodes // 2]
-    rest = sorted((node for node in nodes if node not in first), key=doubted.__contains__)
-    chosen = sorted([*first, *rest][: task.nodes], key=hostlist.natural)
-    return replace(attempt, nodelist=tuple(chosen))
+    if task.hunt and task.hunt.batch_of and len(nodes) > task.nodes:
+        chosen = batches.nodes_for(run, task, nodes)
+    else:
+        doubted = fleet.bad_nodes() | fleet.suspects.keys()
+        first = [node for node in nodes if node in doubted][: task.nodes // 2]
+        rest = sorted((node for node in nodes if node not in first), key=doubted.__contains__)
+        chosen = [*first, *rest][: task.nodes]
+    return replace(attempt, nodelist=tuple(sorted(chosen, key=hostlist.natural)))
 
 
 def for_busy_node(run: Run, node: str, attempt: Attempt, fleet: Fleet, now: float) -> Placed:
@@ -93,6 +98,8 @@ def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, fleet: Fleet, now: f
     memory = fleet.memory(nodes, parts.fabric(run.info, task, nodes[0]), now)
     if task.waits_for:
         memory = replace(memory, healthy=tuple(fleet.just_passed(nodes, now)))
+    elif (tonight := task.hunt.memory).healthy:  # a batch that tests nodes again
+        memory = replace(memory, usual=tonight.usual, healthy=tonight.healthy)
     switches = by_switch(nodes, cluster.switches)
     hunt = replace(task.hunt, memory=memory, switches=switches, may_shrink=not run.info.allocation)
     return replace(task, hunt=hunt)

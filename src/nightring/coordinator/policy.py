@@ -3,11 +3,10 @@
 Nothing is remembered between calls, so resuming a run is only calling this again.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from nightring.analysis import verdicts
+from nightring.analysis import queue_reasons, verdicts
 from nightring.model import Attempt, Exit, JobStatus, Outcome, Run, Start, Task
 from nightring.planning import hunts
 from nightring.units import format_duration
@@ -18,11 +17,6 @@ OVERDUE_S = 900.0  # past every limit by this much, a job is given up whatever S
 HUNT_RESTARTS = 2
 SURVEY_RESTARTS = 6  # most of them cost nothing, as the job never began
 COMPLETING_S = 30.0  # how long a survey waits for a node whose last job is ending
-_HOPELESS = re.compile(
-    r"DependencyNeverSatisfied|Partition(NodeLimit|TimeLimit|Config)|BadConstraints"
-    r"|Invalid(Account|QOS)|(QOS|Account)NotAllowed|JobHeld|JobHoldMaxRequeue"
-    r"|ReservationDeleted|\w*Max\w*PerJob|QOSMin"
-)
 
 
 @dataclass(frozen=True)
@@ -204,7 +198,7 @@ def _latest_end(task: Task, attempt: Attempt) -> float:
 def _is_hopeless(run: Run, attempt: Attempt, reason: str) -> bool:
     if reason == "InvalidAccount" and run.info.cluster and not run.info.cluster.accounting:
         return False  # the main scheduler failed to look up accounts; backfill can start the job
-    return bool(_HOPELESS.match(reason)) and not (attempt.preferred and reason == "BadConstraints")
+    return queue_reasons.is_final(reason) and not (attempt.preferred and reason == "BadConstraints")
 
 
 def _why_stop(
@@ -269,7 +263,7 @@ def _try_again(run: Run, task: Task) -> bool:
     cluster = run.info.cluster
     if cluster is None or not cluster.nodes:
         return True
-    pool = set(task.hosts or (node.name for node in cluster.nodes))
+    pool = set(task.hosts or (node.name for node in cluster.pool))
     return len(pool - set(_implicated(run, task))) >= task.nodes
 
 

@@ -15,7 +15,7 @@ from nightring.analysis.locate.rails import RailTests
 from nightring.analysis.locate.report import FILE, HuntReport, Pair, Racks, Rail, by_switch
 from nightring.analysis.locate.two_nodes import against_memory
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
-from nightring.driver import snapshots, variants
+from nightring.driver import snapshots, unpack, variants
 from nightring.driver.launch import Job
 from nightring.driver.rounds import AT_ONCE, Group, Rounds, Variant
 from nightring.driver.shrink import shrink
@@ -45,6 +45,8 @@ class Hunter:
     def run(self) -> Exit:
         rounds, hunt, began = self.rounds, self.hunt, time.time()
         self._read_before()
+        self.job = rounds.job = unpack.unpacked(self.job, rounds.hosts, lambda: rounds.are_over)
+        self.task = self.job.task
         rounds.deadline = SUSPENSIONS.clock() + self.task.limits.timeout_s
         search(self._test_pairs, self._explain, hunt.memory, hunt.rounds, hunt.all_pairs)
         if rounds.are_over:
@@ -53,11 +55,15 @@ class Hunter:
             report = self._test_racks(self._test_alone(self._explain(rounds.voided)))
             self._read_after()
             self._test_rails(report)
+        unpack.remove(self.job, self._answering(), rounds.stop.is_set)
         released_s = self.released * (time.time() - self.released_at)
-        ended = Exit(time.time(), 0, None, began, released_node_s=released_s)
+        ended = Exit(time.time(), 0, None, began, released_node_s=released_s, facts=rounds.network)
         if why := rounds.ended_by:
             return replace(ended, status=None, evidence=why.evidence, void=why.cause)
         return replace(ended, status=None, stopped="signal") if rounds.stop.is_set() else ended
+
+    def _answering(self) -> list[str]:
+        return [host for host in self.readings if host in self.rounds.job.hosts]
 
     def _ask(self, hosts: Sequence[str], together: bool = True) -> dict[str, NodeSnapshot]:
         return snapshots.of_nodes(hosts, self.rounds.stop.is_set, together)
@@ -83,7 +89,7 @@ class Hunter:
         self._keep([Readings(*node) for node in found.items()])
 
     def _read_after(self) -> None:
-        hosts = [host for host in self.readings if host in self.rounds.job.hosts]
+        hosts = self._answering()
         if not hosts or self.rounds.stop.is_set() or self.rounds.ended_by:
             return
         found = self._ask(hosts)
@@ -144,6 +150,8 @@ class Hunter:
         if not tests.subjects:
             return
         if self.hunt.may_shrink:
+            done_with = [host for host in self._answering() if host not in tests.nodes]
+            unpack.remove(self.job, done_with, rounds.stop.is_set)
             rounds.job = shrink(self.job, tests.nodes)
             self.released = len(self.job.hosts) - len(rounds.job.hosts)
             self.released_at = time.time()

@@ -3,19 +3,21 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files, hostlist
-from nightring.driver import void
-from nightring.driver.facts import job_facts
+from nightring.driver import facts, setup, void
 from nightring.driver.launch import Job
 from nightring.driver.readiness import wait_for_nodes
 from nightring.driver.step import Step
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.model import Exit, Start
+
+_SINFO_S, _LOOK_S = 10.0, 30.0
 
 
 def main(job: Job) -> None:
@@ -37,19 +39,54 @@ def main(job: Job) -> None:
     else:
         job_id = os.environ["SUBMITIT_LOCAL_JOB_ID"]
         job = replace(job, hosts=job.task.hosts or local_hosts(job.task.nodes))
-    start = Start(time.time(), job_id, job.hosts, job_facts(job))
-    _record(job, "start.json", start)
-    if job.task.kind == "hunt":
-        from nightring.driver import hunt
-
-        ended = hunt.run(job, stop, start.facts)
+    began = time.time()
+    try:
+        job = _with_addresses(setup.prepared(job, stop))
+    except setup.SetupFailed as failure:
+        _record(job, "start.json", Start(began, job_id, job.hosts))
+        ended = Exit(time.time(), None, "signal")
+        if not stop.is_set():
+            ended = Exit(time.time(), None, evidence=(str(failure),), void="setup-failed")
     else:
-        ended = _run_on_all(job, stop)
-        if ended.status != 0 and job.task.kind == "benchmark":
-            _take_snapshots(job, ended, stop)
+        start = Start(began, job_id, job.hosts, facts.job_facts(job))
+        _record(job, "start.json", start)
+        ended = _run(job, stop, start)
+        if job.look_script and not stop.is_set():
+            _ask(["/bin/bash", job.look_script], _LOOK_S)
     _record(job, "exit.json", ended)
     if ended.status != 0:
         sys.exit(1)
+
+
+def _run(job: Job, stop: Event, start: Start) -> Exit:
+    if job.expects_no_gpus and facts.has_gpus():
+        return Exit(time.time(), None, evidence=(f"{job.hosts[0]} has GPUs",), void="gpus-unused")
+    if job.task.kind == "hunt":
+        from nightring.driver import hunt
+
+        return hunt.run(job, stop, start.facts)
+    ended = _run_on_all(job, stop)
+    if ended.status != 0 and job.task.kind == "benchmark":
+        _take_snapshots(job, ended, stop)
+    return ended
+
+
+def _with_addresses(job: Job) -> Job:
+    """A node's name in Slurm need not be a host name. MPI finds its ranks by itself."""
+    if job.backend != "slurm" or job.task.tool == "nccl":
+        return job
+    nodes = f"--nodes={hostlist.compress(job.hosts)}"
+    listing = _ask(["sinfo", "--all", "--noheader", "--Node", nodes, "--format=%N %o"], _SINFO_S)
+    pairs = (line.split() for line in listing.splitlines())
+    return replace(job, addresses=tuple((pair[0], pair[1]) for pair in pairs if len(pair) == 2))
+
+
+def _ask(argv: list[str], limit_s: float) -> str:
+    """For what the job can do without."""
+    try:
+        return subprocess.run(argv, capture_output=True, errors="replace", timeout=limit_s).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
 
 
 def _run_on_all(job: Job, stop: Event) -> Exit:

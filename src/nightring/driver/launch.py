@@ -28,6 +28,9 @@ class Job:
     folder: Path
     cwd: str
     hosts: tuple[str, ...] = ()  # in Slurm's order, once the job has begun
+    addresses: tuple[tuple[str, str], ...] = ()  # of those whose names may not resolve
+    expects_no_gpus: bool = False  # none were found, so the job would measure on CPUs
+    look_script: str = ""  # see Cluster
 
     @property
     def launch(self) -> Launch:
@@ -67,6 +70,7 @@ def srun_line(launch: Launch, nodes: int, subset: Sequence[str] = ()) -> list[st
         "--export=ALL",
         "--label",
         *flags,
+        *launch.srun_options,
         "--",
         *words,
     ]
@@ -95,8 +99,9 @@ def commands(
     """
     local = job.backend == "local"
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("SUBMITIT_")}
+    first = "127.0.0.1" if local else dict(job.addresses).get(hosts[0], hosts[0])
     inherited |= {
-        "NIGHTRING_RENDEZVOUS": f"{'127.0.0.1' if local else hosts[0]}:{_free_port()}",
+        "NIGHTRING_RENDEZVOUS": f"{first}:{_free_port()}",
         "NIGHTRING_RUN": job.run,
         "NIGHTRING_TASK": job.task.name,
         "NIGHTRING_ATTEMPT": str(job.attempt),

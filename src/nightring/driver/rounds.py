@@ -54,6 +54,7 @@ class Rounds:
         self.voided: dict[str, str] = {}  # why each node's latest void test was so
         self.gpus: dict[str, str] = {}  # each node's model, by the logs
         self.probe = ""
+        self.network: dict[str, str] = {}  # as the first good pair's log shows it
         self.line_rate: LineRate | None = None
         self._variants: Mapping[Group, Variant] = {}  # of this round
         self._end_steps = Event()
@@ -166,5 +167,6 @@ class Rounds:
         self.probe = self.probe or describe_probe(figure.collective, figure.size)
         if len(nodes) > 1 and not variant:
             self._good_s = max(self._good_s, time.monotonic() - began)
+            self.network = self.network or found.facts
             self.line_rate = self.line_rate or ceiling.for_pairs(job.task, log, self.facts)
         return Trial(self.number, nodes, figure.busbw, "", name)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nightring.analysis.diagnose.diagnosis import Diagnosis, diagnose
+from nightring.analysis.diagnose.network import DEGRADED
 from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log
 from nightring.driver.launch import Job
@@ -15,7 +16,7 @@ def read_log(job: Job, path: Path, ended: Exit) -> tuple[Log, Diagnosis]:
         log = parse_log(path, job.task.collective)
     except UserError:
         log = Log(str(path))
-    # Sockets in place of RDMA are not judged here: the figures show them.
+    # A degraded path is not judged here: the figures show it.
     on_cpus = not job.task.gpus_per_node
-    found = diagnose([path], log=log, transport="socket", on_cpus=on_cpus, exit_status=ended.status)
+    found = diagnose([path], log=log, excused=DEGRADED, on_cpus=on_cpus, exit_status=ended.status)
     return log, found

@@ -5,7 +5,7 @@ import re
 from nightring.model import Limit, Limits
 
 _LABEL = r"\s*(?:\d+: )?\s*"
-_ROW = re.compile(_LABEL + r"(?:\S*[:>\]]\s+)*\d+\s+\d+\s+[a-z]\w+\s")
+_ROW = re.compile(_LABEL + r"(?:\S*[:>\]]\s+)*(\d+)\s+\d+\s+[a-z]\w+\s")
 _CHATTER = re.compile(
     r"\b(?:INFO|WARN|WARNING|DEBUG|TRACE)\b|\w*Warning:|\[Gloo\]|libfabric:"
     rf"|^{_LABEL}(?:[IWE]\d{{4}} \d\d:|[\d-]{{10}} [\d:.]+: [IWE] "
@@ -13,6 +13,7 @@ _CHATTER = re.compile(
 )
 _COUNTS = re.compile(rf"^{_LABEL}#|\b(?:progress|steps?|iter\w*|epoch)\b|\d%", re.IGNORECASE)
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
+_SPARE = 2  # times as long as the next row should take
 _MEMORY = 100_000  # lines
 
 
@@ -26,6 +27,8 @@ class Watchdog:
         self.began = False  # the benchmark has printed its first line
         self._elapsed = self._quiet = self._silent = 0.0
         self._seen: set[int] = set()
+        self._row: tuple[int, float] | None = None  # the latest: its size, and when it came
+        self._next_row_s = 0.0  # how long the next should take
 
     def hear(self, line: str) -> None:
         """Progress is a table row, or a new line that is not a library's or launcher's chatter.
@@ -33,7 +36,9 @@ class Watchdog:
         A line that differs only in its numbers is not new, unless it counts steps.
         """
         self._silent = 0.0
-        if not is_row(line):
+        if row := _ROW.match(line):
+            self._note_row(int(row[1][:20]))
+        else:
             if _CHATTER.search(line):
                 return
             shape = hash(line if _COUNTS.search(line) else _NUMBER.sub("", line))
@@ -44,6 +49,13 @@ class Watchdog:
             self._seen.add(shape)
         self.began, self._quiet = True, 0.0
 
+    def _note_row(self, size: int) -> None:
+        """On a slow network, each row of a sweep takes longer than the last, as its size does."""
+        last_size, last_at = self._row or (0, 0.0)
+        grows = 0 < last_size < size
+        self._next_row_s = (self._elapsed - last_at) * size / last_size if grows else 0.0
+        self._row = size, self._elapsed
+
     def tick(self, seconds: float, patience_s: float = float("inf")) -> Limit | None:
         """The limit that has been passed, if any. `patience_s` is for no output of any kind."""
         self._silent += seconds
@@ -51,7 +63,7 @@ class Watchdog:
         self._quiet += seconds
         if self._silent > patience_s:
             return "silence"
-        if self.began and self._quiet > self.limits.stall_timeout_s:
+        if self.began and self._quiet > max(self.limits.stall_timeout_s, _SPARE * self._next_row_s):
             return "stall"
         if not self.began and self._quiet > self.limits.startup_timeout_s:
             return "startup"

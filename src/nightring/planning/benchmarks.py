@@ -1,33 +1,41 @@
 """From one benchmark to its tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.containers.runtime import DEFAULT_IMAGES
-from nightring.jobs import Request, Skip, tools
+from nightring.jobs import Program, Request, Skip, tools
 from nightring.model import Cluster, Container, Launch, Limits, Runtime, Task
-from nightring.secrets import secrets_in
+from nightring.secrets import SECRET_SETUP, holds_secret, secrets_in
 from nightring.suites.site import Site
+from nightring.suites.slurm_options import under_other_limits
 from nightring.suites.suite import Benchmark
 from nightring.units import count, format_size
 
 LOCAL_NODES = 8  # what "all" means on one machine
 
 
-def with_env(launch: Launch, env: dict[str, str]) -> Launch:
-    """`launch` with these variables too, of which the secret ones go by name alone."""
-    secrets = secrets_in(env)
-    public = {name: value for name, value in env.items() if name not in secrets}
-    return replace(launch, env=launch.env | public, secrets=tuple(secrets))
+def at_site(launch: Launch, site: Site, own_env: Mapping[str, str] = {}) -> Launch:
+    """With the site's setup, options and variables. Of secrets, it holds only the names."""
+    env = site.env | dict(own_env)
+    secrets = [*secrets_in(env), *([SECRET_SETUP] if holds_secret(site.setup) else [])]
+    return replace(
+        launch,
+        env=launch.env | {name: value for name, value in env.items() if name not in secrets},
+        secrets=tuple(secrets),
+        setup="" if SECRET_SETUP in secrets else site.setup,
+        srun_options=site.srun_options,
+    )
 
 
 def check_room(nodes: int, cluster: Cluster) -> None:
-    if cluster.backend == "slurm" and nodes > len(cluster.nodes):
+    alike = [node for node in cluster.nodes if cluster.gpu_type in ("", node.gpu_type)]
+    if cluster.backend == "slurm" and nodes > len(alike):
         raise Skip(
             f"it needs {count(nodes, 'node')}, and partition {cluster.partition} "
-            f"has {len(cluster.nodes)} that it may use"
+            f"has {len(alike)} that it may use"
         )
     if 0 < cluster.local_gpus < (gpus := nodes * cluster.gpus_per_node):
         raise Skip(f"it needs {gpus} GPUs, and this machine has {cluster.local_gpus}")
@@ -35,36 +43,66 @@ def check_room(nodes: int, cluster: Cluster) -> None:
 
 def benchmark_tasks(benchmark: Benchmark, site: Site, cluster: Cluster) -> Iterator[Task]:
     """Raises ValueError, naming the key and the fix."""
+    cluster = under_other_limits(cluster, benchmark.sbatch_options)
     tool = tools()[benchmark.tool]
     sizes = tuple(dict.fromkeys(benchmark.sizes)) or tool.sizes
     steps = benchmark.steps or tool.steps
-    in_image = _image(benchmark, site, cluster) is not None
-    for nodes in _node_counts(benchmark, len(cluster.nodes) or LOCAL_NODES):
+    in_image = image_of(benchmark, site, cluster) is not None
+    for nodes in _node_counts(benchmark, cluster):
         for group in [(size,) for size in sizes] if tool.task_per_size else [sizes]:
             suffix = f"-{format_size(group[0])}" if tool.task_per_size else ""
             request = Request(benchmark, nodes, group, steps, site, cluster, in_image)
             yield _task(f"{benchmark.name}-{nodes}n{suffix}", request)
 
 
-def _node_counts(benchmark: Benchmark, total: int) -> list[int]:
+def _room(cluster: Cluster, nodes: int) -> int:
+    return min(nodes, cluster.caps.nodes.value) if cluster.caps.nodes else nodes
+
+
+def _room_tonight(cluster: Cluster) -> int:
+    return _room(cluster, sum(node.usable for node in cluster.pool))
+
+
+def _node_counts(benchmark: Benchmark, cluster: Cluster) -> list[int]:
+    """With `fit`, one of them crosses the network, even if those that were asked for cannot."""
+    total = _room(cluster, len(cluster.pool)) or len(cluster.nodes) or LOCAL_NODES
     counts: list[int] = []
     for entry in benchmark.nodes:
         if entry == "doubling":
             counts += [2**power for power in range(total.bit_length())]
         counts.append(entry if isinstance(entry, int) else total)
+    smallest = min((nodes for nodes in counts if nodes > 1), default=0)
+    if benchmark.fit and 1 < (room := _room_tonight(cluster)) < smallest:
+        counts.insert(counts.index(smallest), room)
     return list(dict.fromkeys(counts))
 
 
-def _image(benchmark: Benchmark, site: Site, cluster: Cluster) -> str | None:
+def _oversize(nodes: int, cluster: Cluster) -> str:
+    """Why a benchmark with `fit` does without this count. Empty if it fits, or nothing would."""
+    room = _room_tonight(cluster)
+    if cluster.backend != "slurm" or not 0 < room < nodes:
+        return ""
+    cap = cluster.caps.nodes
+    has = (
+        f"{cap.name} allows" if cap and cap.value == room else f"partition {cluster.partition} has"
+    )
+    return f"it needs {count(nodes, 'node')}, and {has} {room} that it may use"
+
+
+def image_of(benchmark: Benchmark, site: Site, cluster: Cluster) -> str | None:
     if named := benchmark.image or site.images.get(benchmark.tool):
         return named
-    if not cluster.gpus_per_node or cluster.runtime == "none":
+    if not cluster.gpus_per_node or cluster.runtime == "none" or cluster.on_amd:
         return None
-    return DEFAULT_IMAGES.get(benchmark.tool)
+    programs = {"all_reduce_perf_mpi", f"{benchmark.collective}_perf_mpi"}
+    is_installed = benchmark.tool == "nccl" and programs <= cluster.nccl_programs.keys()
+    if is_installed and site.runtime == "auto":
+        return None
+    return (DEFAULT_IMAGES | cluster.recipe.images).get(benchmark.tool)
 
 
 def _task(name: str, request: Request) -> Task:
-    benchmark, site, cluster = request.benchmark, request.site, request.cluster
+    benchmark, cluster = request.benchmark, request.cluster
     tool = tools()[benchmark.tool]
     has_collective = tool.takes_collective or "collective" in benchmark.model_fields_set
     timeout = min(benchmark.timeout, cluster.max_time_s or benchmark.timeout)
@@ -88,9 +126,12 @@ def _task(name: str, request: Request) -> Task:
         needs=benchmark.needs,
         tags=benchmark.tags,
         hunt_if_bad=benchmark.hunt,
+        sbatch_options=benchmark.sbatch_options,
     )
     try:
         program = tool.program(request)
+        if benchmark.fit and (why := _oversize(request.nodes, cluster)):
+            return replace(task, settled=verdicts.skipped(why), optional=True)
         check_room(request.nodes, cluster)
         if (
             cluster.backend == "local"
@@ -100,11 +141,31 @@ def _task(name: str, request: Request) -> Task:
             raise Skip("it starts its ranks through MPI, which needs Slurm's srun")
     except Skip as skip:
         return replace(task, settled=verdicts.skipped(str(skip)))
-    launch = with_env(program.launch, site.env | benchmark.env)
-    if image := _image(benchmark, site, cluster):
-        container = Container(_runtime(site, cluster), image, mounts=site.mounts + program.mounts)
-        launch = replace(launch, container=container)
-    return replace(task, launch=launch, ranks=program.ranks)
+    return replace(task, launch=_launch(program, request), ranks=program.ranks)
+
+
+def _launch(program: Program, request: Request) -> Launch:
+    """The tool's launch, with what the provider, the site and the benchmark add."""
+    benchmark, site, cluster = request.benchmark, request.site, request.cluster
+    launch, recipe = at_site(program.launch, site, benchmark.env), cluster.recipe
+    launch = replace(
+        launch,
+        defaults=tuple((dict(launch.defaults) | recipe.env).items()),
+        provider_setup=recipe.setup + launch.provider_setup,
+        srun_options=launch.srun_options + benchmark.srun_options,
+    )
+    if not (image := image_of(benchmark, site, cluster)):
+        return launch
+    targets = {mount.split(":")[1] for mount in site.mounts}
+    own = tuple(mount for mount in recipe.mounts if mount.split(":")[1] not in targets)
+    container = Container(
+        _runtime(site, cluster),
+        image,
+        mounts=own + site.mounts + program.mounts,
+        program=cluster.look.runtime or "apptainer",
+        for_amd=cluster.on_amd,
+    )
+    return replace(launch, container=container)
 
 
 def _runtime(site: Site, cluster: Cluster) -> Runtime:

@@ -13,11 +13,13 @@ from nightring.model import Attempt, Cluster, Hunt, Node, Run, RunInfo, Task
 from nightring.planning import probes
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
+from nightring.suites.slurm_options import under_other_limits
 from nightring.units import count
 
 LOCAL_NODES = 4
 SHORTEST_S = 60.0
 USEFUL_S = 600.0  # a budget that leaves a hunt less time is spent on fewer nodes
+SURVEY_SHARE = 0.5  # of the site's max_node_hours
 MAX_STEPS = 40_000  # Slurm's default MaxStepCount
 _ALONE = "no other node of the hunt has its type and number of GPUs"
 
@@ -68,12 +70,12 @@ def as_seen_by(host: str, site: Site, cluster: Cluster) -> Cluster:
     gpus = next((node.gpus for node in cluster.nodes if node.name == host), 0)
     if not (gpus and cluster.gpus_per_node):
         return cluster
-    return replace(cluster, gpus_per_node=min(gpus, site.gpus_per_node or gpus))
+    return replace(cluster, gpus_per_node=min(gpus, site.gpus_per_node or gpus), gpu_type="")
 
 
 def free_nodes(nodes: Iterable[Node], site: Site, or_soon: bool = False) -> list[str]:
     """Those that are idle and awake. `or_soon` adds those whose last job is just ending."""
-    states = {"idle", "reserved"} if site.reservation else {"idle"}
+    states = {"idle", "reserved", "maint"} if site.reservation else {"idle"}
     states |= {"completing"} if or_soon else set()
     return [n.name for n in nodes if n.state in states and n.in_service and not n.asleep]
 
@@ -209,10 +211,11 @@ def hunt_task(
     gpus = next((node.gpus for node in cluster.nodes if node.name == hosts[0]), 0)
     uses_all_nics = probe.gpus_per_node >= gpus and site.transport != "socket"
     share = site.min_line_share if uses_all_nics or site.nics_per_node else None
+    most_s = under_other_limits(cluster, probe.sbatch_options).max_time_s
     tests_racks = site.env.get("NCCL_MNNVL_ENABLE") != "0"
     return replace(
         on_nodes(probe, hosts),
-        limits=replace(probe.limits, timeout_s=min(longest, cluster.max_time_s or longest)),
+        limits=replace(probe.limits, timeout_s=min(longest, most_s or longest)),
         retries=0,
         preset=None,
         needs=(),

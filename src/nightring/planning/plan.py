@@ -1,24 +1,29 @@
 """From a suite and a cluster to the tasks of a run."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from nightring import files, hostlist
+from nightring.analysis import fault_words
 from nightring.analysis.fleet import Fleet
 from nightring.errors import UserError, nearest
-from nightring.jobs import check_choice, tools
+from nightring.jobs import AMD_REFUSAL, check_choice, tools
 from nightring.model import Cluster, Task
+from nightring.planning import obstacles, providers
 from nightring.planning.benchmarks import benchmark_tasks
 from nightring.planning.survey import survey_tasks
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
 from nightring.units import count
+from nightring.wording import listing
 
 MOST_TASKS = 10_000
 
 
 def check(suite: Suite, site: Site) -> None:
     """Refuse what the tools would, whatever the cluster."""
+    providers.check(site)
     if unknown := site.images.keys() - tools().keys():
         tool = min(unknown)
         raise UserError(f"{site.file}: key 'images.{tool}': no such tool. {nearest(tool, tools())}")
@@ -56,9 +61,11 @@ def make_tasks(
                         f"a suite makes at most {MOST_TASKS:,} tasks. List fewer nodes or sizes."
                     )
                 slugs.add(slug := files.slug(task.name, slugs))
-                tasks[task.name] = replace(task, slug=slug)
+                tasks[task.name] = obstacles.checked(replace(task, slug=slug), site, cluster)
         except ValueError as error:
             raise UserError(f"{suite.file}: benchmark {benchmark.name!r}, {error}") from None
+    if all(task.settled and task.settled.reason == AMD_REFUSAL for task in tasks.values()):
+        raise UserError(f"{AMD_REFUSAL}.")
     return list(tasks.values())
 
 
@@ -84,7 +91,11 @@ def select(tasks: list[Task], only: Collection[str], tags: Collection[str]) -> l
 def worst_node_hours(tasks: Collection[Task]) -> float:
     """If every attempt of every task ran to its time limit."""
     to_run = (task for task in tasks if not task.settled)
-    return sum(t.nodes * t.limits.timeout_s * (1 + t.retries) for t in to_run) / 3600
+    return sum(task.nodes * task.limits.timeout_s * _most_jobs(task) for task in to_run) / 3600
+
+
+def _most_jobs(task: Task) -> int:
+    return task.hunt.batches if task.hunt else 1 + task.retries
 
 
 def _largest(tasks: Collection[Task]) -> int:
@@ -94,7 +105,7 @@ def _largest(tasks: Collection[Task]) -> int:
 
 def question(tasks: Collection[Task], cluster: Cluster) -> str | None:
     """What to ask a person before taking a whole partition."""
-    usable = sum(node.usable for node in cluster.nodes)
+    usable = sum(node.usable and not node.asleep for node in cluster.nodes)
     surveyed = sum(task.nodes for task in tasks if task.is_survey and not task.settled)
     largest = max(_largest(tasks), min(surveyed, usable))
     if not cluster.nodes or largest < usable:
@@ -106,12 +117,20 @@ def question(tasks: Collection[Task], cluster: Cluster) -> str | None:
     )
 
 
-def shortage(tasks: Collection[Task], cluster: Cluster) -> str | None:
-    """A warning if some task cannot start until a node comes back."""
-    unusable = [node.name for node in cluster.nodes if not node.usable]
-    if not unusable or _largest(tasks) <= len(cluster.nodes) - len(unusable):
-        return None
-    return (
-        f"the largest tasks will wait for {hostlist.compress(unusable)}, which Slurm shows as "
-        "down or drained. The site file's `exclude` leaves nodes out."
-    )
+def warnings(tasks: Collection[Task], cluster: Cluster) -> list[str]:
+    """Of tasks that cannot run, and of those that cannot start until a node comes back."""
+    stopped = defaultdict[tuple[str, str], list[str]](list)
+    for task in tasks:
+        if task.settled and task.settled.advice:
+            stopped[task.settled.reason, task.settled.advice].append(task.name)
+    found = [
+        f"{listing(names, 2)} will not run: {what}. {fix}" for (what, fix), names in stopped.items()
+    ]
+    unusable = [node for node in cluster.pool if not node.usable]
+    if unusable and _largest(tasks) > len(cluster.pool) - len(unusable):
+        found.append(
+            f"the largest tasks will wait for {hostlist.compress(n.name for n in unusable)}, which "
+            f"Slurm shows as {fault_words.why_unusable(unusable)}. "
+            "The site file's `exclude` leaves nodes out."
+        )
+    return found

@@ -1,5 +1,6 @@
 """The survey as tasks: a hunt on each kind of node, and small ones for nodes that stay busy."""
 
+import math
 from collections.abc import Container
 from dataclasses import replace
 
@@ -7,11 +8,11 @@ from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.fleet import Fleet
 from nightring.model import Cluster, Hunt, Limits, Outcome, Task
-from nightring.planning import hunts, probes
+from nightring.planning import batches, hunts, probes
 from nightring.suites.site import Site
+from nightring.suites.slurm_options import under_other_limits
 from nightring.suites.suite import Benchmark
 
-BUDGET_SHARE = 0.5  # of the site's max_node_hours
 QUEUE_S = 300.0  # for nodes that were idle a moment ago
 MOST_WAITING = 8  # jobs in a night for nodes that stay busy
 _WAITING_SHARE = 0.25  # of the survey's budget, at most
@@ -35,7 +36,7 @@ def survey_tasks(
     if settled := next(iter(probe_of.values())).settled:
         return [_settled(benchmark, settled)]
     kinds = {kind: nodes for kind, nodes in kinds.items() if not probe_of[kind].settled}
-    budget = site.max_node_hours and BUDGET_SHARE * site.max_node_hours
+    budget = site.max_node_hours and hunts.SURVEY_SHARE * site.max_node_hours
     kind_of = {node: kind for kind, nodes in kinds.items() for node in nodes}
     late = fleet.overdue(_busy(kind_of, site, cluster), now)
     waiting = [
@@ -49,7 +50,8 @@ def survey_tasks(
         probe = replace(probe_of[kind], name=name, slug=files.slug(name))
         hunt = Hunt(probe.limits, survey=True, after=benchmark.name if tasks else None)
         share = budget and budget * len(nodes) / len(kind_of)
-        tasks.append(_within(hunts.hunt_task(probe, nodes, site, cluster, hunt, None), share))
+        task = hunts.hunt_task(probe, nodes, site, cluster, hunt, None)
+        tasks.append(_within(_in_batches(task, cluster, share), share))
     return [*tasks, *waiting]
 
 
@@ -57,6 +59,19 @@ def _settled(benchmark: Benchmark, outcome: Outcome) -> Task:
     name, hunt = benchmark.name, Hunt(Limits(), survey=True)
     tool, tags = benchmark.tool or "nccl", benchmark.tags
     return Task(name, files.slug(name), name, tool, 0, tags=tags, hunt=hunt, settled=outcome)
+
+
+def _in_batches(task: Task, cluster: Cluster, node_hours: float | None) -> Task:
+    """Its first batch, if Slurm's limits allow fewer nodes than it has and the budget pays for."""
+    cap = under_other_limits(cluster, task.sbatch_options).caps.nodes
+    wanted = min(task.nodes, hunts.most_nodes(node_hours) or task.nodes)
+    if cap is None or cap.value >= wanted:
+        return task
+    assert task.hunt
+    size = max(2, cap.value)
+    count = min(batches.MOST, math.ceil(wanted / size))
+    hunt = replace(task.hunt, batch_of=task.name, batches=count)
+    return replace(hunts.on_nodes(task, task.hosts[:size]), hosts=task.hosts, hunt=hunt)
 
 
 def _within(task: Task, node_hours: float | None) -> Task:
@@ -73,7 +88,8 @@ def _within(task: Task, node_hours: float | None) -> Task:
 
 def _busy(names: Container[str], site: Site, cluster: Cluster) -> list[str]:
     free = set(hunts.free_nodes(cluster.nodes, site))
-    working = (node.name for node in cluster.nodes if node.in_service and not node.asleep)
+    awake = (node for node in cluster.nodes if node.in_service and not node.asleep)
+    working = (node.name for node in awake if not node.is_reserved or site.reservation)
     return [name for name in working if name in names and name not in free]
 
 

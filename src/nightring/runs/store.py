@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nightring import files
+from nightring.analysis.locate import batches
 from nightring.analysis.locate.report import FILE, HuntReport
 from nightring.model import Attempt, FleetState, Outcome, Run, RunInfo, Task
 from nightring.runs.records import damaged, load_record, save_record
@@ -85,7 +86,7 @@ class RunStore:
             attempt = self.run.standing(task)
             if attempt and attempt.outcome and (report := self.hunt_report(task, attempt.number)):
                 reports[task.name] = report
-        return reports
+        return batches.compared(self.run.info.hunts, reports)
 
     def save_info(self, info: RunInfo) -> None:
         save_record(self.folder / "run.json", info)

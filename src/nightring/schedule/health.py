@@ -11,11 +11,12 @@ from nightring.analysis import verdicts
 from nightring.errors import SchedulerError, UserError
 from nightring.model import RunVerdict
 from nightring.runs.store import RunStore
-from nightring.schedule import record, table
+from nightring.schedule import jobs, record, table
 from nightring.schedule.install import Tables, find, has_job
 from nightring.schedule.night import is_overdue, is_stopped
 from nightring.schedule.record import Schedule, served, utc
 from nightring.suites.load import load_suite
+from nightring.workflows.finish import turn_name
 
 GRACE_S = 1800.0  # a night may wait this long for a CPU before it counts as missing
 _AGAIN = "Run `nightring schedule install` again."
@@ -62,6 +63,9 @@ def _entry_fault(schedule: Schedule, tables: Tables) -> str | None:
         return f"The entry has been disabled{by}. {_AGAIN}"
     if schedule.kind == "scrontab" and not has_job(schedule):
         return f"The entry's job is held or gone. {_AGAIN}"
+    with suppress(SchedulerError):
+        if reason := jobs.stuck(schedule.job_name):
+            return jobs.stuck_advice(reason, schedule)
     return None
 
 
@@ -70,6 +74,9 @@ def _night_faults(schedule: Schedule, night: RunStore | None, now: float) -> Ite
     if night and night.run.info.ended_at is None:
         info = night.run.info
         with suppress(SchedulerError):
+            if reason := jobs.stuck(turn_name(info)):
+                yield f"The night {info.id} is stuck. {jobs.stuck_advice(reason, schedule)}"
+                return
             if is_stopped(night):
                 yield (
                     f"The night {info.id} was interrupted. The entry's next firing resumes it, "

@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 
 from nightring import files
-from nightring.errors import Refused, UserError
+from nightring.errors import Refused, Say, SchedulerError, UserError
+from nightring.model import Cluster
 from nightring.planning import plan
 from nightring.runs import catalogue
 from nightring.runs.records import save_record
@@ -20,14 +21,18 @@ from nightring.schedule import jobs, record, table
 from nightring.schedule.night import require_production
 from nightring.schedule.record import Kind, Schedule
 from nightring.schedulers import client
+from nightring.schedulers.discover import discover
 from nightring.schedulers.submit import clean_env
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
+from nightring.suites.slurm_options import as_dict
+from nightring.suites.suite import Suite
 from nightring.workflows.channels import checked_channels
 from nightring.workflows.run import load_tasks
 
 Tables = Mapping[Kind, str]
-_TEST_WAIT_S = 120
+_TEST_WAIT_S, _TRIAL_S = 120, 10
+_OWN_JOBS = 4  # the entry's, the turn that runs, and the two that it queues
 
 
 def prepare(
@@ -37,14 +42,16 @@ def prepare(
     kind: Kind | None,
     only: Sequence[str] = (),
     tags: Sequence[str] = (),
+    say: Say | None = None,
 ) -> tuple[Schedule, list[str]]:
-    """The schedule as it would be installed, and warnings. Changes nothing."""
+    """The schedule as it would be installed, and warnings. Without `say`, it submits no job."""
     suite, site = load_suite(suite_name), load_site(site_file)
     require_production(site)
     if suite.schedule is None:
         raise UserError(f'{suite.file}: it has no time. Write schedule = "0 8 * * *" at the top.')
     checked_channels(site)
-    _, _, cluster, tasks = load_tasks(suite_name, site_file, "slurm", only, tags)
+    _, _, cluster, tasks = load_tasks(suite_name, site_file, "slurm", only, tags, runs, say)
+    own = _own_cluster(site, cluster)
     usable = [found for found in table.read_all() if kind in (None, found)]
     if not usable:
         raise UserError(
@@ -64,7 +71,8 @@ def prepare(
         site_file=str(site.file),
         only=tuple(only),
         tags=tuple(tags),
-        options=jobs.site_options(site, cluster),
+        options=jobs.site_options(site, cluster, own.caps),
+        max_minutes=own.caps.minutes.value if own.caps.minutes else None,
     )
     if not schedule.runs.isprintable() or "\\" in schedule.runs:
         raise UserError(
@@ -75,23 +83,79 @@ def prepare(
         schedule.next_slot(time.time())
     except StopIteration:
         raise UserError(f"{suite.file}: key 'schedule': that time never comes.") from None
-    schedule = _tried(schedule, site.schedule_partition or cluster.partition)
-    return schedule, [*filter(None, [plan.shortage(tasks, cluster)]), *_doubts(schedule, site)]
+    _try(schedule, own)
+    if say:
+        _try_for_real(schedule)
+    return schedule, [
+        *plan.warnings(tasks, cluster),
+        *_of_limits(own, suite),
+        *_doubts(schedule, site),
+    ]
 
 
-def _tried(schedule: Schedule, partition: str | None) -> Schedule:
-    """With its partition's time limit, once Slurm has said that it would take its jobs."""
+def _own_cluster(site: Site, cluster: Cluster) -> Cluster:
+    """As the coordinator's own jobs find it, which may have their own partition and QOS."""
+    given = as_dict(site.schedule_options)
+    keys: dict[str, object] = {}
+    if site.schedule_partition:
+        keys = {"partition": site.schedule_partition, "qos": None, "reservation": None}
+    keys |= {key: given[key] for key in ("partition", "qos", "account") if key in given}
+    if not keys:
+        return cluster
+    keys |= {"constraint": None, "gpu_type": None, "gpus_per_node": 0}
     try:
-        limit = client.parse_limit(client.call(["sinfo", "-h", f"-p{partition}", "-o%l"]))
-        schedule = replace(schedule, max_minutes=int(limit // 60) if limit else None)
+        return discover(site.model_copy(update=keys), "slurm")
+    except UserError as error:
+        raise UserError(str(error).replace("key 'partition'", "key 'schedule_partition'")) from None
+
+
+def _try(schedule: Schedule, own: Cluster) -> None:
+    why = own.caps.closed.partition(". ")[0]
+    try:
         options = jobs.batch_options(schedule, schedule.job_name)
         client.call(["sbatch", "--test-only", *options, "--wrap=true"])
     except Refused as error:
+        why = str(error)
+    if why:
         raise UserError(
-            f"Slurm would not run the coordinator's job of one CPU ({error}). Say where it may "
+            f"Slurm would not run the coordinator's job of one CPU ({why}). Say where it may "
             f"run with schedule_partition and schedule_options in {schedule.site_file}."
-        ) from None
-    return schedule
+        )
+
+
+def _try_for_real(schedule: Schedule) -> None:
+    """The trial says yes to a job that would wait for ever. A real one shows Slurm's reason."""
+    name = f"{schedule.job_name}-trial"
+    options = jobs.batch_options(schedule, name, jobs.FIRST_TURN_MINUTES)
+    try:
+        client.call(["sbatch", *options, "--wrap=true"])
+        for _ in range(_TRIAL_S):
+            time.sleep(1)
+            if reason := jobs.stuck(name):
+                raise UserError(jobs.stuck_advice(reason, schedule))
+            if not any(job.state == "PENDING" and not job.reason for job in jobs.named(name)):
+                return
+    except Refused as error:
+        raise UserError(jobs.stuck_advice(str(error), schedule)) from None
+    finally:
+        with suppress(SchedulerError):
+            client.cancel(name)
+
+
+def _of_limits(own: Cluster, suite: Suite) -> Iterator[str]:
+    needed = suite.max_parallel + _OWN_JOBS
+    if (cap := own.caps.jobs) and cap.value < needed:
+        yield (
+            f"a night needs up to {needed} jobs in the queue, and {cap.name} allows fewer, so it "
+            'may stop part way. Ask for a higher limit, or set schedule_options = ["--qos=NAME"].'
+        )
+    if own.caps.least_gpus:
+        yield "the QOS takes only jobs with a GPU, so the coordinator's short jobs ask for one."
+    if any(node.asleep for node in own.nodes):
+        yield (
+            f"the coordinator's jobs may wake a cloud node of {own.partition}. "
+            "Name a partition that is always up as schedule_partition."
+        )
 
 
 def _doubts(schedule: Schedule, site: Site) -> Iterator[str]:

@@ -1,20 +1,24 @@
 """The coordinator's own jobs: one CPU for a few seconds, through the schedule's job.sh."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
+from nightring.analysis import queue_reasons
+from nightring.cluster_facts import Caps
 from nightring.compat import python_module
 from nightring.errors import SchedulerError
 from nightring.model import Cluster, JobStatus
 from nightring.schedule.record import Schedule
 from nightring.schedulers import client
-from nightring.schedulers.options import as_words, for_site
+from nightring.schedulers.options import as_words, for_any_job, for_site
 from nightring.secrets import is_secret
-from nightring.suites.site import Site
+from nightring.suites.site import PLAIN_OPTION, Site
 
 TURN_MINUTES = 20
+FIRST_TURN_MINUTES = 120  # it imports the images
 _MEMORY_MB = 2048  # the report of a long history takes up to half of this
 # What a night needs of the installing shell, as neither cron nor scrontab passes anything on.
 _CARRIED = """PATH LD_LIBRARY_PATH PYTHONPATH LANG SLURM_CONF SLURM_CONF_SERVER XDG_CACHE_HOME
@@ -22,13 +26,20 @@ XDG_CONFIG_HOME SSL_CERT_FILE REQUESTS_CA_BUNDLE HTTP_PROXY HTTPS_PROXY NO_PROXY
 https_proxy no_proxy"""
 
 
-def site_options(site: Site, cluster: Cluster) -> tuple[str, ...]:
-    """Where the jobs may run. A partition of their own has its own QOS and no reservation."""
+def site_options(site: Site, cluster: Cluster, caps: Caps) -> tuple[str, ...]:
+    """Where the jobs may run. A partition of their own has its own QOS and no reservation.
+
+    `caps` are the limits there. A QOS may take only jobs that have a GPU.
+    """
     where = for_site(site, cluster) | {"constraint": None}  # that picks the nodes to be tested
     if site.schedule_partition:
         where |= {"partition": site.schedule_partition, "qos": None, "reservation": None}
     memory = min(_MEMORY_MB, (cluster.memory_bytes or 0) >> 20)  # 0 where Slurm counts none
-    return *as_words(where | {"mem": memory and f"{memory}M"}), *site.schedule_options
+    has_gpus = any(option.startswith(("--gpus", "--gres")) for option in site.schedule_options)
+    where |= {"mem": memory and f"{memory}M", "gpus": 0 if has_gpus else caps.least_gpus}
+    # An #SCRON line has no quoting.
+    shared = (word for word in as_words(for_any_job(site)) if re.fullmatch(PLAIN_OPTION, word))
+    return *as_words(where), *shared, *site.schedule_options
 
 
 def options(schedule: Schedule, name: str, minutes: int = TURN_MINUTES) -> list[str]:
@@ -78,6 +89,24 @@ def named(name: str) -> list[JobStatus]:
 
 def is_held(job: JobStatus) -> bool:
     return "held" in job.reason.lower() or "hold" in (job.state + job.reason).lower()
+
+
+def stuck(name: str) -> str | None:
+    """Slurm's reason, if a job of that name waits for what cannot happen, and none of them runs."""
+    live = named(name)
+    if any(job.state != "PENDING" for job in live):
+        return None
+    # Without accounting, Slurm may show InvalidAccount for a job that then starts.
+    reasons = (job.reason for job in live if job.reason != "InvalidAccount" and not is_held(job))
+    return next(filter(queue_reasons.is_final, reasons), None)
+
+
+def stuck_advice(reason: str, schedule: Schedule) -> str:
+    example = "--gpus=1" if reason.startswith("QOSMin") else "--qos=NAME"
+    return (
+        f"Slurm will never start the coordinator's job ({reason}). In {schedule.site_file}, set "
+        f'schedule_partition, or schedule_options such as ["{example}"], and install it again.'
+    )
 
 
 def waited_since(now: float) -> float:

@@ -13,7 +13,7 @@ from nightring.runs.store import RunStore
 from nightring.schedule import jobs, turns
 from nightring.schedule.record import Schedule, served, utc
 from nightring.suites.site import Site
-from nightring.workflows.finish import turn_name
+from nightring.workflows.finish import drop_turns, turn_name
 from nightring.workflows.run import load_tasks, run_to_completion
 
 _LAG_S = 120.0  # between a slot and the firing that belongs to it
@@ -42,7 +42,8 @@ def is_stopped(night: RunStore) -> bool:
     """Open, with nothing that will take its next turn."""
     if night.run.info.ended_at is not None or lock.is_driven(night.folder):
         return False
-    if not all(map(jobs.is_held, jobs.named(turn_name(night.run.info)))):
+    name = turn_name(night.run.info)
+    if not (all(map(jobs.is_held, jobs.named(name))) or jobs.stuck(name)):
         return False
     night.reload()  # its last turn may have just ended it
     return night.run.info.ended_at is None
@@ -89,6 +90,7 @@ def _goes_on(schedule: Schedule, night: RunStore, now: float, say: Say) -> bool:
         return False
     if stopped and now < _deadline(night.run.info):
         say(f"Resuming {night.folder.name}, which had stopped.")
+        drop_turns(night.run.info)
         turns.queue(schedule, night)
     elif stopped or (is_overdue(night.run, now) and not lock.is_driven(night.folder)):
         _close(night, say)
@@ -116,6 +118,7 @@ def _open(schedule: Schedule, say: Say) -> RunStore:
             schedule.only,
             schedule.tags,
             runs,
+            say,
         )
         require_production(site)
         if (suite.name, site.name or cluster.name) != (schedule.suite, schedule.site):

@@ -33,7 +33,7 @@ class Schedule:
     only: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     options: tuple[str, ...] = ()  # sbatch's, for each job of the coordinator
-    max_minutes: int | None = None  # their partition's limit
+    max_minutes: int | None = None  # by the limits of their partition, QOS and association
     format: int = 1
 
     @property

@@ -23,7 +23,6 @@ from nightring.workflows.finish import drop_turns, finish, turn_name
 from nightring.workflows.run import fetch_images
 
 SOON_S, PENDING_LOOK_S = 20.0, 900.0
-_FIRST_MINUTES = 120  # the first turn imports the images
 _PAUSES_S = (0, 5, 30, 60, 120, 240)  # before each try to queue
 
 
@@ -65,7 +64,7 @@ def _turn(store: RunStore, say: Say) -> None:
 def queue(
     schedule: Schedule, store: RunStore, *when: str, pauses: Sequence[float] = _PAUSES_S
 ) -> None:
-    minutes = jobs.TURN_MINUTES if any(store.run.attempts.values()) else _FIRST_MINUTES
+    minutes = jobs.TURN_MINUTES if any(store.run.attempts.values()) else jobs.FIRST_TURN_MINUTES
     name, words = turn_name(store.run.info), ["turn", store.folder.name]
     for pause in pauses:
         time.sleep(pause)

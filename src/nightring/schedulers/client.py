@@ -1,4 +1,4 @@
-"""Slurm's commands, as an ordinary user and without accounting. Each call has a time limit."""
+"""Slurm's commands, as an ordinary user. Each call has a time limit."""
 
 import getpass
 import logging
@@ -8,18 +8,21 @@ import re
 import shlex
 import subprocess
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from nightring import hostlist
 from nightring.errors import NO_ANSWER, Refused, SchedulerError, Unreachable
 from nightring.model import JobStatus, Node
 from nightring.schedulers.submit import clean_env
+from nightring.suites.site import Site
 
 logger = logging.getLogger(__name__)
 
 CALL_LIMIT_S = 75  # soperator's MessageTimeout is 60 s
-_USABLE = ("idle", "alloc", "mix", "comp", "planned", "reserved", "power", "blocked")
+_USABLE = ("idle", "alloc", "mix", "comp", "planned", "power", "blocked")
+_MIG = re.compile(r"\dg\.\d+gb")  # in a type such as a100_1g.5gb
 
 
 def failure(command: str, said: str) -> SchedulerError:
@@ -28,14 +31,16 @@ def failure(command: str, said: str) -> SchedulerError:
     return kind(said.splitlines()[-1] if said else f"{command} failed without a word")
 
 
-def call(argv: Sequence[str], limit_s: float = CALL_LIMIT_S) -> str:
+def call(
+    argv: Sequence[str], limit_s: float = CALL_LIMIT_S, env: Mapping[str, str] | None = None
+) -> str:
     """A Slurm command's output. Raises Unreachable or Refused, with its message, if it fails."""
     logger.debug("%s", shlex.join(argv))
     began = time.monotonic()
     try:
         done = subprocess.run(
             argv,
-            env=clean_env(),
+            env=clean_env() | dict(env or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -56,6 +61,20 @@ def call(argv: Sequence[str], limit_s: float = CALL_LIMIT_S) -> str:
     return done.stdout
 
 
+def ask(*argv: str) -> str:
+    """For what Slurm may not have, or may not tell this user."""
+    try:
+        return call(argv)
+    except Refused:
+        return ""
+
+
+def mpi_types() -> tuple[str, ...]:
+    """Older releases list them on stderr, after "srun:"."""
+    listing = ask("sh", "-c", "srun --mpi=list 2>&1")
+    return tuple(re.findall(r"(?m)^(?:srun:)?\s*(none|pmi\w*|cray_shasta)\s*$", listing))
+
+
 def _rows(text: str, fields: int) -> list[list[str]]:
     """Lines of `|`-separated fields, of which only the last is free text."""
     split = (line.split("|", fields - 1) for line in text.splitlines())
@@ -67,27 +86,57 @@ def _gpus(gres: str) -> list[tuple[str, str]]:
     return re.findall(r"(?:^|,)gpu(?::([^:,]+))?:(\d+)(?=,|$)", re.sub(r"\(.*?\)", "", gres))
 
 
-def list_nodes(limit_s: float = CALL_LIMIT_S) -> list[tuple[str, set[str], Node]]:
-    """Each node with its features, once for each partition. The default one ends in `*`."""
+def _whole_gpus(gres: str, wanted: str) -> tuple[str, int]:
+    """Their type and number. MIG slices do not count, nor do others beside the wanted type."""
+    gpus = [(kind, int(number)) for kind, number in _gpus(gres) if not _MIG.search(kind)]
+    gpus = [(kind, number) for kind, number in gpus if kind == wanted != ""] or gpus
+    return "+".join(sorted({kind for kind, _ in gpus if kind})), sum(n for _, n in gpus)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A node in one of its partitions."""
+
+    node: Node
+    partition: str
+    is_default: bool = False  # that partition
+    features: frozenset[str] = frozenset()
+    has_other_gpus: bool = False  # than those that are counted
+
+
+def list_nodes(site: Site | None = None, limit_s: float = CALL_LIMIT_S) -> list[Listed]:
+    """Each node, once for each partition, as a job of that site would find it."""
+    site = site or Site()
     argv = ["sinfo", "--all", "--noheader", "--Node", "--format=%N|%P|%T|%G|%m|%f|%E"]
-    listing = call(argv, limit_s)
     found = []
-    for name, partition, state, gres, memory, features, reason in _rows(listing, 7):
+    for name, partition, state, gres, memory, features, reason in _rows(call(argv, limit_s), 7):
         plain = state.lower().rstrip("*~#!%$@^-+")
-        gpus = _gpus(gres)
+        gpu_type, gpus = _whole_gpus(gres, site.gpu_type or "")
+        is_asleep = any(mark in state for mark in "~#%!") or plain.startswith("power")
         node = Node(
             name,
             plain,
-            usable=plain.startswith(_USABLE) and "*" not in state and "drain" not in plain,
-            gpus=sum(int(number) for _, number in gpus),
+            usable=_takes_jobs(state.lower(), has_reservation=bool(site.reservation)),
+            gpus=gpus,
             memory_mb=int(memory.rstrip("+") or 0),
             reason="" if reason == "none" else reason,
             lost=plain == "down" or "*" in state,
-            gpu_type="+".join(sorted({kind for kind, _ in gpus if kind})),
-            asleep=any(mark in state for mark in "~#%!") or plain.startswith("power"),
+            gpu_type=gpu_type,
+            asleep=is_asleep and not site.wake_nodes,
         )
-        found.append((partition, set(features.split(",")), node))
+        has_others = gpus < sum(int(number) for _, number in _gpus(gres))
+        features_of = frozenset(features.split(","))
+        found.append(Listed(node, partition.rstrip("*"), "*" in partition, features_of, has_others))
     return found
+
+
+def _takes_jobs(state: str, has_reservation: bool) -> bool:
+    """`*` marks a node that does not answer, `@` and `^` a reboot, and `$` maintenance."""
+    if "drain" in state or any(mark in state for mark in "*@^"):
+        return False
+    if state.startswith(("reserved", "maint")):
+        return has_reservation
+    return state.startswith(_USABLE) and (has_reservation or "$" not in state)
 
 
 def list_jobs(names: Collection[str], ended_too: bool = False) -> list[tuple[str, JobStatus]]:

@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ from nightring.containers.runtime import find_runtime
 from nightring.errors import Refused, Unreachable, UserError, nearest
 from nightring.jobs.nccl import COLLECTIVES
 from nightring.model import Cluster, Node
-from nightring.schedulers import client
+from nightring.schedulers import accounts, client, limits, partitions
 from nightring.suites.site import Site
 
 SLURM_COMMANDS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
@@ -69,6 +70,11 @@ def _patiently(site: Site, until: float) -> Cluster:
         try:
             return _slurm(site)
         except Refused as error:
+            if "permission denied" in str(error).lower():
+                fix = (
+                    "PrivateData in slurm.conf may hide nodes and partitions from users. "
+                    "Ask for AdminLevel=Operator, or for those two to be shown."
+                )
             raise UserError(f"Slurm refused to list its nodes ({error}). {fix}") from None
         except Unreachable as error:
             if time.monotonic() >= until:
@@ -79,86 +85,97 @@ def _patiently(site: Site, until: float) -> Cluster:
 
 
 def _slurm(site: Site) -> Cluster:
-    partitions: dict[str, list[Node]] = {}
-    default = None
-    reserved = _reserved(site)
-    for name, features, node in client.list_nodes():
-        default = name[:-1] if name.endswith("*") else default
-        members = partitions.setdefault(name.rstrip("*"), [])
-        if _satisfies(features, site.constraint) and (reserved is None or node.name in reserved):
-            members.append(node)
-    partition = site.partition or _best_partition(partitions, default)
-    if unknown := set(partition.split(",")) - set(partitions):
-        name = min(unknown)
-        raise UserError(
-            f"{site.file}: key 'partition': Slurm has no partition {name!r}. "
-            + nearest(name, partitions)
-        )
-    everyone = {node.name for members in partitions.values() for node in members}
+    listing, reserved = client.list_nodes(site), _reserved(site)
+    config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", client.ask("scontrol", "show", "config")))
+    user = accounts.read(site, config)
+    matching = [
+        entry
+        for entry in listing
+        if _satisfies(entry.features, site.constraint)
+        and (reserved is None or entry.node.name in reserved)
+    ]
+    chosen = partitions.choose(site, listing, _of_type(matching, site), user)
+    names = [partition.name for partition in chosen]
+    _check_exclude(site, listing)
+    excluded = set(site.exclude)
+    members = [e for e in matching if e.partition in names and e.node.name not in excluded]
+    listed = {entry.node.name: entry.node for entry in _of_type(members, site)}
+    nodes = [listed[name] for name in sorted(listed, key=hostlist.natural)]
+    gpu_type = site.gpu_type or _main_type(nodes, any(entry.has_other_gpus for entry in members))
+    counts = Counter(node.gpus for node in nodes if node.gpus and gpu_type in ("", node.gpu_type))
+    installed = max(counts.most_common(1), default=(0, 0))[0]
+    gpus = installed if site.gpus_per_node is None else site.gpus_per_node
+    caps = limits.read(site, config, chosen, user, installed, gpu_type)
+    memory_mb = min((node.memory_mb for node in nodes if node.memory_mb > 1), default=0)
+    return Cluster(
+        "slurm",
+        name=config.get("ClusterName", "slurm"),
+        partition=",".join(names),
+        nodes=_with_gpus(nodes, gpus, gpu_type),
+        switches=parse_topology(client.ask("scontrol", "show", "topology", *chosen[0].topology)),
+        gpus_per_node=gpus,
+        runtime=find_runtime(client.ask("srun", "--help")),
+        max_time_s=60.0 * caps.minutes.value if caps.minutes else None,
+        memory_bytes=min(memory_mb, caps.memory_mb_per_node or memory_mb) << 20,
+        accounting="slurmdbd" in config.get("AccountingStorageType", "slurmdbd"),
+        slurm_version=config.get("SLURM_VERSION"),
+        gpu_type=gpu_type,
+        mpi_types=client.mpi_types() if site.gpus_per_node != 0 else (),
+        caps=caps,
+    )
+
+
+def _check_exclude(site: Site, listing: Sequence[client.Listed]) -> None:
+    everyone = {entry.node.name for entry in listing}
     if (unknown := set(site.exclude) - everyone) and not (site.constraint or site.reservation):
         name = min(unknown)
         hint = nearest(name, sorted(everyone)[:50])
         raise UserError(f"{site.file}: key 'exclude': Slurm has no node {name!r}. {hint}")
-    listed = {n.name: n for name in partition.split(",") for n in partitions[name]}
-    nodes = [listed[n] for n in sorted(listed.keys() - set(site.exclude), key=hostlist.natural)]
-    gpus = site.gpus_per_node
-    if gpus is None:
-        gpus = max(Counter(n.gpus for n in nodes if n.gpus).most_common(1), default=(0, 0))[0]
-    config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", _ask("scontrol", "show", "config")))
-    return Cluster(
-        "slurm",
-        name=config.get("ClusterName", "slurm"),
-        partition=partition,
-        nodes=_with_gpus(nodes, gpus),
-        switches=parse_topology(_ask("scontrol", "show", "topology")),
-        gpus_per_node=gpus,
-        runtime=find_runtime(_ask("srun", "--help")),
-        max_time_s=client.parse_limit(
-            _ask("sinfo", "--noheader", f"--partition={partition}", "-o%l")
-        ),
-        memory_bytes=min((node.memory_mb for node in nodes if node.memory_mb > 1), default=0) << 20,
-        accounting="slurmdbd" in config.get("AccountingStorageType", "slurmdbd"),
-        slurm_version=config.get("SLURM_VERSION"),
-    )
 
 
-def _with_gpus(nodes: list[Node], gpus: int) -> tuple[Node, ...]:
+def _of_type(listing: Sequence[client.Listed], site: Site) -> Sequence[client.Listed]:
+    """Those with the site's type of GPU, if it names one."""
+    found = [entry for entry in listing if site.gpu_type in (None, entry.node.gpu_type)]
+    if site.gpu_type and not found:
+        types = {kind for entry in listing for kind in entry.node.gpu_type.split("+") if kind}
+        raise UserError(
+            f"{site.file}: key 'gpu_type': no node that the site may use has GPUs of type "
+            f"{site.gpu_type!r}. {nearest(site.gpu_type, sorted(types))}"
+        )
+    return found
+
+
+def _main_type(nodes: Sequence[Node], has_slices: bool) -> str:
+    """The type that most GPUs are of, if a job could otherwise get another."""
+    gpus = Counter[str]()
+    for node in (node for node in nodes if node.gpus):
+        gpus[node.gpu_type] += node.gpus
+    if len(gpus) < (1 if has_slices else 2):
+        return ""
+    most = gpus.most_common(1)[0][0]
+    return "" if "+" in most else most
+
+
+def _with_gpus(nodes: list[Node], gpus: int, gpu_type: str) -> tuple[Node, ...]:
     """A node with no GPU is of another kind. One that lacks some has lost them, and is shown."""
     return tuple(
         replace(node, usable=False, reason=node.reason or f"it has {node.gpus} of {gpus} GPUs")
-        if node.gpus < gpus
+        if node.gpus < gpus and gpu_type in ("", node.gpu_type)
         else node
         for node in nodes
         if node.gpus or not gpus
     ) or tuple(nodes)
 
 
-def _ask(*argv: str) -> str:
-    """For what Slurm may not have, or may not tell this user."""
-    try:
-        return client.call(argv)
-    except Refused:
-        return ""
-
-
-def _best_partition(partitions: dict[str, list[Node]], default: str | None) -> str:
-    """The default one if it has GPUs or none has, else the visible one with the most."""
-    if not partitions:
-        raise UserError("Slurm shows no nodes. Check `sinfo`.")
-    gpus = {name: sum(node.gpus for node in nodes) for name, nodes in partitions.items()}
-    if default and (gpus[default] or not any(gpus.values())):
-        return default
-    visible = _ask("sinfo", "--noheader", "--format=%R").split()
-    return max(partitions, key=lambda name: (gpus[name] > 0, name in visible, gpus[name]))
-
-
 def _reserved(site: Site) -> set[str] | None:
-    shown = _ask("scontrol", "show", "reservation", site.reservation) if site.reservation else ""
+    if not site.reservation:
+        return None
+    shown = client.ask("scontrol", "show", "reservation", site.reservation)
     nodes = re.search(r"\bNodes=(\w\S*)", shown)
     return set(hostlist.expand(nodes[1])) if nodes else None
 
 
-def _satisfies(features: set[str], constraint: str | None) -> bool:
+def _satisfies(features: frozenset[str], constraint: str | None) -> bool:
     """Plain `a&b` and `a|b`. Anything richer is left to Slurm."""
     if not constraint or re.search(r"[\[(*]", constraint):
         return True

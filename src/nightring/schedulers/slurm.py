@@ -26,7 +26,7 @@ class Slurm:
             options["output"] = os.devnull
         parameters = {
             "job_name": options.pop("job-name"),
-            "additional_parameters": {k: v is True or str(v) for k, v in options.items()},
+            "additional_parameters": {name: _in_script(value) for name, value in options.items()},
             "use_srun": False,  # the driver calls srun, so that no pickle enters a container
             "signal_delay_s": 0,  # or Slurm signals the benchmark minutes before its limit
             "stderr_to_stdout": True,
@@ -58,5 +58,10 @@ class Slurm:
 
     def nodes(self) -> list[Node]:
         ours = {node.name for node in self.cluster.nodes}
-        listed = {node.name: node for *_, node in client.list_nodes() if node.name in ours}
-        return list(listed.values())
+        listed = {entry.node.name: entry.node for entry in client.list_nodes(self.site)}
+        return [node for name, node in listed.items() if name in ours]
+
+
+def _in_script(value: object) -> str | bool:
+    """On an #SBATCH line, a backslash is an escape even between single quotes."""
+    return value is True or str(value).replace("\\", "\\\\")

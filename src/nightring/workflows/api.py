@@ -22,7 +22,7 @@ from nightring.driver import pickles
 from nightring.errors import UserError
 from nightring.jobs import Skip
 from nightring.model import Launch, Limits, Outcome, Task
-from nightring.planning import benchmarks
+from nightring.planning import benchmarks, obstacles
 from nightring.runs import catalogue, lock
 from nightring.schedulers.discover import discover
 from nightring.schedulers.submit import clean_env
@@ -139,7 +139,8 @@ class Coordinator:
             task = Task(name, files.slug(name), label, "python", int(nodes))
             task = replace(task, limits=self._limits, retries=self._retries)
             task = replace(task, gpus_per_node=self._cluster.gpus_per_node)
-            task = replace(task, launch=benchmarks.with_env(launch, self._site.env))
+            task = replace(task, launch=benchmarks.at_site(launch, self._site))
+            task = obstacles.checked(task, self._site, self._cluster)
             files.write(self._store.task_folder(task) / "call.pkl", call, private=True)
             self._secrets[task.name] = secrets
             self._tasks.append(task)

@@ -2,20 +2,25 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from nightring import files, hostlist
-from nightring.containers.runtime import DEFAULT_IMAGES
-from nightring.errors import SchedulerError, Unreachable
+from nightring.analysis.fault_words import why_unusable
+from nightring.errors import SchedulerError, Unreachable, UserError
+from nightring.jobs import tools
 from nightring.jobs.nccl import COLLECTIVES
-from nightring.model import Attempt, Cluster, Limits, Task
+from nightring.model import Attempt, Cluster, Task
+from nightring.planning import obstacles, plan, providers
+from nightring.planning.benchmarks import image_of
 from nightring.planning.hunts import by_gpu_type
 from nightring.schedulers import client, options
 from nightring.suites.site import Site
+from nightring.suites.suite import Benchmark, Suite
 from nightring.units import count
+from nightring.workflows.preview import describe_provider
 
 _LEAST_FREE_BYTES = 200_000_000
 
@@ -28,70 +33,124 @@ class Check:
     fix: str = ""
 
 
-def examine(site: Site, cluster: Cluster, runs: Path) -> Iterator[Check]:
-    yield Check("site file", "ok", str(site.file or "none: all is found by looking"))
+def examine(suite: Suite, site: Site, cluster: Cluster, runs: Path) -> list[Check]:
+    """What would stop a task of the suite takes the place of the check that has its name."""
+    checks = [Check("site file", "ok", str(site.file or "none: all is found by looking"))]
+    try:
+        tasks = plan.make_tasks(suite, site, cluster)
+    except UserError as error:
+        tasks = []
+        checks.append(Check("suite", "problem", str(error)))
     if cluster.backend == "slurm":
-        yield Check("back end", "ok", f"Slurm {cluster.slurm_version}, cluster {cluster.name}")
-        yield from _partition(site, cluster)
+        checks.append(
+            Check("back end", "ok", f"Slurm {cluster.slurm_version}, cluster {cluster.name}")
+        )
+        checks += [*_partition(cluster), *_limits(cluster), *_provider(site, cluster)]
     else:
-        yield Check("back end", "ok", 'this machine, with one process for each "node"')
-    if cluster.gpus_per_node:
-        yield Check("GPUs", "ok", f"{cluster.gpus_per_node} on each node")
-    else:
+        checks.append(Check("back end", "ok", 'this machine, with one process for each "node"'))
+    checks += [_gpus(site, cluster), *_programs(site, cluster), _storage(runs.absolute(), cluster)]
+    found = (obstacle for task in tasks for obstacle in obstacles.of_task(task, site, cluster))
+    problems = {o.name: Check(o.name, "problem", o.what, o.fix) for o in reversed(list(found))}
+    checks = [problems.pop(check.name, check) for check in checks] + list(problems.values())
+    return [*checks, *_submitting(tasks, site, cluster)]
+
+
+def _gpus(site: Site, cluster: Cluster) -> Check:
+    if not cluster.gpus_per_node:
         fix = "If there are GPUs, set gpus_per_node in the site file."
         fix = "" if site.gpus_per_node == 0 else fix
-        yield Check("GPUs", "note", "none in use: JAX runs on CPUs, nccl tasks are skipped", fix)
-    yield from _programs(site, cluster)
-    yield _storage(runs.absolute(), cluster)
+        return Check("GPUs", "note", "none in use: JAX runs on CPUs, nccl tasks are skipped", fix)
+    model = cluster.look.gpu_model or cluster.gpu_type or ("AMD" if cluster.on_amd else "")
+    return Check("GPUs", "ok", f"{cluster.gpus_per_node} on each node{model and f': {model}'}")
 
 
-def _partition(site: Site, cluster: Cluster) -> Iterator[Check]:
+def _provider(site: Site, cluster: Cluster) -> Iterator[Check]:
+    if site.gpus_per_node != 0:
+        notes = " ".join(providers.table()[name].note for name in cluster.recipe.names).strip()
+        is_known = cluster.look.nodes or site.provider != "auto"
+        yield Check(
+            "provider", "ok" if is_known else "note", describe_provider(site, cluster), notes
+        )
+
+
+def _limits(cluster: Cluster) -> Iterator[Check]:
+    caps, found = cluster.caps, []
+    if caps.nodes:
+        found.append(f"{count(caps.nodes.value, 'node')} ({caps.nodes.name})")
+    if caps.minutes:
+        found.append(f"{count(caps.minutes.value, 'minute')} ({caps.minutes.name})")
+    memory = {"CPU": caps.memory_mb_per_cpu, "node": caps.memory_mb_per_node, "job": caps.memory_mb}
+    found += [f"{size:,} MB for each {each}" for each, size in memory.items() if size]
+    if found:
+        yield Check("limits", "ok", f"jobs are cut to {'; '.join(found)}")
+
+
+def _submitting(tasks: Sequence[Task], site: Site, cluster: Cluster) -> Iterator[Check]:
+    """Slurm's trial says yes to jobs that would wait for ever, so the limits are read as well."""
+    to_run = [task for task in tasks if not task.settled and not task.hunt]
+    to_run = to_run or [task for task in tasks if not task.settled]
+    if cluster.backend != "slurm" or not to_run:
+        return
+    usable = sum(node.usable for node in cluster.pool)
+    task = max(to_run, key=lambda task: (task.nodes <= usable, task.nodes, task.limits.timeout_s))
+    trial = options.for_task(task, Attempt("", 1, "nightring-doctor", 0), site, cluster)
+    try:
+        client.call(["sbatch", "--test-only", *options.as_words(trial), "--wrap=true"])
+    except Unreachable as error:
+        yield Check("submitting", "problem", str(error), "Try again once Slurm answers.")
+    except SchedulerError as error:
+        fix = "Check the site file's partition, account, qos, reservation and sbatch_options."
+        yield Check("submitting", "problem", str(error), fix)
+    else:
+        yield Check("submitting", "ok", f"Slurm would accept the job of {task.name}")
+
+
+def _partition(cluster: Cluster) -> Iterator[Check]:
     names = hostlist.compress(node.name for node in cluster.nodes)
     yield Check(
         "partition", "ok", f"{cluster.partition}: {count(len(cluster.nodes), 'node')} {names}"
     )
-    if unusable := [node.name for node in cluster.nodes if not node.usable]:
+    if asleep := [node.name for node in cluster.nodes if node.asleep]:
+        fix = "They are left out. To start them and pay for them, write wake_nodes = true."
+        yield Check("cloud", "note", f"asleep: {hostlist.compress(asleep)}", fix)
+    if unusable := [node for node in cluster.nodes if not node.usable]:
         fix = (
             "See `sinfo -R`. Tasks that need them wait, unless the site file has them in `exclude`."
         )
         status: Literal["note", "problem"] = (
             "note" if len(unusable) < len(cluster.nodes) else "problem"
         )
-        yield Check("nodes", status, f"down or drained: {hostlist.compress(unusable)}", fix)
+        which = hostlist.compress(node.name for node in unusable)
+        yield Check("nodes", status, f"{why_unusable(unusable)}: {which}", fix)
     if len(kinds := by_gpu_type([node.name for node in cluster.nodes], cluster)) > 1:
         mixed = "; ".join(
             f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in kinds.items()
         )
-        fix = "Hunts test each type apart. For a suite, pick one with `constraint` or `exclude`."
+        fix = "The survey and hunts test each type apart."
+        if cluster.gpu_type:
+            fix += f" Benchmarks use {cluster.gpu_type}; `gpu_type` in the site file picks another."
         yield Check("GPU types", "note", f"the partition mixes {mixed}", fix)
     if cluster.switches:
         yield Check("topology", "ok", f"leaf switches or blocks: {len(cluster.switches)}")
     else:
         yield Check("topology", "note", "Slurm has none, so a hunt can name nodes but not switches")
-    task = Task("", "", "", "", 1, gpus_per_node=cluster.gpus_per_node, limits=Limits(timeout_s=0))
-    trial = options.for_task(task, Attempt("", 1, "nightring-doctor", 0), site, cluster)
-    try:
-        client.call(["sbatch", "--test-only", *options.as_words(trial), "--wrap=true"])
-        yield Check("submitting", "ok", "Slurm would accept a job")
-    except SchedulerError as error:
-        fix = "Check the site file's partition, account, qos, reservation and gpus_per_node."
-        if isinstance(error, Unreachable):
-            fix = "Try again once Slurm answers."
-        yield Check("submitting", "problem", str(error), fix)
 
 
 def _programs(site: Site, cluster: Cluster) -> Iterator[Check]:
     contained = cluster.runtime != "none"
     if contained:
         yield Check(
-            "containers", "ok", "pyxis and enroot" if cluster.runtime == "enroot" else "apptainer"
+            "containers",
+            "ok",
+            "pyxis and enroot" if cluster.runtime == "enroot" else cluster.look.runtime,
         )
     elif site.images:
         fix = "Have pyxis and enroot or apptainer installed, or remove [images] from the site file."
         yield Check("containers", "problem", "the site names images, but has no runtime", fix)
     else:
         yield Check("containers", "note", "no pyxis or apptainer in use: programs run on the host")
-    images = (DEFAULT_IMAGES if contained and cluster.gpus_per_node else {}) | site.images
+    benchmarks = (Benchmark(name=tool, tool=tool, nodes=(1,)) for tool in tools())
+    images = {b.tool: image for b in benchmarks if (image := image_of(b, site, cluster))}
     for tool, image in images.items():
         if image.startswith("/") and not os.path.exists(image):
             yield Check(
@@ -104,18 +163,20 @@ def _programs(site: Site, cluster: Cluster) -> Iterator[Check]:
     if "nccl" not in images and cluster.gpus_per_node:
         found = cluster.nccl_programs
         missing = [c for c in COLLECTIVES if not {f"{c}_perf", f"{c}_perf_mpi"} & found.keys()]
-        if missing:
+        if missing and not (contained and found):
             fix = (
                 "Set nccl_tests to their folder in the site file, or name an image under [images]."
             )
             yield Check("nccl", "problem", f"not found: {'_perf, '.join(missing)}_perf", fix)
         else:
-            yield Check("nccl", "ok", f"the ten programs, in {Path(min(found.values())).parent}")
-    if cluster.backend == "slurm" and cluster.gpus_per_node:
-        yield _pmix()
+            yield Check("nccl", "ok", f"on the host, in {Path(min(found.values())).parent}")
+    if cluster.mpi_types and cluster.gpus_per_node:
+        yield Check("MPI", "ok", f"srun has {', '.join(cluster.mpi_types)}")
 
 
 def _jax(cluster: Cluster) -> Check:
+    if cluster.look.jax == "gpu":
+        return Check("jax", "ok", f"on the host, with {cluster.jax_python}")
     script = "import importlib.metadata as m; print(*sorted(d.name for d in m.distributions()))"
     try:
         packages = (
@@ -136,17 +197,6 @@ def _jax(cluster: Cluster) -> Check:
         )
         return Check("jax", "problem", "installed, but without GPU support", fix)
     return Check("jax", "ok", f"on the host, with {python}")
-
-
-def _pmix() -> Check:
-    try:
-        listing = client.call(["sh", "-c", "srun --mpi=list 2>&1"])
-    except SchedulerError as error:
-        listing = str(error)
-    if "pmix" in listing:
-        return Check("MPI", "ok", "srun has PMIx")
-    fix = 'Have Slurm\'s PMIx plugin installed, or set mpi = "pmi2" on the nccl benchmarks.'
-    return Check("MPI", "problem", "`srun --mpi=list` shows no pmix", fix)
 
 
 def _storage(runs: Path, cluster: Cluster) -> Check:

@@ -49,7 +49,7 @@ def prove(site: Site, cluster: Cluster, runs: Path, say: Say) -> list[Check]:
 
 
 def _suite(cluster: Cluster) -> Suite:
-    nodes = 1 if len(cluster.nodes) == 1 else 2
+    nodes = 1 if len(cluster.pool) == 1 else 2
     small = {"nodes": nodes, "tasks_per_node": 2 // nodes, "sizes": "1MiB", "steps": 3}
     benchmarks = [{"name": tool, "tool": tool, **small} for tool in ("jax", "nccl")]
     limits = {"retries": 0, "timeout": "15m", "queue_timeout": "15m", "stall_timeout": "2m"}
@@ -68,6 +68,7 @@ def _check(store: RunStore, task: Task) -> Check:
     if container and container.runtime == "enroot" and outcome.cause in _UNDER_ENROOT:
         advice.append(_UNDER_ENROOT[outcome.cause])
     words = [f"{what}: {outcome.reason.rstrip('.')}.", *advice]
+    words += [outcome.advice] if outcome.advice else []
     if outcome.evidence:
         words.append(f"It said: {' | '.join(outcome.evidence[:2])}.")
     if attempt and (log := store.log(task, attempt.number)):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nightring import hostlist
 from nightring.analysis.locate.report import HuntReport
+from nightring.errors import SchedulerError
 from nightring.model import Cluster, Node
 from nightring.schedulers.client import call, state_command
 from nightring.schedulers.slurm import Slurm
@@ -15,6 +16,7 @@ from nightring.suites.site import Site
 # soperator replaces or reboots a machine on certain words in a reason, so a reason holds only
 # this, fixed words and a run's id.
 MARK = "nightring:"
+RIGHTS = "AdminLevel=Admin or root"  # an Operator may reserve nodes, but not change their state
 
 
 def _drain(nodes: Sequence[str], run_id: str) -> list[str]:
@@ -27,6 +29,11 @@ def drain_command(nodes: Sequence[str], run_id: str) -> str:
 
 def resume_command(nodes: Sequence[str]) -> str:
     return shlex.join(state_command(nodes, "RESUME"))
+
+
+def explained(error: SchedulerError) -> str:
+    is_forbidden = "Invalid user id" in str(error) or "permission denied" in str(error)
+    return f"{error.sentence}; it takes {RIGHTS}" if is_forbidden else error.sentence
 
 
 def is_drained(node: Node) -> bool:

@@ -46,10 +46,10 @@ def _in_service(fleet: Fleet, ask_slurm: bool) -> tuple[dict[str, bool], bool]:
         stored |= dict.fromkeys(unpack(night.members), True)
         stored |= dict.fromkeys(night.out_of_service, False)
     try:
-        listed = client.list_nodes(_ASK_FOR_S) if ask_slurm and stored else []
+        listed = client.list_nodes(limit_s=_ASK_FOR_S) if ask_slurm and stored else []
     except SchedulerError:
         listed = []
-    now = {node.name: node.in_service for *_, node in listed}
+    now = {entry.node.name: entry.node.in_service for entry in listed}
     # A Slurm that knows none of the nodes is another cluster's. Otherwise, one it lacks is gone.
     return (stored, True) if now.keys().isdisjoint(stored) else (now, False)
 

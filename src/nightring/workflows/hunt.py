@@ -11,19 +11,20 @@ from pathlib import Path
 
 from nightring import hostlist
 from nightring.analysis import verdicts
+from nightring.analysis.fault_words import why_unusable
 from nightring.analysis.fleet import Fleet
 from nightring.analysis.locate.report import ROUNDS, HuntReport
 from nightring.errors import Say, SchedulerError, UserError
 from nightring.model import EXIT_STATUS, Cluster, FleetState, Hunt, Task
-from nightring.planning import hunts, plan, probes
+from nightring.planning import hunts, obstacles, plan, probes
 from nightring.runs import catalogue
 from nightring.runs.history import load_fleet
 from nightring.runs.store import RunStore
 from nightring.schedulers import client
-from nightring.schedulers.discover import discover
 from nightring.suites.load import load_site, load_suite
 from nightring.units import count
 from nightring.workflows import drain
+from nightring.workflows.cluster import find_cluster
 from nightring.workflows.fleet import standing_faults
 from nightring.workflows.run import Progress, run_to_completion
 
@@ -74,7 +75,8 @@ class Hunter:
 
     @cached_property
     def cluster(self) -> Cluster:
-        return discover(self.site, self.backend)
+        in_own_job = self.allocation is not None
+        return find_cluster(self.site, self.backend, self.runs, self.say, in_own_job=in_own_job)
 
     @cached_property
     def fleet(self) -> Fleet:
@@ -105,8 +107,8 @@ class Hunter:
             raise UserError("--here is for a batch script, or the shell of salloc. Run it there.")
         if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
             raise UserError("--here starts its own steps. Run it once, and not under srun.")
-        self._need_slurm("--here")
         self.allocation = os.environ["SLURM_JOB_ID"]
+        self._need_slurm("--here")
         names = self._nodes_of(self.allocation)
         if len(names) < 2:
             raise NothingToHunt("This job has one node, so it has no network to test.")
@@ -143,12 +145,15 @@ class Hunter:
         hosts, out = hunts.named_nodes(names, self.cluster)
         if out:
             which = hostlist.compress(out)
-            self._warn(f"Slurm shows {which} as down or drained, so it is not tested.")
+            unusable = [node for node in self.cluster.nodes if node.name in out]
+            self._warn(f"Slurm shows {which} as {why_unusable(unusable)}, so it is not tested.")
+            if not hosts and all(node.is_reserved for node in unusable):
+                raise NothingToHunt("If it is yours, name it as `reservation` in the site file.")
             if not hosts:
                 command = f"nightring hunt --recheck --nodes {shlex.quote(which)}"
                 raise NothingToHunt(f"To test a drained node, run `{command}`.")
         if self.cluster.backend == "slurm":
-            hosts += self._partners(self._outnumbered(hosts))
+            hosts += self._partners(self._outnumbered(hosts), len(hosts))
         return self._hunt_on(hosts, out, self._rounds_for(names, ROUNDS), draining)
 
     def _rounds_for(self, names: Sequence[str], usual: int) -> int:
@@ -164,9 +169,13 @@ class Hunter:
                 found += alike
         return found
 
-    def _partners(self, nodes: Sequence[str]) -> list[str]:
+    def _partners(self, nodes: Sequence[str], taken: int) -> list[str]:
+        """As many as Slurm's limits allow beside the `taken` nodes."""
         idle = hunts.idle_nodes(self.site, self.cluster)
-        if partners := hunts.partners(nodes, idle, self.cluster, self.fleet, time.time()):
+        partners = hunts.partners(nodes, idle, self.cluster, self.fleet, time.time())
+        if cap := self.cluster.caps.nodes:
+            partners = partners[: max(0, cap.value - taken)]
+        if partners:
             self.say(f"Adding {hostlist.compress(partners)} to compare with.")
         return partners
 
@@ -190,9 +199,12 @@ class Hunter:
     def _idle(self) -> list[str]:
         """As many as the site's node-hours allow, of those tested least recently."""
         idle = hunts.idle_nodes(self.site, self.cluster)
-        if (most := hunts.most_nodes(self.site.max_node_hours)) is None or most >= len(idle):
+        most, limit = hunts.most_nodes(self.site.max_node_hours) or len(idle), "max_node_hours"
+        if (cap := self.cluster.caps.nodes) and 1 < cap.value < most:
+            most, limit = cap.value, cap.name
+        if most >= len(idle):
             return idle
-        self._warn(f"max_node_hours covers {most} of the {len(idle)} idle nodes.")
+        self._warn(f"{limit} covers {most} of the {len(idle)} idle nodes. Choose with --nodes.")
         chosen = set(self.fleet.least_recently_tested(idle)[:most])
         return [host for host in idle if host in chosen]
 
@@ -202,7 +214,11 @@ class Hunter:
             self._warn(f"each type of GPU is hunted apart ({'; '.join(kinds)}).")
         probe_for = partial(probes.for_command, self.suite, self.site)
         hunt = Hunt(probe_for(self.cluster).limits, rounds, self.all_pairs, left_out=dict(out))
-        return hunts.make_tasks(probe_for, hosts, self.site, self.cluster, hunt)
+        tasks = hunts.make_tasks(probe_for, hosts, self.site, self.cluster, hunt)
+        for task in tasks:
+            if obstacle := next(obstacles.of_task(task, self.site, self.cluster), None):
+                raise NothingToHunt(f"The hunt cannot run: {obstacle.what}. {obstacle.fix}")
+        return tasks
 
     def _run(self, tasks: Sequence[Task], progress: Progress) -> HuntResult:
         nodes, hours = sum(task.nodes for task in tasks), plan.worst_node_hours(tasks)
@@ -225,6 +241,6 @@ class Hunter:
                 self.say(f"Drained {hostlist.compress(chosen)}.")
                 return chosen
         except SchedulerError as error:
-            why = error.sentence
+            why = drain.explained(error)
         self._warn(f"no node was drained, because {why}.")
         return []

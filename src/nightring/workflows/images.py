@@ -15,8 +15,8 @@ from nightring.containers.programs import ImageError
 from nightring.containers.runtime import DEFAULT_IMAGES
 from nightring.errors import Say, UserError
 from nightring.model import Container
-from nightring.schedulers.discover import discover
 from nightring.suites.site import Site
+from nightring.workflows.cluster import find_cluster
 
 Result = dict[str, object]  # what a step was, what it gave, and its "error" or None
 Builds = Sequence[tuple[Entry, Arch]]
@@ -37,7 +37,7 @@ def _carry_out(steps: Iterable[tuple[Mapping[str, object], Callable[[], Result]]
 
 
 def import_images(names: Sequence[str], site: Site, backend: str, say: Say) -> list[Result]:
-    cluster, cache = discover(site, backend), Cache(site, say)
+    cluster, cache = find_cluster(site, backend, Path("runs")), Cache(site, say)
     if cluster.runtime == "none":
         raise UserError(
             "there is no container runtime to import for. Install pyxis or apptainer, "
@@ -49,7 +49,7 @@ def import_images(names: Sequence[str], site: Site, backend: str, say: Say) -> l
         cache.prune()
         return {"path": image.path, "identity": image.identity}
 
-    known = DEFAULT_IMAGES | site.images
+    known = DEFAULT_IMAGES | cluster.recipe.images | site.images
     named = {name: known.get(name, name) for name in filter(str.strip, names or known)}
     wanted = dict.fromkeys(Site(images=named).images.values())  # files become absolute paths
     return _carry_out(({"image": name}, partial(one, name)) for name in wanted)

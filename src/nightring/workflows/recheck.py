@@ -29,7 +29,7 @@ class Rechecker(Hunter):
         if not drained:
             raise NothingToHunt(f"No node of {self.cluster.partition} is drained by nightring.", 0)
         self._include(names)
-        hosts = [*names, *self._partners(names)]
+        hosts = [*names, *self._partners(names, len(names))]
         tasks = self._tasks(hosts, self.rounds or self._rounds_for(names, ROUNDS), {})
         if len(hosts) < len(names) + 2 or not tasks:
             raise NothingToHunt("Fewer than two nodes are idle to compare with. Try again later.")
@@ -72,7 +72,8 @@ class Rechecker(Hunter):
                 names = [node.name for node in drained]
                 raise NothingToHunt(
                     f"You may not run on {hostlist.compress(names)} while it is drained ({error}). "
-                    f"Have an operator run this, or `{drain.resume_command(names)}` and then "
+                    f"This needs {drain.RIGHTS}. Have such a user run it, or "
+                    f"`{drain.resume_command(names)}` and then "
                     f"`nightring hunt --nodes {shlex.quote(hostlist.compress(hosts))}`."
                 ) from None
             self.site = self.site.model_copy(update={"reservation": reservation})

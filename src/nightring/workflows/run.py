@@ -20,10 +20,10 @@ from nightring.runs import lock
 from nightring.runs.history import load_fleet
 from nightring.runs.records import damaged
 from nightring.runs.store import RunStore
-from nightring.schedulers.discover import discover
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
+from nightring.workflows.cluster import find_cluster
 from nightring.workflows.finish import current_site, finish
 
 # Gives a function that shows how the run stands, and is called at each turn.
@@ -38,16 +38,25 @@ def load_tasks(
     only: Sequence[str] = (),
     tags: Sequence[str] = (),
     runs: Path | None = None,
+    say: Say | None = None,
 ) -> tuple[Suite, Site, Cluster, list[Task]]:
-    """Both files are checked in full before Slurm is asked anything."""
-    suite, site = load_suite(suite_name), load_site(site_file)
+    """Both files are checked in full before Slurm is asked anything.
+
+    With `say`, a short job may be submitted to look at the nodes.
+    """
+    suite, site, began = load_suite(suite_name), load_site(site_file), time.time()
     plan.check(suite, site)
-    cluster = discover(site, backend, _RESTART_S)
+    cluster = find_cluster(site, backend, runs, say, _RESTART_S)
     fleet = None
     if runs and any(benchmark.survey for benchmark in suite.benchmark):
         fleet, _ = load_fleet(runs, site.name or cluster.name)  # the report tells what is damaged
-    tasks = plan.make_tasks(suite, site, cluster, fleet, time.time())
-    return suite, site, cluster, plan.select(tasks, only, tags)
+    tasks = plan.select(plan.make_tasks(suite, site, cluster, fleet, time.time()), only, tags)
+    is_obstructed = any(task.settled and task.settled.advice for task in tasks)
+    if say and is_obstructed and cluster.look.nodes and not cluster.look_script:
+        # The user may have put it right since the nodes were last looked at.
+        cluster = find_cluster(site, backend, runs, say, _RESTART_S, fresh_s=time.time() - began)
+        tasks = plan.select(plan.make_tasks(suite, site, cluster, fleet, time.time()), only, tags)
+    return suite, site, cluster, tasks
 
 
 def run_to_completion(

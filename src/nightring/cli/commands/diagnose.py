@@ -39,7 +39,7 @@ def command(logs: tuple[str, ...], site_file: Path | None, as_json: bool) -> Non
     found = {}
     for path in paths:
         try:
-            found[path] = diagnose_file(path, site.transport, site.gpus_per_node == 0)
+            found[path] = diagnose_file(path, site.transport, site.gpus_per_node == 0, site.excused)
         except UserError as error:
             if len(paths) == 1:
                 raise

@@ -9,32 +9,35 @@ from nightring.wording import plain
 
 
 @click.command("doctor")
+@click.argument("suite", default="nightly")
 @click.option("--deep", is_flag=True, help="Also prove each image with a two-rank job.")
 @common.runs_option
 @common.site_option
 @common.backend_option
 @common.json_option
 @host_option
-def command(deep: bool, runs: Path, site_file: Path | None, backend: str, as_json: bool) -> None:
+def command(
+    suite: str, deep: bool, runs: Path, site_file: Path | None, backend: str, as_json: bool
+) -> None:
     """Check the site, and say how to fix what is missing.
 
-    Shows the partition, GPUs, container runtime and programs that a run would use. Submits
-    nothing without --deep. Exits with 1 if there is a problem, and 2 if the site file is at
-    fault or Slurm is needed and out of reach.
+    Shows the partition, limits, provider, GPUs and programs that a run of SUITE would use; the
+    default is nightly. One job of a few seconds looks at two nodes. Exits with 1 if there is a
+    problem, and 2 if the site file is at fault or Slurm is needed and out of reach.
 
     \b
       nightring doctor --site cluster.toml
     """
     from dataclasses import asdict
 
-    from nightring.schedulers.discover import discover
-    from nightring.suites.load import load_site
+    from nightring.suites.load import load_site, load_suite
+    from nightring.workflows.cluster import find_cluster
     from nightring.workflows.doctor import examine
     from nightring.workflows.doctor_jobs import prove
 
-    site = load_site(site_file)
-    cluster = discover(site, backend)
-    checks = list(examine(site, cluster, runs))
+    loaded, site = load_suite(suite), load_site(site_file)
+    cluster = find_cluster(site, backend, runs, common.say, fresh_s=0)
+    checks = examine(loaded, site, cluster, runs)
     if deep:
         checks += prove(site, cluster, runs, common.say)
     healthy = all(check.status != "problem" for check in checks)

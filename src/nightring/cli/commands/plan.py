@@ -32,17 +32,22 @@ def command(
     """
     import shlex
 
-    from nightring.planning.plan import question, worst_node_hours
+    from nightring.planning.plan import question, warnings, worst_node_hours
     from nightring.units import count, format_duration
-    from nightring.workflows.preview import preview
+    from nightring.workflows.preview import describe_provider, preview
     from nightring.workflows.run import load_tasks
 
     loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags, runs)
     entries = [preview(task, site, cluster) for task in tasks]
     hours = worst_node_hours(tasks)
+    for warning in warnings(tasks, cluster):
+        common.warn(warning)
     if as_json:
         head = {"suite": loaded.name, "backend": cluster.backend, "worst_node_hours": hours}
+        head |= {"provider": ", ".join(cluster.recipe.names) or None}
         return common.print_json(head | {"question": question(tasks, cluster), "tasks": entries})
+    if cluster.backend == "slurm" and site.gpus_per_node != 0:
+        click.echo(f"Provider: {plain(describe_provider(site, cluster))}\n")
     for task, entry in zip(tasks, entries, strict=True):
         limit = format_duration(task.limits.timeout_s)
         about = f"{count(task.nodes, 'node')}, at most {limit} × {1 + task.retries}"
@@ -51,9 +56,13 @@ def command(
                 f"the free nodes, up to {task.nodes:,}, for at most {limit} and "
                 f"{entry['worst_node_hours']:.1f} node-hours; each pair runs the command below"
             )
+            if task.hunt and task.hunt.batch_of:
+                about = f"in up to {task.hunt.batches} batches, each of {about}"
         lines = [f"{task.name}: " + (f"skipped: {entry['skipped']}" if task.settled else about)]
         if entry["sbatch"]:
             lines.append(f"  {shlex.join(entry['sbatch'])}")
+        if entry["setup"]:
+            lines += [f"  {line}" for line in entry["setup"].splitlines()]
         if entry["command"]:
             env = [f"{name}={shlex.quote(value)}" for name, value in entry["env"].items()]
             lines.append(f"  {' '.join([*env, shlex.join(entry['command'])])}")

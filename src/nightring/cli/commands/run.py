@@ -40,8 +40,10 @@ def command(
     from nightring.runs import catalogue
     from nightring.workflows.run import load_tasks, run_to_completion
 
-    loaded, site, cluster, tasks = load_tasks(suite, site_file, backend, only, tags, runs)
-    if warning := plan.shortage(tasks, cluster):
+    loaded, site, cluster, tasks = load_tasks(
+        suite, site_file, backend, only, tags, runs, common.say
+    )
+    for warning in plan.warnings(tasks, cluster):
         common.warn(warning)
     if (question := plan.question(tasks, cluster)) and os.isatty(0) and not yes:
         common.confirm(question)

@@ -66,7 +66,8 @@ def install(
     from nightring.schedule.record import utc
     from nightring.suites.load import load_site
 
-    schedule, warnings = install.prepare(suite, site_file, runs, using, only, tags)
+    say = None if dry_run else common.say
+    schedule, warnings = install.prepare(suite, site_file, runs, using, only, tags, say)
     if test_notice and not load_site(site_file).notify.urls:
         raise UserError(f"{schedule.site_file}: --test-notice needs urls under [notify].")
     for warning in warnings:

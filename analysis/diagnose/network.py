@@ -1,0 +1,94 @@
+"""Which path the ranks' data took, by NCCL's INFO lines, and whether a faster one was lost."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+DEGRADED = ("socket-fallback", "no-gpudirect", "topology-file-unread", "mnnvl-dropped")
+_HOST = re.compile(r"([\w.-]+):\d+:\d+ \[-?\d+\] $")
+_NETWORK = re.compile(r"Using network (\w[\w ]{0,30}\w)")
+_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w+)")
+_MNNVL = re.compile(r" nRanks \d+ .* MNNVL (\d)")
+# Machines with these GPUs are often built without GPUDirect, unlike those from the A100 on.
+_LESSER_GPU = re.compile(r"Tesla|GeForce|Quadro|RTX|TITAN|NVIDIA [AL]\d\d?[A-Z]?\s*$")
+_TCP_PROVIDERS = ("tcp", "sockets")
+_MOST_HOSTS = 4096
+
+
+class NetworkUse:
+    """Of one run of a benchmark. Each value of its tables is a line that shows it."""
+
+    def __init__(self) -> None:
+        self.networks: dict[str, str] = {}  # by NCCL's name, such as IB or Socket
+        self.providers: dict[str, str] = {}  # of libfabric
+        self.mnnvl: dict[str, str] = {}  # by "0" or "1"
+        self.wants_mnnvl = self.has_lesser_gpus = False
+        self.socket_channel = ""
+        self.has_channels = False  # of any kind
+        self.staged: dict[str, str] = {}  # by host: a channel that goes through the host's memory
+        self.direct: set[str] = set()  # the hosts that have a channel with GPUDirect
+
+    def hear_channel(self, text: str) -> None:
+        """A large log has millions of these."""
+        self.has_channels = True
+        if "via NET/" not in text:
+            return
+        if "via NET/Socket" in text:
+            self.socket_channel = self.socket_channel or text
+            return
+        host = _host(text.partition("NCCL INFO")[0][-200:])
+        if host not in self.direct and len(self.direct) < _MOST_HOSTS:
+            if "/GDRDMA" in text:
+                self.direct.add(host)
+            elif len(self.staged) < _MOST_HOSTS:
+                self.staged.setdefault(host, text)
+
+    def hear(self, text: str) -> None:
+        for pattern, found in (
+            (_NETWORK, self.networks),
+            (_PROVIDER, self.providers),
+            (_MNNVL, self.mnnvl),
+        ):
+            if (match := pattern.search(text)) and len(found) < 8:
+                found.setdefault(match[1], text)
+        self.wants_mnnvl |= "NCCL_MNNVL_ENABLE set by environment to 1" in text
+
+    def hear_device(self, text: str) -> None:
+        self.has_lesser_gpus |= _LESSER_GPU.search(text) is not None
+
+    def degraded(self, in_rack: bool) -> Iterator[tuple[str, str]]:
+        """Causes, each with a line. For a run on several hosts, which may share an NVLink rack."""
+        may_be_nvlink_alone = self.has_channels or "1" in self.mnnvl
+        uses_nics = self.socket_channel or self.staged or self.direct or not may_be_nvlink_alone
+        over_tcp = [self.providers[name] for name in _TCP_PROVIDERS if name in self.providers]
+        if uses_nics and (line := self.networks.get("Socket") or self.socket_channel):
+            yield "socket-fallback", line
+        elif uses_nics and over_tcp:
+            yield "socket-fallback", over_tcp[0]
+        elif self.direct or not self.has_lesser_gpus:
+            yield from (("no-gpudirect", line) for line in self._without_gpudirect())
+        if (in_rack or self.wants_mnnvl) and self.mnnvl.keys() == {"0"}:
+            yield "mnnvl-dropped", self.mnnvl["0"]
+
+    def _without_gpudirect(self) -> list[str]:
+        """Some channels may lack it by design, but not all of a host's."""
+        return [line for host, line in self.staged.items() if host not in self.direct]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "network": ", ".join(sorted(self.networks)),
+            "libfabric": ", ".join(sorted(self.providers)),
+        }
+        if self.staged or self.direct:
+            facts["gpudirect"] = "no" if self._without_gpudirect() else "yes"
+        if self.mnnvl:
+            facts["mnnvl"] = "yes" if "1" in self.mnnvl else "no"
+        return {name: value for name, value in facts.items() if value}
+
+
+@lru_cache(maxsize=_MOST_HOSTS)
+def _host(prefix: str) -> str:
+    """Empty if the line does not say."""
+    found = _HOST.search(prefix)
+    return found[1] if found else ""

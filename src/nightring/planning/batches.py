@@ -1,0 +1,133 @@
+"""A survey in batches, where Slurm's limits allow no job on all of the free nodes.
+
+The batches take the free nodes in turn. Then the nodes of a batch that did badly, with nobody to
+blame, are tested again beside nodes of a good one.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from nightring import files
+from nightring.analysis import verdicts
+from nightring.analysis.locate import batches
+from nightring.analysis.locate.report import HuntReport, by_switch
+from nightring.model import Memory, Run, Task
+from nightring.planning import hunts
+
+MOST = 32  # in a night, before those that test again; the other nodes go first the next night
+_MOST_AGAIN = 8
+_ENOUGH = 4  # nodes, to tell a bad one from its partners
+
+
+def _family(run: Run, task: Task) -> list[Task]:
+    assert task.hunt
+    return [t for t in run.info.hunts if t.hunt and t.hunt.batch_of == task.hunt.batch_of]
+
+
+def _held(run: Run, tasks: Sequence[Task]) -> set[str]:
+    return {host for task in tasks for a in run.tried(task) if a.started_at for host in a.hosts}
+
+
+def nodes_for(run: Run, task: Task, free: Sequence[str]) -> list[str]:
+    """Of the `free` nodes, those that no batch has had come first, in their order.
+
+    A batch of four or more spans two switches, so that uplinks are tested. It has two nodes or
+    more under each, or a bad uplink would look like a bad node.
+    """
+    assert run.info.cluster
+    done = _held(run, [other for other in _family(run, task) if other.name != task.name])
+    order = {node: i for i, node in enumerate(sorted(free, key=done.__contains__))}
+    leaves = [
+        sorted(nodes, key=order.__getitem__)
+        for nodes in by_switch(free, run.info.cluster.switches).values()
+    ]
+    leaves.sort(key=lambda nodes: order[nodes[0]])
+    size, enough = task.nodes, min(task.nodes, _ENOUGH)
+    share = size // 2 if size >= _ENOUGH and len(leaves) > 1 else size
+    chosen: list[str] = []
+    others: list[str] = []  # under the same switches
+    for nodes in leaves:
+        new, room = sum(node not in done for node in nodes), size - len(chosen)
+        if room < min(2, len(nodes)) or (not new and len(chosen) >= enough):
+            break
+        taken = min(share, room, max(2, new))
+        chosen += nodes[:taken]
+        others += nodes[taken:]
+    for node in sorted(others, key=order.__getitem__):
+        if len(chosen) < (enough if node in done else size):
+            chosen.append(node)
+    return chosen if len(chosen) > 1 else list(order)[:2]
+
+
+def following(
+    run: Run, task: Task, reports: Mapping[str, HuntReport], free: Collection[str]
+) -> Task | None:
+    """The batch after `task`, which has just ended; None if the survey is over."""
+    family = _family(run, task)
+    if task.name != family[-1].name:
+        return None  # it was added before the coordinator was restarted
+    first, held = family[0], _held(run, family)
+    assert first.hunt
+    name = f"{first.name} batch {len(family) + 1}"
+    batch = replace(
+        first,
+        name=name,
+        slug=files.slug(name, {other.slug for other in run.info.tasks}),
+        hunt=replace(first.hunt, after=first.name, batches=1),
+        optional=True,
+    )
+    seconds = _seconds_left(run, first)
+    batch = replace(batch, limits=replace(batch.limits, timeout_s=seconds))
+    has_new = any(node in free and node not in held for node in first.hosts)
+    is_paid_for = seconds >= min(hunts.USEFUL_S, first.limits.timeout_s)
+    if has_new and is_paid_for and len(family) < MOST and not any(map(_is_again, family)):
+        return batch
+    again = _again(run, batch, [reports[t.name] for t in family if t.name in reports], free)
+    if again and seconds < hunts.SHORTEST_S:
+        why = "max_node_hours leaves no time to test the nodes of a bad batch again"
+        return replace(again, settled=verdicts.no_capacity(why))
+    return again
+
+
+def _is_again(task: Task) -> bool:
+    return bool(task.hunt and task.hunt.memory.healthy)
+
+
+def _seconds_left(run: Run, first: Task) -> float:
+    if not run.info.max_node_hours:
+        return first.limits.timeout_s
+    surveys = (task for task in run.info.tasks if task.is_survey)
+    used = sum(attempt.node_hours() for task in surveys for attempt in run.tried(task))
+    left = hunts.SURVEY_SHARE * run.info.max_node_hours - used
+    return max(0.0, min(first.limits.timeout_s, left * 3600 / first.nodes))
+
+
+def _again(
+    run: Run, batch: Task, reports: Sequence[HuntReport], free: Collection[str]
+) -> Task | None:
+    """Good nodes outnumber the doubted ones, where the size of a batch allows that."""
+    repeats = [task for task in _family(run, batch) if _is_again(task)]
+    if not (top := batches.best(reports)) or len(repeats) >= _MOST_AGAIN:
+        return None
+    blamed = {node for report in reports for node in report.nodes}
+    doubted: list[str] = []
+    good: list[str] = []
+    for report in reports:
+        is_low = not report.culprits and batches.loss(report, top) > top.tolerance
+        in_doubt = report.hosts if is_low else report.suspects
+        doubted += in_doubt
+        good += [node for node in report.hosts if node not in in_doubt]
+    settled = blamed.union(good, *(task.hosts for task in repeats))
+    doubted = [node for node in dict.fromkeys(doubted) if node not in settled]
+    doubted = doubted[: max(1, (batch.nodes - 1) // 2)]
+    good = [node for node in dict.fromkeys(good) if node not in blamed]
+    if not (doubted and good):
+        return None
+    assert run.info.cluster and batch.hunt and top.level
+    leaves = run.info.cluster.switches.values()
+    near = {node for leaf in leaves if not set(doubted).isdisjoint(leaf) for node in leaf}
+    good.sort(key=lambda node: (node not in free, node not in near))
+    partners = good[: min(batch.nodes - len(doubted), 3 * len(doubted))]
+    memory = Memory(usual={top.probe: top.level}, healthy=tuple(partners))
+    again = hunts.on_nodes(batch, [*doubted, *partners])
+    return replace(again, hunt=replace(batch.hunt, memory=memory), optional=False)
