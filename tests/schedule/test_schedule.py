@@ -19,10 +19,10 @@ from made_runs import cluster_of, task_of
 from nightring.analysis import verdicts
 from nightring.analysis.report.metrics import HELP
 from nightring.cli import main
+from nightring.cluster_facts import Caps
 from nightring.errors import UserError
 from nightring.model import Attempt, JobStatus, Outcome, Run, RunInfo
 from nightring.runs import catalogue
-from nightring.cluster_facts import Caps
 from nightring.runs.catalogue import new_id
 from nightring.runs.records import save_record
 from nightring.runs.store import RunStore

@@ -154,7 +154,12 @@ def test_silence_is_not_called_a_refusal(programs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     drained = "echo 'n0|main*|drained|gpu:8|1000|(null)|nightring: bad'"
     sinfo = f"STATE=idle; {drained}; {ONE_PARTITION}"
-    programs(sinfo=sinfo, sbatch=SILENT, scontrol=f'case "$*" in *show*) ;; *) {SILENT};; esac', crontab="")
+    programs(
+        sinfo=sinfo,
+        sbatch=SILENT,
+        scontrol=f'case "$*" in *show*) ;; *) {SILENT};; esac',
+        crontab="",
+    )
     Path("nightring.toml").write_text("production = true")
     for words in (["hunt", "--recheck"], ["schedule", "install", "--dry-run", "--using=crontab"]):
         done = nightring(*words)
