@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_ARGS)
 
-.PHONY: nightly schedule images test lint test-lab test-modern test-gpu lab lab-down bench
+.PHONY: nightly schedule images test pytest lint test-lab test-modern test-gpu lab lab-down bench
 
 nightly: $(VENV)/.installed
 	@$(BIN)/nightring run nightly $(ARGS)
@@ -15,7 +15,9 @@ schedule: $(VENV)/.installed
 images: $(VENV)/.installed
 	@$(BIN)/nightring image build $(ARGS)
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/.developer
 	$(BIN)/pytest --numprocesses=2 $(ARGS)
 
 lint: $(VENV)/.developer
