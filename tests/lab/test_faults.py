@@ -172,11 +172,12 @@ def test_a_restarted_controller_changes_nothing(lab, night):
     ("drain", "reason"),
     [
         (["NodeName=worker-[0-7]", "State=DRAIN", "Reason=test"], "DRAINED|ReqNodeNotAvail"),
-        (["PartitionName=main", "State=DRAIN"], "not available"),
+        (["PartitionName=main", "State=DRAIN"], "PartitionInactive"),
     ],
 )
 def test_a_drained_partition_is_no_capacity(lab, night, drain, reason):
     lab.root("scontrol", "update", *drain)
+    lab.write("nightring.toml", 'gpus_per_node = 0\npartition = "main"')  # or another is chosen
     night.begin(WAITING + '\nqueue_timeout = "3s"')
     assert re.search(reason, night.end(3, "no-capacity")["reason"])
 

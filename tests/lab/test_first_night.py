@@ -52,6 +52,16 @@ def test_setup_and_options_reach_slurm_and_the_ranks_and_a_secret_reaches_no_fil
     assert [path for path in stored if b"swordfish42" in path.read_bytes()] == []
 
 
+def test_a_colon_in_a_command_reaches_the_program(small_model):
+    script = f'echo "[$*]"; exec {small_model.folder}/bin/all_reduce_perf'
+    command = json.dumps(["/bin/sh", "-c", script, "sh", "a", ":", "b  c"])
+    head = '[[benchmark]]\nname = "a"\ntool = "command"\nnodes = 2\n'
+    small_model.write("s.toml", f"{head}command = {command}\n")
+    done = small_model.nightring("run", "s.toml", "--json")
+    assert done.returncode == 0, done.stderr
+    assert "[a : b  c]" in Path(done.json["run"], "tasks/a-2n/1/output.log").read_text()
+
+
 def test_a_setup_that_fails_stops_the_run_before_it_takes_whole_nodes(small_model):
     site(small_model, 'setup = """\ntrue\nsource ./mine.sh\n"""')
     done, _ = suite(small_model, "true")

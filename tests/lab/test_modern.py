@@ -173,9 +173,9 @@ def test_a_maintenance_reservation_is_used_by_its_owner_and_explained_to_others(
         "scontrol", "create", "reservation", "ReservationName=r", f"Users={modern.user}", *when
     )
     modern.write("s.toml", PAIR.format(8))
-    assert (
-        "worker-[0-3], which Slurm shows as reserved" in modern.nightring("plan", "s.toml").stderr
-    )
+    modern.until(lambda: "maint" in modern.root("sinfo", "-h", "-o%T"))
+    warning = modern.nightring("plan", "s.toml").stderr
+    assert "worker-[0-3], which Slurm shows as reserved" in warning
     site(modern, 'reservation = "r"')
     hunt = modern.nightring("hunt", "--json")
     assert (hunt.returncode, hunt.json["tested"]) == (0, modern.nodes[:4]), hunt.stderr
@@ -184,8 +184,9 @@ def test_a_maintenance_reservation_is_used_by_its_owner_and_explained_to_others(
 def test_a_reservation_that_lies_ahead_has_its_own_advice(modern):
     when = ("StartTime=now+30minutes", "Duration=60", "Flags=MAINT", "Nodes=ALL")
     modern.root("scontrol", "create", "reservation", "ReservationName=r", "Users=root", *when)
-    done = run(modern, top='queue_timeout = "10s"\n')
-    assert done.returncode == 3 and "Lower the suite's `timeout`" in done.stderr, done.stderr
+    modern.write("s.toml", f'queue_timeout = "10s"\n{PAIR.format(2)}')
+    done = modern.nightring("run", "s.toml")
+    assert done.returncode == 3 and "Lower the suite's `timeout`" in done.stdout, done.stdout
 
 
 def test_sleeping_nodes_are_left_asleep(modern):

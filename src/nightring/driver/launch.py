@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import shutil
 import socket
 from collections.abc import Mapping, Sequence
@@ -57,6 +58,8 @@ def rank_line(launch: Launch) -> tuple[list[str], list[str]]:
 def srun_line(launch: Launch, nodes: int, subset: Sequence[str] = ()) -> list[str]:
     """The step on all of the job's nodes, or on a subset beside other steps."""
     flags, words = rank_line(launch)
+    if ":" in words:  # srun would take it for the start of another step, even after "--"
+        words = ["/bin/sh", "-c", f"exec {shlex.join(words)}"]
     return [
         "srun",
         f"--nodes={nodes}",

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 from nightring.driver.launch import Command, Job, commands, on_each_node
@@ -33,11 +33,11 @@ def unpacked(job: Job, hosts: Sequence[str], give_up: Callable[[], bool]) -> Job
     # Another job of the user's may be using its own, unless this one has the nodes to itself.
     _remove(_PREFIX if job.task.hunt and job.task.hunt.may_shrink else name, hosts, give_up)
     named = replace(job.launch, container=replace(container, name=name))
-    nothing = replace(named, argv=("/bin/sh", "-c", ":"), tasks_per_node=1, mpi="none")
+    nothing = replace(named, argv=("/bin/sh", "-c", "true"), tasks_per_node=1, mpi="none")
     limit_s = max(_UNPACK_S, job.task.limits.startup_timeout_s)
-    if not _succeeds(commands(job, nothing, hosts, {}, is_first=False), limit_s, give_up):
+    if why := _failure(commands(job, nothing, hosts, {}, is_first=False), limit_s, give_up):
         _remove(name, hosts, give_up)
-        _log(job, "The image could not be unpacked on every node, so each test unpacks it.")
+        _log(job, f"Each test unpacks the image, as that could not be done beforehand: {why}")
         return job
     _log(job, f"The image was unpacked in {time.monotonic() - began:.1f} s.")
     return replace(job, task=replace(job.task, launch=named))
@@ -51,19 +51,24 @@ def remove(job: Job, hosts: Sequence[str], give_up: Callable[[], bool]) -> None:
 def _remove(pattern: str, hosts: Sequence[str], give_up: Callable[[], bool]) -> None:
     if hosts and not give_up():
         launch = Launch(("/bin/sh", "-c", _REMOVE, pattern))
-        _succeeds(on_each_node(launch, hosts, os.environ, together=True), _REMOVE_S, give_up)
+        _failure(on_each_node(launch, hosts, os.environ, together=True), _REMOVE_S, give_up)
 
 
-def _succeeds(sruns: Sequence[Command], limit_s: float, give_up: Callable[[], bool]) -> bool:
+def _failure(sruns: Sequence[Command], limit_s: float, give_up: Callable[[], bool]) -> str:
+    """Runs them. Empty if they all succeed."""
     deadline = SUSPENSIONS.clock() + limit_s
-    with suppress(OSError), closing(Ranks(sruns, None)) as ranks:
-        while not (ranks.done or give_up() or SUSPENSIONS.clock() > deadline):
-            ranks.read(0.05)
-        if ranks.done:
-            return not ranks.failure()[0]
-        ranks.signal(signal.SIGTERM)
-        list(ranks.rest(1.0))
-    return False
+    try:
+        with closing(Ranks(sruns, None)) as ranks:
+            while not (ranks.done or give_up() or SUSPENSIONS.clock() > deadline):
+                ranks.read(0.05)
+            if ranks.done:
+                status = ranks.failure()[0]
+                return f"srun ended with status {status}" if status else ""
+            ranks.signal(signal.SIGTERM)
+            list(ranks.rest(1.0))
+    except OSError as error:
+        return str(error)
+    return "it did not end in time"
 
 
 def _log(job: Job, line: str) -> None:
