@@ -79,9 +79,13 @@ def no_capacity(reason: str, slurms_reason: str = "") -> Outcome:
     return Outcome("no-capacity", text, advice=queue_reasons.advice(slurms_reason))
 
 
-def obstructed(what: str, fix: str) -> Outcome:
-    """It is known beforehand that the task cannot run."""
-    return Outcome("no-capacity", what, advice=fix)
+def obstructed(task: Task, what: str, fix: str, cause: str | None) -> Outcome:
+    """It is known beforehand that the task cannot run.
+
+    With a cause, a benchmark fails as its job would have. A hunt's tests would have been void.
+    """
+    has_failed = cause is not None and task.hunt is None
+    return Outcome("failed" if has_failed else "no-capacity", what, cause, advice=fix)
 
 
 def no_free_nodes(task: Task, attempt: Attempt) -> Outcome:

@@ -42,9 +42,8 @@ def test_setup_and_options_reach_slurm_and_the_ranks_and_a_secret_reaches_no_fil
     setup = 'export WHERE="set up on $(hostname)"\nexport MY_TOKEN=swordfish42\nPATH=/first:$PATH'
     keys = {"setup": setup, "sbatch_options": [f"--comment={comment}"]}
     site(small_model, "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()))
-    shown = (
-        'echo "$WHERE|$MY_TOKEN|${PATH%%:*}|$SLURM_CPUS_PER_TASK|$(squeue -hj$SLURM_JOB_ID -o%k)"'
-    )
+    seen = "$WHERE|$MY_TOKEN|${PATH%%:*}|$SLURM_CPUS_PER_TASK|$(squeue -hj$SLURM_JOB_ID -o%k)"
+    shown = f'printf "%s\\n" "{seen}"'
     done, log = suite(small_model, shown, 'srun_options = ["-c", "3"]')
     assert done.returncode == 0, done.stderr + log
     assert log.count(f"set up on worker-0|<hidden>|/first|3|{comment}\n") == 2, log

@@ -174,7 +174,8 @@ def test_the_hosts_programs_are_preferred_only_if_they_can_span_nodes(cluster_of
 )
 def test_what_cannot_run_is_known_before_it_takes_a_node(cluster_of, node, name, words):
     outcome = task_of(cluster_of(**node), node.get("site"), name).settled
-    assert outcome.verdict == "no-capacity" and words in outcome.reason and outcome.advice
+    assert words in outcome.reason and outcome.advice
+    assert outcome.verdict == ("no-capacity" if name == "fleet" else "failed")
 
 
 def test_a_provider_gives_its_mpi_type_to_programs_that_can_use_it(cluster_of):

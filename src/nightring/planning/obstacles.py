@@ -20,13 +20,20 @@ class Obstacle(NamedTuple):
     name: str  # of doctor's check
     what: str
     fix: str
+    cause: str | None = None  # with which its job would start and fail
 
 
 def checked(task: Task, site: Site, cluster: Cluster) -> Task:
     """The task, settled as not measured if something stands in its way."""
     if task.settled or not (obstacle := next(of_task(task, site, cluster), None)):
         return task
-    return replace(task, settled=verdicts.obstructed(obstacle.what, obstacle.fix))
+    outcome = verdicts.obstructed(task, obstacle.what, obstacle.fix, obstacle.cause)
+    return replace(task, settled=outcome)
+
+
+def can_start(task: Task) -> bool:
+    """Whether Slurm would start its job, even if the program would then fail."""
+    return task.launch is not None and (task.settled is None or task.settled.cause is not None)
 
 
 def of_task(task: Task, site: Site, cluster: Cluster) -> Iterator[Obstacle]:
@@ -88,6 +95,7 @@ def _of_program(task: Task, launch: Launch, site: Site, cluster: Cluster) -> Ite
             f"srun has no --mpi={launch.mpi}, only {', '.join(cluster.mpi_types)}",
             "Have Slurm's PMIx plugin installed, or set `mpi` in the site file to a type that "
             "your nccl-tests were built for. The default image needs PMIx.",
+            "mpi-type-unknown",
         )
     if is_default_image and (old := _BEFORE_AMPERE.search(look.gpu_model or _type_of(cluster))):
         yield Obstacle(
@@ -105,6 +113,7 @@ def _of_program(task: Task, launch: Launch, site: Site, cluster: Cluster) -> Ite
             "nccl",
             f"{look.nodes[0]} has neither nccl-tests nor a container runtime in use",
             "In the site file, name their folder as nccl_tests, or load either in `setup`.",
+            "program-missing",
         )
     if task.tool == "jax" and look.jax in ("none", "cpu" if task.gpus_per_node else "none"):
         yield Obstacle(
@@ -112,6 +121,7 @@ def _of_program(task: Task, launch: Launch, site: Site, cluster: Cluster) -> Ite
             "JAX is installed without GPU support" if look.jax == "cpu" else "JAX is not installed",
             f"Run `{cluster.jax_python} -m pip install 'jax[cuda12]'`, or set `python` or "
             "images.jax in the site file.",
+            "jax-cpu-fallback" if look.jax == "cpu" else None,
         )
 
 

@@ -87,8 +87,8 @@ def _limits(cluster: Cluster) -> Iterator[Check]:
 
 def _submitting(tasks: Sequence[Task], site: Site, cluster: Cluster) -> Iterator[Check]:
     """Slurm's trial says yes to jobs that would wait for ever, so the limits are read as well."""
-    to_run = [task for task in tasks if not task.settled and not task.hunt]
-    to_run = to_run or [task for task in tasks if not task.settled]
+    to_run = list(filter(obstacles.can_start, tasks))
+    to_run = [task for task in to_run if not task.hunt] or to_run
     if cluster.backend != "slurm" or not to_run:
         return
     usable = sum(node.usable for node in cluster.pool)
