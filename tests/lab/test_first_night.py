@@ -81,12 +81,12 @@ def test_on_a_busy_cluster_the_first_job_looks_for_the_next_run(small_model):
 @pytest.mark.full
 def test_gpus_that_slurm_does_not_list_are_found_and_never_passed_over(start_troubled):
     lab = start_troubled().fresh()
-    lab.restart(slurm=lambda conf: conf.replace(" Gres=gpu:4", ""), gres=lambda _: "")
     devices = lab.top / "dev"
     devices.mkdir()
     lab.root(
         "sh", "-ec", f"cp -a /dev/. {devices} 2>/dev/null || true; mount --rbind {devices} /dev"
     )
+    lab.restart(slurm=lambda conf: conf.replace(" Gres=gpu:4", ""), gres=lambda _: "")
     lab.write("s.toml", '[[benchmark]]\nname = "j"\ntool = "jax"\nnodes = 2\nsteps = 3\n')
     assert "none in use" in lab.finish(lab.start_as_root("doctor")).stdout
     for number in range(4):
