@@ -1,7 +1,7 @@
 """Faults in sentences, the same for the terminal, the report and the notices."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Literal
 
@@ -96,17 +96,18 @@ def warning(found: NodeWarning, nodes: Collection[str] = ()) -> str:
     return f"{hosts(nodes or found.nodes, 120)}: {found.text}."
 
 
-def unseen(healths: Iterable[tuple[Health, int]]) -> str:
-    """How much of the nodes could not be read. Each job's health comes with its size."""
-    tally, nodes = Counter[str](), 0
-    for health, size in healths:
-        tally.update({what: len(names) for what, names in health.unseen.items()})
-        nodes += size
+def unseen(healths: Iterable[tuple[Health, Collection[str]]]) -> str:
+    """How much of the nodes could not be read. Each job's health comes with its nodes."""
+    lacking, nodes = defaultdict[str, set[str]](set), set[str]()
+    for health, of_job in healths:
+        nodes.update(of_job)
+        for what, names in health.unseen.items():
+            lacking[what].update(names)
     by_count = defaultdict[int, list[str]](list)
-    for what, number in tally.items():
-        by_count[number].append(what)
+    for what, without in lacking.items():
+        by_count[len(without)].append(what)
     parts = [
-        f"{listing(whats, len(whats))} on {number:,} of {count(nodes, 'node')}"
+        f"{listing(whats, len(whats))} on {number:,} of {count(len(nodes), 'node')}"
         for number, whats in sorted(by_count.items(), reverse=True)
     ]
     return f"Not visible, and so not judged: {'; '.join(parts)}." if parts else ""

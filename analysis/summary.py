@@ -275,7 +275,7 @@ def _snapshot_notes(review: Review) -> Iterator[str]:
     if more := warnings[_MOST_WARNINGS:]:
         yield f"The report and `nightring nodes` list {count(len(more), 'more warning')}."
     shown = [(result, health) for result, health in read if result.task.is_survey] or read[:1]
-    if unseen := fault_words.unseen((health, len(result.hosts)) for result, health in shown):
+    if unseen := fault_words.unseen((health, result.hosts) for result, health in shown):
         yield unseen
 
 

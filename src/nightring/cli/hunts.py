@@ -61,7 +61,7 @@ def _findings(result: HuntResult) -> Iterator[str]:
     for found in state.warnings:
         if nodes := hunted.intersection(found.nodes):
             yield f"Warning: {fault_words.warning(found, nodes)}"
-    if unseen := fault_words.unseen((r.health, len(r.hosts)) for r in result.reports if r.health):
+    if unseen := fault_words.unseen((r.health, r.hosts) for r in result.reports if r.health):
         yield unseen
     if older := fault_words.older(run, name, state):
         yield older

@@ -35,13 +35,17 @@ def nodes_for(run: Run, task: Task, free: Sequence[str]) -> list[str]:
     more under each, or a bad uplink would look like a bad node.
     """
     assert run.info.cluster
-    done = _held(run, [other for other in _family(run, task) if other.name != task.name])
+    family = _family(run, task)
+    done = _held(run, [other for other in family if other.name != task.name])
     order = {node: i for i, node in enumerate(sorted(free, key=done.__contains__))}
     leaves = [
         sorted(nodes, key=order.__getitem__)
         for nodes in by_switch(free, run.info.cluster.switches).values()
     ]
     leaves.sort(key=lambda nodes: order[nodes[0]])
+    if family[0].hunt and family[0].hunt.batches * task.nodes >= len(free):
+        # All will have their turn. It takes the fewest batches if no switch is left over.
+        leaves.sort(key=lambda nodes: -sum(node not in done for node in nodes))
     size, enough = task.nodes, min(task.nodes, _ENOUGH)
     share = size // 2 if size >= _ENOUGH and len(leaves) > 1 else size
     chosen: list[str] = []

@@ -82,11 +82,10 @@ def _oversize(nodes: int, cluster: Cluster) -> str:
     room = _room_tonight(cluster)
     if cluster.backend != "slurm" or not 0 < room < nodes:
         return ""
-    cap = cluster.caps.nodes
-    has = (
-        f"{cap.name} allows" if cap and cap.value == room else f"partition {cluster.partition} has"
-    )
-    return f"it needs {count(nodes, 'node')}, and {has} {room} that it may use"
+    needs = f"it needs {count(nodes, 'node')}"
+    if (cap := cluster.caps.nodes) and cap.value == room:
+        return f"{needs}, and {cap.name} allows {room}"
+    return f"{needs}, and partition {cluster.partition} has {room} that it may use"
 
 
 def image_of(benchmark: Benchmark, site: Site, cluster: Cluster) -> str | None:

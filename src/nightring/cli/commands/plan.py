@@ -57,7 +57,7 @@ def command(
                 f"{entry['worst_node_hours']:.1f} node-hours; each pair runs the command below"
             )
             if task.hunt and task.hunt.batch_of:
-                about = f"in up to {task.hunt.batches} batches, each of {about}"
+                about = f"in about {task.hunt.batches} batches, each of {about}"
         lines = [f"{task.name}: " + (f"skipped: {entry['skipped']}" if task.settled else about)]
         if entry["sbatch"]:
             lines.append(f"  {shlex.join(entry['sbatch'])}")
