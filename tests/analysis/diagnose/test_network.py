@@ -86,7 +86,7 @@ def test_the_network_is_recorded(found):
         ),
         (
             "n0:1:1 [0] NCCL WARN MNNVL (cliqueSize 8) is available but not working",
-            "mnnvl-not-working",
+            "imex-missing",
         ),
         (
             "n0:1:1 [0] NCCL WARN NET/IB : Attempted to connect incompatible devices",
