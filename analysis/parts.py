@@ -84,14 +84,14 @@ def _of_health(task: Task, health: Health) -> Iterator[PartResult]:
 def _of_attempt(task: Task, attempt: Attempt, outcome: Outcome) -> Iterator[PartResult]:
     if outcome.node:
         blame = None
-        if (cause := CAUSES.get(outcome.cause or "")) and cause.id not in verdicts.HANGS:
+        if (cause := CAUSES.get(outcome.cause or "")) and verdicts.blames_its_node(outcome):
             why = clip(sentence(outcome.reason or cause.summary), 300)
-            blame = Blame(
-                f"{outcome.node} was at fault in {clip(task.name, 80)}: {why}", cause.advice
-            )
+            where = f"{outcome.node}'s {outcome.device}" if outcome.device else outcome.node
+            text = f"{where} was at fault in {clip(task.name, 80)}: {why}"
+            blame = Blame(text, outcome.advice or cause.advice)
         fault = outcome.cause or outcome.verdict
         part, defects = Part("node", outcome.node), attempt.health.faults if attempt.health else []
-        device = next((row.device for row in defects if row.part == part), None)
+        device = outcome.device or next((row.device for row in defects if row.part == part), None)
         yield PartResult(part, "log", fault, None, task.name, blame=blame, device=device)
     if outcome.verdict in MEASURED:
         # All ranks see the same time, so a low figure does not say which node is slow.

@@ -9,7 +9,7 @@ from nightring import hostlist
 from nightring.analysis import queue_reasons
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.diagnosis import Diagnosis
-from nightring.analysis.figures import curves, presets
+from nightring.analysis.figures import curves, insights, presets
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import Trend, worst_first
@@ -47,8 +47,12 @@ _WHY_HUNG = {"startup": "no output", "stall": "no progress", "silence": "silent 
 _NOT_INSTALLED = (
     *("program-missing", "missing-library", "pyxis-missing", "container-path-missing"),
     *("image-import-failed", "image-unreadable", "enroot-no-space", "mpi-type-unknown"),
+    *("container-runtime-setup", "container-start-failed"),
 )
-HANGS = ("hang", "startup-hang", "time-limit")  # one stopped process is no broken node
+_COLLAPSE_ADVICE = (
+    "Look for congestion and packet loss: on RoCE, check PFC and ECN on the NICs and switches. "
+    "Then try NCCL_ALGO=Ring and NCCL_PROTO=Simple, since NCCL chooses them by size."
+)
 CANCELLED = Outcome("cancelled", "the run was cancelled")
 SLURM_SILENT = Outcome(
     "no-capacity",
@@ -61,6 +65,18 @@ def caused_by(cause: str, node: str | None = None, evidence: Sequence[str] = ())
     entry = CAUSES[cause]
     verdict = _BY_CAUSE.get(cause, "cancelled" if entry.void else "failed")
     return Outcome(verdict, entry.summary, cause, node, entry.retry, evidence=tuple(evidence))
+
+
+def _as_diagnosed(cause: str, found: Diagnosis) -> Outcome:
+    outcome = caused_by(cause, found.node, found.evidence)
+    advice = CAUSES[cause].advice_at_start if found.at_start else ""
+    return replace(outcome, retry=found.retry, advice=advice, device=found.device)
+
+
+def blames_its_node(outcome: Outcome) -> bool:
+    """One stopped or crashed process is no broken node, though a retry does avoid it."""
+    cause = CAUSES.get(outcome.cause or "")
+    return outcome.node is not None and not (cause and cause.suspect)
 
 
 # A task that did not run, or that the coordinator had to stop.
@@ -136,7 +152,7 @@ def interruption(
         return None
     shown = None
     if found.cause and found.cause != "unknown":
-        shown = caused_by(found.cause, found.node, found.evidence)
+        shown = _as_diagnosed(found.cause, found)
     if shown and shown.verdict == "wrong":
         return shown
     if attempt.stopping and not (ended and ended.stopped != "signal"):
@@ -158,7 +174,8 @@ def interruption(
     if ended.void == "setup-failed":
         return replace(caused_by(ended.void, evidence=ended.evidence), reason=ended.evidence[0])
     if ended.void:
-        return caused_by(ended.void, evidence=ended.evidence)
+        avoid = (found.node,) if found.node and found.cause == ended.void else ()
+        return replace(caused_by(ended.void, evidence=ended.evidence), avoid=avoid)
     if ended.stopped == "signal" and not (shown and found.kind == "scheduler"):
         return Outcome("cancelled", "the job was ended by a signal from outside the run")
     unknown = caused_by("unknown", evidence=[*found.evidence, f"exit status {ended.status}"])
@@ -242,7 +259,7 @@ def of_function(raised: bool, all_returned: bool, trouble: Outcome | None) -> Ou
 def of_log(task: Task, log: Log, found: Diagnosis, trends: Sequence[Trend]) -> Outcome:
     """The verdict on a benchmark whose job ended well, or on an imported log."""
     if found.cause:
-        return caused_by(found.cause, found.node, found.evidence)
+        return _as_diagnosed(found.cause, found)
     if log.peak_busbw is None:
         return caused_by("no-table")
     for table in log.tables:
@@ -250,7 +267,7 @@ def of_log(task: Task, log: Log, found: Diagnosis, trends: Sequence[Trend]) -> O
             shows = f"the log lists {table.ranks or 'no'} ranks, and {task.ranks} were expected"
             return replace(caused_by("rank-count", evidence=[shows]), reason=shows)
     return replace(
-        _under_floor(task, log, trends) or _against_history(trends),
+        _under_floor(task, log, trends) or _collapsed(log) or _against_history(trends),
         busbw=log.peak_busbw,
         bandwidth=worst_first(trends)[0].curve.bandwidth if trends else None,
         doubts=tuple(log.warnings[:3]),
@@ -269,6 +286,13 @@ def _under_floor(task: Task, log: Log, trends: Sequence[Trend]) -> Outcome | Non
     if task.preset:
         preset = presets.check(task.preset, [trend.curve for trend in trends])
         return None if preset.met else Outcome("slow", preset.sentence)
+    return None
+
+
+def _collapsed(log: Log) -> Outcome | None:
+    for table in log.tables:
+        if collapse := insights.collapse(table):
+            return Outcome("slow", collapse.sentence, advice=_COLLAPSE_ADVICE)
     return None
 
 
@@ -382,9 +406,7 @@ def faults_in_service(run: Run) -> list[Outcome]:
         outcome
         for task in run.info.benchmarks
         for outcome in outcomes(run.tried(task))
-        if outcome.node
-        and not outcome.node_is_out
-        and outcome.cause not in (*HANGS, "node-failure")
+        if blames_its_node(outcome) and not outcome.node_is_out and outcome.cause != "node-failure"
     ]
 
 

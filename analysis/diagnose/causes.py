@@ -1,13 +1,28 @@
 """The table of failure causes, which is kept in causes.toml."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nightring.compat import tomllib
 
 Kind = Literal["network", "hardware", "correctness", "setup", "scheduler", "unknown"]
+
+# How each sort of number is printed. CODE stands for the number.
+_STATUS = (
+    r"Got completion (?:from peer (?P<named>[^\s<]+)\S* )?with (?:status|error)[ =:]*"
+    r"(?:IBV_WC_\w+\()?CODE\b",
+    r"status number CODE for wr_id",
+)
+_XID = (r"Xid(?: \(.*?\))?[:= ]+CODE\b",)
+_CUDA = (r"Cuda (?:failure|error)\W+CODE\b", r"HIP (?:failure|error)\W+CODE\b")
+
+
+class Code(NamedTuple):
+    pattern: str
+    name: str  # such as "Xid 79"
+    meaning: str
 
 
 @dataclass(frozen=True)
@@ -16,16 +31,38 @@ class Cause:
     kind: Kind
     summary: str
     advice: str
+    # In place of `advice`, if the benchmark had started but had not yet sent anything. Such a
+    # fault is no passing one, so a retry then helps only without a named node.
+    advice_at_start: str = ""
     retry: bool = False  # trying again unchanged, without the node if one is named, can help
-    # Whom to blame: the host that prints the message, the one that its group `named` names, or
-    # the `named` peer that several hosts complain of.
-    node: Literal["reporter", "named", "peer"] | None = None
-    patterns: Sequence[str] = ()  # any one identifies it
+    only_elsewhere: bool = False  # a retry helps only if a node is named
+    # Whom to name: the host that prints the message; the one in its group `named`; the `named`
+    # peer that several hosts complain of; or the host of the `named` ranks, and the `other` one.
+    node: Literal["reporter", "named", "peer", "rank"] | None = None
+    suspect: bool = False  # its node is where it happened, which does not show that it is broken
+    # Any one pattern identifies it. One with the groups `figure` and `usual` needs figure < usual.
+    patterns: Sequence[str] = ()
+    fatal: Sequence[str] = ()  # patterns that also show that a run died
+    statuses: Mapping[str, str] = field(default_factory=dict)  # of RDMA completions, by number
+    xids: Mapping[str, str] = field(default_factory=dict)
+    cuda: Mapping[str, str] = field(default_factory=dict)  # HIP uses the same numbers
     context: Sequence[str] = ()  # lines that prove nothing alone, but belong in its evidence
+    needs_context: bool = False  # it is the cause only if the log has such a line too
     decisive: bool = False  # a failure even if the benchmark ran to its end
     prevents_start: bool = False  # so it befell another program if the benchmark then started
     not_after: Sequence[str] = ()  # only an echo if it follows one of these causes or signs
     void: bool = False  # the test did not run to its end, through no fault of its nodes
+
+    def codes(self) -> Iterator[Code]:
+        """The numbers that identify it."""
+        for name, forms, meanings in (
+            ("status", _STATUS, self.statuses),
+            ("Xid", _XID, self.xids),
+            ("CUDA error", _CUDA, self.cuda),
+        ):
+            for number, meaning in meanings.items():
+                for form in forms:
+                    yield Code(form.replace("CODE", number), f"{name} {number}", meaning)
 
 
 CAUSES: dict[str, Cause] = {

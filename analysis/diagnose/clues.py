@@ -3,9 +3,8 @@
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import NamedTuple
 
+from nightring.analysis.diagnose import matching
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.network import NetworkUse
 from nightring.analysis.diagnose.places import Line, Places, read_line
@@ -14,72 +13,11 @@ from nightring.secrets import is_secret
 _LONGEST = 2000  # characters of a line that are looked at
 MOST_SOURCES = 4096  # of one cause's message
 
-_SHAPE = {c: None if chr(c).isdigit() else ord(chr(c).lower()) for c in range(128)}
-_POINTER = re.compile(r"0x[\da-f]+")
-# Landmarks that any job may show, matched against shapes.
-_SIGNS = {
-    "banner": r"nthread +ngpus|nightring-jax version",
-    "start": r"# using devices",
-    "device": r"rank .* on +\S* device",
-    "footer": r"avg bus bandwidth",
-    "submitit": r"starting with jobenvironment",
-    "success": r"job completed successfully",
-    "stop": r"cancelled at|terminating (stepid|job step)|job step aborted|forcing job termination",
-    "exit": r"tasks? [,-]*: (exited|killed|terminated|abort|segm|bus err|illegal|float|out of mem)"
-    r"|(mpirun|prterun|mpiexec) (noticed|detected)",
-    "death": r": test (\w+ )?failure |: test timeout|nightring-jax: error|bus bandwidth.*failed"
-    r"|_perf\w*: (error while loading|command not found|no such file)|pyxis: couldn.t start"
-    r"|tasks? [,-]*: (exited|abort|segm|bus err|illegal|float)|(mpirun|prterun|mpiexec) "
-    r"(noticed|detected)|terminating process because|job triggered an exception",
-    "crash": r"segmentation fault|bus error|illegal instruction|core dumped|terminate called",
-    "error": r"^(?!.*(tasks? [,-]*:|cancelled at)).*(error|fatal|exception)[:\]]"
-    r"|core dumped|command not found|(srun|sbatch|salloc|mpirun): (unrecogni.ed|invalid) option",
-    "host": r"\[[\w.-]+:\] |slurmstepd-",
-    "nccl-warning": r"nccl warn",
-    "job": r"nccl|srun|sbatch|slurm|submitit|\bjax[._l]|\bxla[_/]|cuda|mpirun|pyxis",
-}
-_HARMLESS = re.compile(
-    r"^\++ |gds_ds|going to /tmp instead|bypassing sacct|unable to register \w+ factory"
-    r"|backend '(tpu|rocm)'|failed to allocate .* from device|error messages"
-)
 _SETTING = re.compile(r"# setting: ((?:NCCL|XLA)_\w+)=(.*)")
-_DEVICE = re.compile(r"Rank +(\d+)(?: Group +\d+)?(?: Pid +(\d+))? on +(\S+) device")
-
-
-class _Pattern(NamedTuple):
-    cause: str
-    proves: bool
-    words: str  # in the shape of any line that it matches
-    regex: re.Pattern[str]
-
-
-def shape(text: str) -> str:
-    """Text in lower case with no numbers. Big logs repeat a few shapes, each studied once."""
-    return (_POINTER.sub("", text) if "0x" in text else text).translate(_SHAPE)
-
-
-def _leading_words(pattern: str) -> str:
-    words = re.match(r"(?:[\w /:'-](?![?*{]))*", pattern)
-    unbracketed = re.sub(r"\(.*\)", "", pattern)
-    return "" if not words or "|" in unbracketed else shape(words[0])
-
-
-_PATTERNS = [
-    _Pattern(cause.id, proves, _leading_words(pattern), re.compile(pattern, re.IGNORECASE))
-    for cause in CAUSES.values()
-    for proves, patterns in ((True, cause.patterns), (False, cause.context))
-    for pattern in patterns
-]
-_SIGN_PATTERNS = {name: re.compile(pattern) for name, pattern in _SIGNS.items()}
-
-
-@lru_cache(maxsize=4096)
-def _classify(outline: str) -> tuple[list[str], list[_Pattern]]:
-    """The signs that a line shows, and the patterns that are worth trying on it."""
-    if _HARMLESS.search(outline):
-        return ["job"], []
-    signs = [name for name, regex in _SIGN_PATTERNS.items() if regex.search(outline)]
-    return signs, [pattern for pattern in _PATTERNS if pattern.words in outline]
+_DEVICE = re.compile(r"Rank +(\d{1,9})(?: Group +\d+)?(?: Pid +(\d+))? on +(\S+) device")
+_THREAD_FAILED = re.compile(r"-> [1-7] \[\w+ [Tt]hread\]")  # the top of NCCL's trace of an error
+_COMMON = frozenset(("job", "complaint"))  # signs of which the first line is enough
+_OPENINGS = frozenset(("banner", "start"))
 
 
 class Clues:
@@ -88,11 +26,14 @@ class Clues:
         self._in_rack = in_rack
         self.places = Places(task_hosts)
         self.hits: dict[str, dict[object, Line]] = defaultdict(dict)  # by cause, then source
-        self.context: dict[str, Line] = {}
+        self.context: dict[str, dict[str, Line]] = defaultdict(dict)  # by cause, then pattern
         self.first: dict[str, Line] = {}  # of each cause and sign
         self.last: dict[str, int] = {}  # the number of each cause's last line
         self.tail: deque[str] = deque(maxlen=2)
         self.count: Counter[str] = Counter()
+        self._unfinished: Counter[str] = Counter()  # the runs with no footer, by their opening sign
+        self._began = 0, 0  # the first line of the current run, and the deaths before it
+        self._good_runs: list[range] = []  # their lines
         self._number = 0
         self._hosts: set[str] = set()  # of the current run
         self._use = NetworkUse()  # likewise
@@ -102,6 +43,11 @@ class Clues:
         self._zero_hosts: dict[str, Line] = {}
         self._one_rank = True  # in each device list
         self._connected = False  # a device list has spanned processes
+
+    @property
+    def is_cut_short(self) -> bool:
+        """A pipe or a script can turn a crash into status 0, but it cannot print the footer."""
+        return bool(self._unfinished)
 
     def read(self, lines: Iterable[str]) -> None:
         for text in lines:
@@ -118,17 +64,31 @@ class Clues:
             self.facts[found[1]] = found[2].strip()
 
     def _note_info(self, text: str) -> None:
+        if "job" not in self.first:
+            self.note_sign("job", text)
         if " via " in text:
             self._use.hear_channel(text)
             if "Socket" not in text:
                 return
-        if "Using" in text or "Socket" in text or " set " in text or "No dev" in text:
+        if (
+            "Using" in text
+            or "Socket" in text
+            or " set " in text
+            or "No dev" in text
+            or "libibverbs" in text
+        ):
             self._use.hear(text)
             self._note(text, informational=True)
+        elif "anks " in text:
+            self._use.hear(text)
+            self.places.hear_rank(text)
         elif "MNNVL" in text or "rovider is" in text:
             self._use.hear(text)
-        elif "not open XML" in text:
+            self._note(text, informational=True)
+        elif "not open XML" in text or "local Net devices" in text:
             self._note(text)
+        elif "hread]" in text and "complaint" not in self.first and _THREAD_FAILED.search(text):
+            self.note_sign("complaint", text)
 
     def note_sign(self, sign: str, text: str) -> None:
         self._number += 1
@@ -142,15 +102,31 @@ class Clues:
             lone_gpus = list(self._zero_hosts.values())[:2] if self._one_rank else []
             for line in self._lone_ranks or (lone_gpus if len(lone_gpus) == 2 else []):
                 self._hit("not-mpi-build", line)
+        if len(self._good_runs) + self.is_cut_short > 1:
+            self._forget_what_good_runs_survived()
+
+    def _forget_what_good_runs_survived(self) -> None:
+        """The warnings of one run do not explain the failure of another."""
+        if "jax-cpu-fallback" in self.hits:  # it survives a GPU's fault by falling back
+            return
+        for cause in [name for name in self.hits if not CAUSES[name].decisive]:
+            left = {
+                source: line
+                for source, line in self.hits.pop(cause).items()
+                if not any(line.number in run for run in self._good_runs)
+            }
+            del self.first[cause]
+            if left:
+                self.hits[cause], self.first[cause] = left, min(left.values())
 
     def _note(self, text: str, informational: bool = False) -> None:
-        signs, patterns = _classify(shape(text))
+        signs, messages = matching.read(text)
         if informational:
-            signs, patterns = ["debug"], [p for p in patterns if not p.proves]
+            signs = frozenset(("debug", "job"))
+            messages = [message for message in messages if message.pattern.role == "context"]
         elif len(text) > 12:
             self.tail.append(text)
-        matches = [(p, match) for p in patterns if (match := p.regex.search(text))]
-        if not matches and (not signs or (signs == ["job"] and "job" in self.first)):
+        if not messages and signs <= _COMMON and signs <= self.first.keys():
             return
         self._number += 1
         line = read_line(self._number, text)
@@ -159,28 +135,37 @@ class Clues:
             self.first.setdefault(sign, line)
             self.count[sign] += 1
         self._follow_runs(line, signs)
-        for pattern, match in matches:
-            if not pattern.proves:
-                self.context.setdefault(pattern.cause, line._replace(start=match.start()))
-        for pattern, match in [found for found in matches if found[0].proves][:1]:
-            named = match.groupdict().get("named")
-            self._hit(pattern.cause, line._replace(named=named, start=match.start()))
+        for pattern, start, named in messages:
+            if pattern.role == "context":
+                self.context[pattern.cause].setdefault(pattern.source, line._replace(start=start))
+            elif self.last.get(pattern.cause) != line.number:
+                self._hit(pattern.cause, line._replace(named=named, start=start, code=pattern.code))
 
     def _hit(self, cause: str, line: Line) -> None:
         self.first.setdefault(cause, line)
         self.last[cause] = line.number
         if len(hits := self.hits[cause]) < MOST_SOURCES:
             source = line.host or (line.task is None and line.text[: line.start])
-            hits.setdefault((source, line.task, line.named), line)
+            hits.setdefault((self._began, source, line.task, line.named, line.nic), line)
 
-    def _follow_runs(self, line: Line, signs: list[str]) -> None:
-        """Notice the faults that no one line shows: a slow path, and a second rank 0."""
+    def _follow_runs(self, line: Line, signs: frozenset[str]) -> None:
+        """Notice what no one line shows: a missing footer, a slow path, and a second rank 0."""
         if "debug" in signs:
             self._hosts.update([line.host] if line.host else [])
+            self._use.hear_choice(line)
+        if signs & _OPENINGS:
+            if not self._unfinished or "banner" in signs:
+                self._began = line.number, self.count["death"]
+            self._unfinished.update(signs & _OPENINGS)
         if "device" in signs and (device := _DEVICE.search(line.text)):
             self._device(line, *device.groups(""))
             self._use.hear_device(line.text)
         if "footer" in signs:
+            first, deaths = self._began
+            if deaths == self.count["death"] and len(self._good_runs) < MOST_SOURCES:
+                self._good_runs.append(range(first, line.number))
+            self._began = line.number, self.count["death"]
+            self._unfinished -= Counter(_OPENINGS)
             self._end_run()
 
     def _device(self, line: Line, rank: str, pid: str, host: str) -> None:
@@ -208,5 +193,7 @@ class Clues:
             # A host is to blame only if another is known to do better.
             line = read_line(self._number, text) if use.direct else Line(self._number, text)
             self._hit(cause, line)
+        for line in use.disagreement():
+            self._hit("ranks-disagree", line)
         self.facts |= use.facts
         self._hosts, self._use = set(), NetworkUse()

@@ -6,28 +6,43 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Literal
 
+from nightring.analysis.diagnose import evidence, tables
 from nightring.analysis.diagnose.causes import CAUSES, Cause, Kind
-from nightring.analysis.diagnose.clues import MOST_SOURCES, Clues, shape
+from nightring.analysis.diagnose.clues import MOST_SOURCES, Clues
+from nightring.analysis.diagnose.network import SLOWER_PATHS
 from nightring.analysis.logs import text
 from nightring.analysis.logs.parse import parse_log
-from nightring.analysis.logs.redact import is_json, strike
+from nightring.analysis.logs.redact import is_json
 from nightring.analysis.logs.tables import Log
 from nightring.errors import UserError
 
 Transport = Literal["rdma", "socket"] | None
-_WIDTH = 240  # of a line of evidence
+# Any of these signs is a failure, in a log in which no run ended well.
+_BAD_SIGNS = (
+    *("banner", "start", "submitit"),
+    *("death", "abort", "exit", "stop", "error", "traceback", "nccl-warning"),
+)
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    cause: str | None = None  # None: the log shows no failure
+    cause: str | None = None  # None: the log shows no failure, which need not mean that it passed
     kind: Kind | None = None
     retry: bool = False
     node: str | None = None
     evidence: tuple[str, ...] = ()
     recognised: bool = True  # as a job's output at all
+    ended_well: bool = False
+    device: str | None = None  # the NIC at fault
+    at_start: bool = False  # nothing had been sent yet, and that changes the advice
     last_line: str = field(default="", compare=False)
     facts: dict[str, str] = field(default_factory=dict, compare=False)  # for its attempt
+
+    @property
+    def status(self) -> Literal["failed", "healthy", "cannot-tell"]:
+        if self.cause:
+            return "failed"
+        return "healthy" if self.ended_well else "cannot-tell"
 
     @property
     def summary(self) -> str | None:
@@ -35,7 +50,10 @@ class Diagnosis:
 
     @property
     def advice(self) -> str | None:
-        return CAUSES[self.cause].advice if self.cause else None
+        if self.cause is None:
+            return None
+        cause = CAUSES[self.cause]
+        return cause.advice_at_start if self.at_start else cause.advice
 
     @property
     def is_void(self) -> bool:
@@ -76,13 +94,18 @@ def diagnose(
     task_hosts: Sequence[str] = (),
     excused: Collection[str] = (),
     in_rack: bool = False,
+    memlock: str | None = None,
 ) -> Diagnosis:
     """Diagnose one job from its files. `task_hosts[i]` is the node of the task labelled i.
 
     `log` is the job's parsed output, by which wrong values are found even without a footer.
     `excused` are causes that are no fault at this site. `in_rack`: the nodes share one NVLink.
+    `memlock` is the job's limit on locked memory, if that is known.
     """
     clues = Clues(task_hosts, in_rack)
+    if memlock:
+        clues.read([f"(memlock: {memlock})"])
+        clues.tail.clear()
     for path in paths:
         _read(clues, path, log)
     clues.close()
@@ -92,38 +115,48 @@ def diagnose(
     if on_cpus:
         allowed.add("jax-cpu-fallback")
     found = _conclude(clues, log, allowed, exit_status)
-    last_line = _quote(clues.tail[-1]) if clues.tail else ""
+    last_line = evidence.quote(clues.tail[-1]) if clues.tail else ""
     return replace(found, last_line=last_line, facts=clues.facts)
 
 
 def _conclude(
     clues: Clues, log: Log | None, allowed: set[str], exit_status: int | None
 ) -> Diagnosis:
-    shown = {name for name in clues.hits if not _is_echo(CAUSES[name], clues)}
-    if log and log.tables:
-        shown -= {name for name in shown if _befell_another(CAUSES[name], clues)}
-    if wrong := _wrong_values(log):
-        shown.add("wrong-values")
-    if impossible := _impossible_figures(log):
-        shown.add("impossible-figures")
-    if clues.count["footer"] and log and log.tables and not (log.measurements or log.warnings):
-        shown.add("no-table")
-    shown -= allowed
+    in_tables = dict(tables.faults(log, clues.count["footer"])) if log else {}
+    shown = {name for name in clues.hits if _is_shown(CAUSES[name], clues, log)}
+    shown = (shown | in_tables.keys()) - allowed
     finished = _finished(clues, log, exit_status)
     # JAX survives a GPU's fault by falling back, and then that fault is still the root.
     if finished and "jax-cpu-fallback" not in shown:
         shown = {name for name in shown if CAUSES[name].decisive}
+    if clues.count["death"] and not clues.count["footer"]:  # a slower path kills no run
+        shown -= set(SLOWER_PATHS)
 
     cause = next((cause for cause in CAUSES.values() if cause.id in shown), None)
     if cause is None and (finished or not _failed(clues, exit_status)):
-        return Diagnosis(recognised=bool(clues.first or (log and log.tables)))
+        recognised = bool(clues.first.keys() - {"complaint"} or (log and log.tables))
+        return Diagnosis(recognised=recognised, ended_well=finished)
     if cause is None or cause.id == "unknown":
-        return _found(CAUSES["unknown"], _telling_lines(clues, exit_status))
+        return Diagnosis("unknown", "unknown", evidence=evidence.telling_lines(clues, exit_status))
+    return _explain(cause, clues, log, in_tables.get(cause.id, []))
+
+
+def _explain(cause: Cause, clues: Clues, log: Log | None, in_tables: list[str]) -> Diagnosis:
     hits = list(clues.hits[cause.id].values())
     node = clues.places.culprit(cause, hits) if len(hits) < MOST_SOURCES else None
-    proof = _proof(cause, clues, node)
-    in_tables = {"wrong-values": wrong, "impossible-figures": impossible}.get(cause.id, [])
-    return _found(cause, in_tables + proof, node)
+    at_start = bool(cause.advice_at_start) and _sent_nothing(clues, log)
+    needs_node = cause.only_elsewhere or at_start
+    # A host that complains of a peer names its own card, which is not thereby at fault.
+    nics = {(hit.host, hit.nic) for hit in hits if hit.nic and cause.node == "reporter"}
+    return Diagnosis(
+        cause.id,
+        cause.kind,
+        retry=cause.retry and (node is not None or not needs_node),
+        node=node,
+        evidence=(*in_tables, *evidence.proof(cause, clues, node)),
+        device=nics.pop()[1] if len(nics) == 1 else None,
+        at_start=at_start,
+    )
 
 
 def _read(clues: Clues, path: Path, log: Log | None) -> None:
@@ -139,22 +172,19 @@ def _read(clues: Clues, path: Path, log: Log | None) -> None:
         clues.note_sign("death", "(the JSON report is unfinished; the text output may say why)")
 
 
-def _wrong_values(log: Log | None) -> list[str]:
-    for table in log.tables if log else ():
-        if row := next((row for row in table.measurements if row.wrong), None):
-            return [f"(#wrong is {row.wrong} at {row.size_bytes} bytes)"]
-        if table.out_of_bounds:
-            return [f"({table.out_of_bounds} checks failed)"]
-    return []
+def _sent_nothing(clues: Clues, log: Log | None) -> bool:
+    """An excerpt from the middle of a run has no rows either, so the start must be there too."""
+    if log is None or log.measurements:
+        return False
+    return bool(log.tables or log.hosts or clues.is_cut_short)
 
 
-def _impossible_figures(log: Log | None) -> list[str]:
-    for table in log.tables if log else ():
-        if row := table.impossible_row():
-            busbw = "not a number" if row.busbw is None else f"{row.busbw:g} GB/s"
-            time = "" if row.time_us is None else f", in {row.time_us:g} us"
-            return [f"(the bus bandwidth at {row.size_bytes} bytes is {busbw}{time})"]
-    return []
+def _is_shown(cause: Cause, clues: Clues, log: Log | None) -> bool:
+    if cause.needs_context and not clues.context[cause.id]:
+        return False
+    if log and log.tables and _befell_another(cause, clues):
+        return False
+    return not _is_echo(cause, clues)
 
 
 def _is_echo(cause: Cause, clues: Clues) -> bool:
@@ -173,61 +203,21 @@ def _befell_another(cause: Cause, clues: Clues) -> bool:
 def _finished(clues: Clues, log: Log | None, exit_status: int | None) -> bool:
     """Whether every run came to its end, so that what it complained of on the way was harmless."""
     count = clues.count
-    if exit_status or count["death"] or count["crash"] or _is_cut_short(clues):
+    if exit_status or _died(clues):
+        return False
+    if exit_status is None and count["traceback"] and not count["survived"]:
         return False
     has_rows = exit_status == 0 and log and log.measurements
     return bool(has_rows or count["footer"] or count["success"])
 
 
-def _is_cut_short(clues: Clues) -> bool:
-    """A pipe or a script can turn a crash into status 0, but it cannot print the footer."""
-    return clues.count["footer"] < max(clues.count["banner"], clues.count["start"])
+def _died(clues: Clues) -> bool:
+    return bool(clues.count["death"] or clues.count["abort"] or clues.is_cut_short)
 
 
 def _failed(clues: Clues, exit_status: int | None) -> bool:
     """Whether a job that did not clearly finish has clearly failed."""
     if exit_status is not None:
-        return bool(
-            exit_status or clues.count["death"] or clues.count["crash"] or _is_cut_short(clues)
-        )
-    return not clues.first.keys().isdisjoint(
-        ("banner", "start", "submitit", "death", "crash", "exit", "error")
-    )
-
-
-def _proof(cause: Cause, clues: Clues, node: str | None) -> list[str]:
-    """The cause's messages, each once unless it takes two to prove it, and what names the node."""
-    hits = list(clues.hits[cause.id].values())
-    if cause.node == "peer" or cause.id == "not-mpi-build":
-        lines = clues.places.about(node, hits)[:2]
-    else:
-        lines = list({shape(hit.text[hit.start :])[:12]: hit for hit in hits[::-1]}.values())
-        lines = sorted(lines)[:2]
-    if cause.id in clues.context:
-        lines.append(clues.context[cause.id])
-    if node and not any(node in line.text for line in lines):
-        lines += clues.places.placing(node)
-    return [_quote(line.text, line.start) for line in lines]
-
-
-def _telling_lines(clues: Clues, exit_status: int | None) -> list[str]:
-    """The first complaint of each sort, or else how the output ends."""
-    sorts = ("unknown", "nccl-warning", "error", "crash", "death", "exit")
-    found = sorted(clues.first[sort] for sort in sorts if sort in clues.first)
-    lines = [_quote(line.text) for line in found]
-    if clues.first.keys().isdisjoint(("unknown", "error", "crash", "death", "exit")):
-        ending = f"exit status {exit_status}" if exit_status else "no error message"
-        lines += [*map(_quote, clues.tail), f"(the log ends here, with {ending})"]
-    return lines
-
-
-def _found(cause: Cause, evidence: list[str], node: str | None = None) -> Diagnosis:
-    return Diagnosis(cause.id, cause.kind, cause.retry, node, tuple(dict.fromkeys(evidence)))
-
-
-def _quote(line: str, start: int = 0) -> str:
-    """A line as evidence. A long one keeps its prefix, and the message that begins at `start`."""
-    if len(line) > _WIDTH and start > _WIDTH // 2:
-        line = f"{strike(line[:start])[: _WIDTH // 3]} ... {line[start:]}"
-    line = " ".join(strike(line).split())
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."
+        return bool(exit_status) or _died(clues)
+    signs = clues.first.keys()
+    return not signs.isdisjoint(_BAD_SIGNS) or {"job", "complaint"} <= signs

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
-DEGRADED = ("socket-fallback", "no-gpudirect", "topology-file-unread", "mnnvl-dropped")
-_HOST = re.compile(r"([\w.-]+):\d+:\d+ \[-?\d+\] $")
+from nightring.analysis.diagnose.places import Line, host_of
+
+SLOWER_PATHS = ("socket-fallback", "no-gpudirect", "topology-file-unread", "mnnvl-dropped")
+DEGRADED = (*SLOWER_PATHS, "nic-missing", "slow-nic", "gpu-check-failed")  # but it can measure
 _NETWORK = re.compile(r"Using network (\w[\w ]{0,30}\w)")
+_NO_RDMA = re.compile(r"NET/IB\s*: No device found|Failed to open libibverbs")
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w+)")
 _MNNVL = re.compile(r" nRanks \d+ .* MNNVL (\d)")
 # Machines with these GPUs are often built without GPUDirect, unlike those from the A100 on.
@@ -27,6 +29,9 @@ class NetworkUse:
         self.has_channels = False  # of any kind
         self.staged: dict[str, str] = {}  # by host: a channel that goes through the host's memory
         self.direct: set[str] = set()  # the hosts that have a channel with GPUDirect
+        self.on_sockets: dict[str, Line] = {}  # by host
+        self.on_rdma: dict[str, Line] = {}
+        self.without_rdma: dict[str, Line] = {}  # it found no device
 
     def hear_channel(self, text: str) -> None:
         """A large log has millions of these."""
@@ -36,7 +41,7 @@ class NetworkUse:
         if "via NET/Socket" in text:
             self.socket_channel = self.socket_channel or text
             return
-        host = _host(text.partition("NCCL INFO")[0][-200:])
+        host = host_of(text)
         if host not in self.direct and len(self.direct) < _MOST_HOSTS:
             if "/GDRDMA" in text:
                 self.direct.add(host)
@@ -52,6 +57,16 @@ class NetworkUse:
             if (match := pattern.search(text)) and len(found) < 8:
                 found.setdefault(match[1], text)
         self.wants_mnnvl |= "NCCL_MNNVL_ENABLE set by environment to 1" in text
+
+    def hear_choice(self, line: Line) -> None:
+        """Of the network that one host uses."""
+        if line.host is None or len(self.on_sockets) + len(self.on_rdma) >= _MOST_HOSTS:
+            return
+        if network := _NETWORK.search(line.text):
+            hosts = self.on_sockets if network[1] == "Socket" else self.on_rdma
+            hosts.setdefault(line.host, line)
+        elif _NO_RDMA.search(line.text) and len(self.without_rdma) < _MOST_HOSTS:
+            self.without_rdma.setdefault(line.host, line)
 
     def hear_device(self, text: str) -> None:
         self.has_lesser_gpus |= _LESSER_GPU.search(text) is not None
@@ -70,6 +85,21 @@ class NetworkUse:
         if (in_rack or self.wants_mnnvl) and self.mnnvl.keys() == {"0"}:
             yield "mnnvl-dropped", self.mnnvl["0"]
 
+    def disagreement(self) -> Iterator[Line]:
+        """Lines that show that hosts chose different networks.
+
+        One host on sockets is named only if it found no RDMA device. It may only be the one
+        host that was given a setting.
+        """
+        on_sockets = sorted(self.on_sockets.keys() - self.on_rdma.keys())
+        on_rdma = sorted(self.on_rdma.keys() - self.on_sockets.keys())
+        if not (on_sockets and on_rdma):
+            return
+        if len(on_sockets) == 1 and (lack := self.without_rdma.get(on_sockets[0])):
+            yield lack._replace(named=lack.host)
+        yield self.on_sockets[on_sockets[0]]
+        yield self.on_rdma[on_rdma[0]]
+
     def _without_gpudirect(self) -> list[str]:
         """Some channels may lack it by design, but not all of a host's."""
         return [line for host, line in self.staged.items() if host not in self.direct]
@@ -85,10 +115,3 @@ class NetworkUse:
         if self.mnnvl:
             facts["mnnvl"] = "yes" if "1" in self.mnnvl else "no"
         return {name: value for name, value in facts.items() if value}
-
-
-@lru_cache(maxsize=_MOST_HOSTS)
-def _host(prefix: str) -> str:
-    """Empty if the line does not say."""
-    found = _HOST.search(prefix)
-    return found[1] if found else ""

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from nightring.analysis.diagnose.causes import Cause
@@ -15,9 +16,11 @@ _LABEL = re.compile(
 _PREFIX = re.compile(
     rf"(?<![\w.])(?:N/A)?{_HOST}(?::\d+:\d+ \[-?\d+\] |: Test (?:\w+ failure|timeout)"
     r"| pid \d+: Test| kernel: )"
-    rf"|slurmstepd-{_HOST}: |\[{_HOST}:\d+\] |hostname={_HOST}, local_rank"
+    rf"|slurmstepd-{_HOST}: |\[{_HOST}:\d+(?: *:\d+:\d+)?\] |hostname={_HOST}, local_rank"
+    rf"|on node {_HOST} exited on signal"
     rf"|(?<![\w.-])(?=[A-Za-z]){_HOST}: (?:\[[^\]]*\] )?NVRM"
 )
+_INFO_PREFIX = re.compile(r"([\w.-]+):\d+:\d+ \[-?\d+\] $")
 # What loggers print where others print a host: a level, a stream or a source file.
 _NO_HOST = re.compile(
     r"kernel|dmesg|std(?:out|err)|localhost(?:\..*)?|info|warn(?:ing)?|err(?:or)?|crit(?:ical)?"
@@ -27,6 +30,8 @@ _NO_HOST = re.compile(
 _ENDED = re.compile(rf"error: {_HOST}: tasks? ([\d,-]+): (\w+)")
 _END_OF_FIELD = re.compile(r"[\de+-]+|sum|prod|max|min|avg|none|float|half")
 _GLOBAL_RANK = re.compile(r"global_rank=(\d+)")
+_RANK_IN_GROUP = re.compile(r" rank (\d{1,9}) n[rR]anks (\d{1,9})")
+_NIC = re.compile(r" hca (\w+)|(?:NET/IB ?:|on dev|event on|exceeded on) (\w+):\d?[ /,]")
 _OWN_ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB|NET/Socket ?: Using) (.*)")
 _ADDRESS = re.compile(r"[\w.-]+:([\da-f.:]+)")
 
@@ -38,6 +43,13 @@ class Line(NamedTuple):
     task: int | None = None  # by its launcher's label
     named: str | None = None  # the host or address that its message is about
     start: int = 0  # of that message
+    code: tuple[str, str] | None = None  # the name of a number in the message, and its meaning
+
+    @property
+    def nic(self) -> str | None:
+        """The card of its own host that the line names."""
+        found = _NIC.search(self.text)
+        return found and (found[1] or found[2])
 
 
 def read_line(number: int, text: str) -> Line:
@@ -45,6 +57,17 @@ def read_line(number: int, text: str) -> Line:
     names = (prefix[prefix.lastindex or 0] for prefix in _PREFIX.finditer(text))
     host = next((_short(name) for name in names if not _NO_HOST.fullmatch(name)), None)
     return Line(number, text, host, int(label[1] or label[2]) if label else None)
+
+
+def host_of(text: str) -> str:
+    """Of one of NCCL's INFO lines, which a log may have millions of. Empty if it does not say."""
+    return _host_in_prefix(text.partition("NCCL INFO")[0][-200:])
+
+
+@lru_cache(maxsize=4096)
+def _host_in_prefix(prefix: str) -> str:
+    found = _INFO_PREFIX.search(prefix)
+    return found[1] if found else ""
 
 
 def _short(host: str) -> str:
@@ -66,6 +89,9 @@ class Places:
         self._tasks: dict[int, set[str]] = defaultdict(set)  # by a line that places the task
         self._listed: dict[int, set[str]] = defaultdict(set)  # by the order of the device list
         self._processes: dict[tuple[str, str], int] = {}
+        self._devices: dict[int, set[str]] = defaultdict(set)  # by rank, from the device list
+        self._ranks: dict[int, set[str]] = defaultdict(set)  # likewise, from NCCL's own lines
+        self._group_sizes: set[int] = set()  # of NCCL's communicators
         self._addresses: dict[str, set[str]] = defaultdict(set)
         self._exited: dict[str, Line] = {}  # of their own accord
         self._announced: dict[str, Line] = {}  # where a host gives its address
@@ -74,11 +100,17 @@ class Places:
     def device(self, rank: int, pid: str, host: str) -> str:
         host = _short(host)
         self._known.add(host)
+        self._devices[rank].add(host)
         if rank == 0:
             self._processes = {}
         if rank == 0 or self._processes:
             self._listed[self._processes.setdefault((host, pid), len(self._processes))].add(host)
         return host
+
+    def hear_rank(self, text: str) -> None:
+        if (found := _RANK_IN_GROUP.search(text)) and (host := host_of(text)):
+            self._ranks[int(found[1])].add(_short(host))
+            self._group_sizes.add(int(found[2]))
 
     def learn(self, line: Line) -> None:
         if ended := _ENDED.search(line.text):
@@ -108,6 +140,10 @@ class Places:
         node = None
         if cause.node == "reporter":
             node = self._reporter(lines)
+            if cause.suspect and node in self._bystanders:  # it fell while it ended for a peer
+                return None
+        elif cause.node == "rank":
+            node = self._host_of_ranks(lines)
         elif cause.node == "peer":
             node = self._common_peer(lines)
         elif cause.node == "named":
@@ -139,6 +175,15 @@ class Places:
             return _only(tied)
         exited = _only(self._exited)
         return None if exited in self._bystanders else exited
+
+    def _host_of_ranks(self, lines: Collection[Line]) -> str | None:
+        """NCCL's ranks are those of the device list only if the job has one group of them."""
+        is_one_group = self._group_sizes <= {len(self._devices)}
+        hosts: set[str | None] = set()
+        for rank in (int(n) for line in lines for n in re.findall(r"\d{1,9}", line.named or "")):
+            listed = self._devices.get(rank, set()) if is_one_group else set()
+            hosts.add(_only(listed | self._ranks.get(rank, set())))
+        return _only(hosts)
 
     def _common_peer(self, lines: Collection[Line]) -> str | None:
         reporters: dict[str, set[str | None]] = defaultdict(set)

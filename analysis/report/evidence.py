@@ -23,6 +23,7 @@ from nightring.analysis.report.blocks import (
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import svg
 from nightring.analysis.review import Result, Review, reason
+from nightring.analysis.verdicts import blames_its_node
 from nightring.model import Attempt, Finding, Part, Trial
 from nightring.wording import clip, hosts
 
@@ -161,7 +162,9 @@ def _finding(
     if (cause := CAUSES.get(outcome.cause or "")) and cause.id != "unknown":
         summary = "" if cause.summary in reason(outcome) else f" {cause.summary}"
         yield Text(f"{cause.id} ({cause.kind}).{summary}", "Cause:")
-    yield Text(clip(outcome.node or "", 120), "Node at fault:")
+    node = clip(outcome.node or "", 120)
+    yield Text(node, "Node at fault:" if blames_its_node(outcome) else "On node:")
+    yield Text(clip(outcome.device or "", 120), "NIC:")
     yield Text(finding.advice, "What to do:", commands=True)
     if attempt := next((a for a, o in first.other_failures if o == outcome), first.standing):
         logs = ["output.log", "output.log.gz", "evidence.txt"]

@@ -231,6 +231,7 @@ class Outcome:
     node_is_out: bool = False  # Slurm had taken `node` out of service by the time of this verdict
     avoid: tuple[str, ...] = ()  # nodes of the job that Slurm lost, even if there are several
     advice: str = ""  # where it is more exact than that of the cause or the verdict
+    device: str | None = None  # the NIC at fault, where the log names it
 
 
 @dataclass(frozen=True)

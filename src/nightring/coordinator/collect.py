@@ -78,6 +78,7 @@ def _read(
         task_hosts=[host for host in attempt.hosts for _ in range(per_node)],
         excused=store.site.excused,
         in_rack=_is_in_one_rack(store, attempt),
+        memlock=attempt.facts.get("memlock"),
     )
 
 

@@ -16,7 +16,7 @@ from nightring.errors import NO_ANSWER
 from nightring.model import Exit
 
 TRIES = 3  # of a test, while it is void for one of these causes:
-TEMPORARY = ("suspended", "slurmctld-unreachable", "step-not-started")
+TEMPORARY = ("suspended", "slurmctld-unreachable", "step-not-started", "task-launch-failed")
 _ANSWER_S = 10.0
 
 

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.diagnosis import diagnose
+from nightring.analysis.diagnose.network import DEGRADED
 from nightring.analysis.locate.from_logs import Source, explain_logs
 from nightring.analysis.locate.report import FILE
 from nightring.analysis.logs import text
@@ -67,14 +68,13 @@ def _read(inputs: Inputs, folder: Path, site: Site) -> list[Source]:
             inputs.drop(path, str(error))
             copy.unlink()
             continue
-        found = diagnose([copy], log=log)
+        # A degraded path is no failure here: the pair's figure shows it.
+        found = diagnose([copy], log=log, excused=DEGRADED)
         digest = hash(copy.read_bytes()) if log.hosts else hash(path)
         if digest in seen:  # a test must not count twice
             copy.unlink()
             continue
         seen.add(digest)
-        # Sockets in place of RDMA are no failure here: the pair's figure shows them.
-        failure = "" if found.cause in (None, "socket-fallback") else str(found.cause)
-        failure = "it ended early" if failure == "unknown" else failure
+        failure = "it ended early" if found.cause == "unknown" else found.cause or ""
         sources.append(Source(path, f"tests/{copy.name}", log, failure))
     return sources

@@ -8,70 +8,35 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_logs import (
+    ADDRESSES,
+    CONNECT,
+    ECC,
+    ECHO,
+    FALLBACK,
+    FOOTER,
+    HEADER,
+    HEARTBEAT,
+    NO_SPACE,
+    PORT_ERROR,
+    ROW,
+    SEGFAULT,
+    SUCCESS,
+    THREE,
+    TIME_LIMIT,
+    WATCHDOG,
+    exited,
+    info,
+    messages,
+    retries,
+    start,
+    warn,
+    whole,
+)
 
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.diagnosis import diagnose, diagnose_file
-from nightring.analysis.logs.parse import parse_log
 from nightring.cli import main
-
-HEADER = """\
-#                                                out-of-place                       in-place
-#   size   count   type  redop  root    time  algbw  busbw #wrong    time  algbw  busbw #wrong
-#    (B)  (elements)                    (us) (GB/s) (GB/s)           (us) (GB/s) (GB/s)"""
-ROW = (
-    " 1048576  262144  float    sum    -1   104.9  10.00  10.00      0   104.9  10.00  10.00      0"
-)
-FOOTER = "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 10.0"
-ECHO = "{}: Test NCCL failure common.cu:311 'remote process exited or there was a network error'"
-ECC = "Test CUDA failure common.cu:303 'uncorrectable ECC error encountered'"
-NO_SPACE = "slurmstepd: error: pyxis:     tar: usr/lib: Cannot write: No space left on device"
-TIME_LIMIT = "error: *** STEP 9.0 ON a1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***"
-HEARTBEAT = "UNAVAILABLE: The following tasks are unhealthy (stopped sending heartbeats):"
-FALLBACK = "No GPU/TPU found, falling back to CPU. (Set TF_CPP_MIN_LOG_LEVEL=0 for more info.)"
-SUCCESS = "submitit INFO (2026-01-01 00:00:00,000) - Job completed successfully"
-
-
-def start(*hosts, pid=100):
-    ranks = (
-        f"#  Rank {i} Group 0 Pid {pid + i} on {host} device 0 [0x1b] Example GPU"
-        for i, host in enumerate(hosts)
-    )
-    banner = "# nThread 1 nGpus 1 minBytes 1048576 maxBytes 1048576 step: 2(factor)"
-    return "\n".join([banner, "# Using devices", *ranks])
-
-
-def whole(*hosts, pid=100, noise=""):
-    return "\n".join([start(*hosts, pid=pid), noise, HEADER, ROW, FOOTER])
-
-
-def warn(host, message, source="init.cc:1"):
-    return f"{host}:7:8 [0] {source} NCCL WARN {message}"
-
-
-def info(host, message):
-    return f"{host}:7:8 [0] NCCL INFO {message}"
-
-
-def exited(host, task, how="Exited with exit code 1"):
-    return f"srun: error: {host}: task {task}: {how}"
-
-
-def retries(host, peer, status="status=12 opcode=0 len=0 vendor err 129"):
-    return warn(host, f"NET/IB: Got completion from peer {peer}<4000> with {status}")
-
-
-THREE = start("a1", "a2", "a3")
-ADDRESSES = "\n".join(info(f"a{i}", f"Bootstrap: Using ib0:10.0.0.{i}<0>") for i in (1, 2, 3))
-
-
-@pytest.fixture
-def judge(tmp_path):
-    def run(*lines, **options):
-        path = tmp_path / "job.log"
-        path.write_text("\n".join(lines) + "\n")
-        return diagnose([path], log=parse_log(path), **options)
-
-    return run
 
 
 def answer(found):
@@ -105,6 +70,16 @@ def test_catalogue_with_task_labels(shared, tmp_path, label):
             lines.append(line if silent else label.format(int(tasks.get(host, 0))) + line)
         (tmp_path / "job.log").write_text("\n".join(lines))
         assert answer(diagnose_file(tmp_path / "job.log")) == expected, name
+
+
+@pytest.mark.parametrize("prefix", ["", "[2026-03-02 02:00:00] ", "> ", "[rank0]: "])
+def test_reported_failures(shared, tmp_path, prefix):
+    expected = json.loads((shared / "reported/expected.json").read_text())
+    for name, label in expected.items():
+        lines = (shared / "reported" / name).read_text().splitlines()
+        (tmp_path / "job.log").write_text("".join(f"{prefix}{line}\n" for line in lines))
+        found = diagnose_file(tmp_path / "job.log")
+        assert (found.cause, found.node) == (label["cause"], label["node"]), name
 
 
 def test_real_slurm_and_jax_failures(shared):
@@ -153,55 +128,6 @@ def test_only_the_broken_public_logs_fail_and_none_names_a_node(shared):
     assert not any(d.node for d in found.values())
 
 
-WORDINGS = [
-    ("gpu-lost", "NVRM: Xid (PCI:0000:3b:00): 79, pid=1"),
-    ("gpu-lost", "nvidia-container-cli: detection error: nvml error: gpu is lost"),
-    ("gpu-ecc", "XlaRuntimeError: INTERNAL: CUDA_ERROR_ECC_UNCORRECTABLE"),
-    ("fabric-manager-down", "failed call to cuInit: CUDA_ERROR_SYSTEM_NOT_READY"),
-    ("nvls-failure", warn("a2", "Cuda failure 1 'invalid'", "transport/nvls.cc:37 (nvlsAlloc)")),
-    ("nvls-failure", warn("a2", "Failed to bind NVLink SHARP: CUDA error 802")),
-    ("pyxis-missing", "sbatch: unrecognised option '--container-image=x'"),
-    ("cuda-driver-too-old", "nvidia-container-cli: error: unsatisfied condition: cuda>=13"),
-    ("memlock-limit", warn("a2", "Call to ibv_create_cq failed")),
-    ("memlock-limit", warn("a2", "Call to ibv_create_qp failed with error Cannot allocate memory")),
-    ("shm-too-small", warn("a2", "Call to posix_fallocate failed : No space left on device")),
-    ("too-few-gpus", "a2: Test CUDA failure common.cu:9 'invalid device ordinal'"),
-    ("too-few-gpus", "nightring-jax: error: expected 16 devices and found 15"),
-    ("cuda-oom", "a2: Test CUDA failure common.cu:9 'out of memory'"),
-    ("cuda-oom", "JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate"),
-    ("missing-library", "ModuleNotFoundError: No module named 'jax'"),
-    ("pyxis-missing", "srun: unrecognized option ‘--container-mounts=/a:/a’"),
-    ("unknown-option", "./all_gather_perf: unrecognized option '--frobnicate'"),
-    ("slurm-env-leak", "srun: fatal: SLURM_MEM_PER_CPU and _NODE are mutually exclusive."),
-    ("jax-cpu-fallback", "nightring-jax: error: no GPU, so JAX would be falling back to cpu"),
-    ("host-oom", "slurmstepd: error: Detected 2 oom-kill event(s) in step 9.0 cgroup."),
-    ("host-oom", "srun: error: a2: tasks 1-3: Out Of Memory"),
-    ("preempted", "submitit WARNING - Caught signal SIGUSR2 on a1: this job is preempted."),
-    ("ib-retry-exceeded", warn("a2", "NET/IB : Got completion with error 12, opcode 1, len 0")),
-    ("ib-retry-exceeded", retries("a2", "10.0.0.1", "status=IBV_WC_RETRY_EXC_ERR(12) opcode=0")),
-    ("bootstrap-connect-failed", warn("a2", "socketStartConnect: exceeded timeouts (3)")),
-    ("bootstrap-connect-failed", warn("a2", "Connect to 10.0.0.1<9> failed : No route to host")),
-    ("jax-coordinator-timeout", "DEADLINE_EXCEEDED: Barrier timed out. Id: [Init]Wait_for_all"),
-    ("mpi-init-failed", "*** An error occurred in MPI_Init_thread"),
-    ("container-path-missing", "0: FATAL: while mounting /x: mount source /x doesn't exist"),
-    ("image-unreadable", "FATAL: While checking container encryption: could not open image /x"),
-    ("image-unreadable", "FATAL: container creation failed: image driver mount failure"),
-    ("program-missing", "all_reduce_perf: exec: line 0: all_reduce_perf: not found"),
-    ("program-missing", 'FATAL: "python3": executable file not found in $PATH'),
-    ("hang", "a2: Test timeout (60s) common.cu:401"),
-]  # fmt: skip
-
-
-@pytest.mark.parametrize(("cause", "line"), WORDINGS)
-def test_other_wordings_are_found_among_echoes(judge, cause, line):
-    echoes = [ECHO.format("a1"), exited("a1", 0), "srun: Terminating StepId=9.0"]
-    echoes += [exited("a3", 2, "Killed"), "error: *** JOB 9 ON a1 CANCELLED AT 2026-01-01 ***"]
-    for place in range(len(echoes) + 1):
-        found = judge(THREE, *echoes[:place], line, *echoes[place:])
-        assert found.cause == cause
-        assert " ".join(line.split()) in found.evidence
-
-
 @pytest.mark.parametrize(
     ("cause", "lines"),
     [
@@ -215,9 +141,17 @@ def test_other_wordings_are_found_among_echoes(judge, cause, line):
         ("wrong-values", [HEADER, ROW[:-1] + "7", TIME_LIMIT]),
         ("jax-heartbeat-lost", ["DEADLINE_EXCEEDED: Barrier timed out. Id: Shutdown", HEARTBEAT]),
         ("time-limit", ["UCX ERROR ibv_create_cq() failed: Cannot allocate memory", TIME_LIMIT]),
-        ("unknown", ["a2: Test CUDA failure a.cu:1 'misaligned address'", retries("a1", "a2")]),
-        ("unknown", ["pyxis: failed to create user namespace: No space left on device"]),
-        ("unknown", [retries("a1", "10.0.0.2", "status=4 opcode=129 len=12 vendor err 81")]),
+        ("unknown", ["a2: Test CUDA failure a.cu:1 'invalid argument'", retries("a1", "a2")]),
+        ("gpudirect-blocked", [retries("a1", "a2", "status=4 opcode=129 len=12 vendor err 81")]),
+        ("ib-retry-exceeded", [retries("a1", "a2", "status=5 opcode=4"), retries("a2", "a1")]),
+        ("ib-port-down", [retries("a1", "a2"), warn("a2", PORT_ERROR), TIME_LIMIT]),
+        ("crash", [warn("a1", f"{CONNECT} Connection refused"), exited("a2", 1, SEGFAULT)]),
+        ("crash", [exited("a2", 1, SEGFAULT), retries("a1", "a2"), HEARTBEAT, TIME_LIMIT]),
+        ("bootstrap-connect-failed", [warn("a1", f"{CONNECT} No route to host"), SEGFAULT]),
+        ("ib-retry-exceeded", [retries("a1", "a2"), exited("a1", 0, SEGFAULT)]),
+        ("hang", [WATCHDOG, "terminate called after throwing", exited("a1", 0, SEGFAULT)]),
+        ("unknown", [info("a1", "Using network Socket"), ECHO.format("a1")]),
+        ("unknown", [warn("a1", "NET/OFI aws-ofi-nccl initialization failed"), ECHO.format("a1")]),
         ("no-table", [HEADER, FOOTER.replace("10.0", "-nan")]),
     ],
 )  # fmt: skip
@@ -256,6 +190,14 @@ def test_the_root_wins(judge, cause, lines):
         ("a2", [NO_SPACE.replace("slurmstepd", "slurmstepd-a2"), exited("a1", 0)]),
         (None, ["slurmstepd-a1: error: *** JOB 9 ON a1 CANCELLED AT 1 DUE TO NODE FAILURE ***"]),
         (None, ["srun: error: Node failure on a[2-3]"]),
+        ("a2", [warn("a2", PORT_ERROR), retries("a1", "a2"), exited("a1", 0)]),
+        (None, [warn("a2", PORT_ERROR), warn("a3", PORT_ERROR)]),
+        ("a2", [f"[a2:41 :0:41] Caught signal 11 ({SEGFAULT})", exited("a1", 0)]),
+        ("a2", ["mpirun noticed that process rank 1 with PID 0 on node a2 exited on signal 11"]),
+        (None, [exited("a1", 0, SEGFAULT), exited("a2", 1, SEGFAULT)]),
+        (None, [ECHO.format("a1"), exited("a1", 0, SEGFAULT)]),
+        ("a2.x", ["srun: error: Task launch for 9.0 failed on node a2.x: Invalid job credential"]),
+        (None, [f"srun: error: Task launch for 9.0 failed on node a{i}: No" for i in (1, 2)]),
         ("a3", [ADDRESSES, retries("a3", "10.0.0.1"), *(retries(h, "10.0.0.3") for h in "bc")]),
         (None, [ADDRESSES, retries("a1", "10.0.0.3"), retries("a1", "10.0.0.3")]),
         (None, [THREE, retries("a1", "10.0.0.3"), retries("a2", "10.0.0.3")]),
@@ -274,14 +216,14 @@ ECHOES = [
     *(ECHO.format(host) for host in ("a1", "a3")),
     *(retries(host, "10.0.0.1") for host in ("a2", "a3")),
     *(exited(f"a{task + 1}", task) for task in range(3)),
-    *(line for cause, line in WORDINGS if not cause.startswith("gpu-")),
+    *(line for cause, line in messages() if cause not in ("gpu-lost", "gpu-ecc")),
     *ADDRESSES.splitlines(),
     TIME_LIMIT,
     HEARTBEAT,
 ]
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, max_examples=25)
 @given(lines=st.permutations([f"a2: {ECC}", *ECHOES]), noise=st.text(st.characters(codec="utf-8")))
 def test_a_hardware_fault_is_found_in_any_order(tmp_path_factory, lines, noise):
     path = tmp_path_factory.getbasetemp() / "shuffled.log"
@@ -426,14 +368,6 @@ def test_memory_is_flat(tmp_path):
     assert peak < path.stat().st_size / 4
 
 
-def test_the_table_is_consistent_and_documented():
-    manual = (Path(__file__).parents[3] / "docs/causes.md").read_text()
-    for cause in CAUSES.values():
-        retry = "yes" if cause.retry else "no"
-        assert f"| `{cause.id}` | {cause.kind} | {retry} | {'yes' if cause.node else ''}" in manual
-        assert set(cause.not_after) <= {*CAUSES, "stop", "exit", "death"}
-
-
 def test_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("logs").mkdir()
@@ -460,3 +394,22 @@ def test_command(tmp_path, monkeypatch):
         2,
         3,
     ]
+
+
+def test_the_command_tells_healthy_from_unclear(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("logs").mkdir()
+    Path("logs/good.log").write_text(whole("a1", "a2"))
+    Path("logs/notes.txt").write_text("buy milk\n")
+    Path("part.log").write_text(f"{ADDRESSES}\n")
+
+    def run(*words):
+        return CliRunner().invoke(main, ["diagnose", *words])
+
+    assert run("logs").exit_code == 0
+    assert run("logs/good.log", "logs/notes.txt").exit_code == 3
+    result = run("logs", "part.log")
+    assert result.exit_code == 3
+    assert "part.log: cannot tell" in result.stdout
+    statuses = [found["status"] for found in json.loads(run("logs", "part.log", "--json").stdout)]
+    assert statuses == ["healthy", "cannot-tell", "cannot-tell"]

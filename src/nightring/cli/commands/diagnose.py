@@ -10,6 +10,8 @@ from nightring.wording import plain
 if TYPE_CHECKING:
     from nightring.analysis.diagnose.diagnosis import Diagnosis
 
+_KEYS = ("status", "cause", "kind", "retry", "node", "device", "summary", "advice", "evidence")
+
 
 @click.command("diagnose")
 @click.argument("logs", nargs=-1, required=True, metavar="LOG...")
@@ -21,8 +23,8 @@ def command(logs: tuple[str, ...], site_file: Path | None, as_json: bool) -> Non
     Each file is one job's output; a folder is read whole, and - is standard input. Sockets are
     no fault if the site file has transport = "socket", nor CPUs if it has gpus_per_node = 0.
 
-    Exits 1 if a log shows a failure, else 2 if one cannot be read, else 3 if none is a job's
-    output.
+    A log is healthy only if a run in it ended well. Exits 1 if a log shows a failure, else 2 if
+    one cannot be read, else 3 if one shows neither a failure nor a good end.
 
     \b
     Examples:
@@ -46,25 +48,34 @@ def command(logs: tuple[str, ...], site_file: Path | None, as_json: bool) -> Non
             warn(str(error))
             continue
         if not found[path].recognised:
-            warn(f"{path} does not look like the output of a job.")
+            warn(f"{path}: cannot tell. It does not look like the output of a job.")
         elif not as_json:
             _show(path, found[path])
     if as_json:
-        keys = ("cause", "kind", "retry", "node", "summary", "advice", "evidence")
-        print_json([{"file": str(p), **{k: getattr(d, k) for k in keys}} for p, d in found.items()])
+        print_json(
+            [{"file": str(p), **{k: getattr(d, k) for k in _KEYS}} for p, d in found.items()]
+        )
     if any(diagnosis.cause for diagnosis in found.values()):
         raise click.exceptions.Exit(1)
     if len(found) < len(paths):
         raise click.exceptions.Exit(2)
-    if not any(diagnosis.recognised for diagnosis in found.values()):
+    # A folder may hold other files beside its logs.
+    named = set(map(Path, logs))
+    jobs = [job for path, job in found.items() if job.recognised or path in named]
+    if not jobs or not all(job.ended_well for job in jobs):
         raise click.exceptions.Exit(3)
 
 
 def _show(path: Path, found: "Diagnosis") -> None:
-    if found.cause is None:
+    if found.status == "healthy":
         echo(f"{path}: no failure")
         return
-    where = f" on {found.node}" if found.node else ""
+    if found.status == "cannot-tell":
+        echo(f"{path}: cannot tell. It shows no error, and no run that ended well.")
+        echo("  Next: Give the whole output of the job, with its standard error.")
+        return
+    place = ", ".join(filter(None, (found.node, found.device)))
+    where = f" on {place}" if place else ""
     retry = f"can help, without {found.node}" if found.node else "can help"
     click.secho(plain(f"{path}: {found.cause}{where} ({found.kind})"), fg="red", bold=True)
     for line in (
