@@ -4,6 +4,7 @@ The method is Bayesian online change-point detection, pruned to a few hypotheses
 the figure holds one level after another, and now and then a night strays from it. The noise is
 AR(1): error[night] = carry × error[night - 1] + fresh noise. A Kalman filter follows the level.
 Each night weighs the hypotheses again, and adds one in which a new level has just begun.
+A drop that the filter believes in is held back while it may be the slower of two usual speeds.
 Levels are logarithms, so that a difference is a share, and higher is always better.
 """
 
@@ -14,27 +15,29 @@ from numbers import Real
 from statistics import median
 from typing import Literal
 
+from nightring.analysis.trends import two_speeds
 from nightring.errors import UserError
 from nightring.units import as_numbers
 
 Status = Literal["normal", "watch", "regressed", "unjudged"]
 
-MIN_NIGHTS = 5  # before the first that is judged, and before a rise becomes the baseline
+MIN_NIGHTS = 5  # before the first that is judged
 
 # What is expected of a series before it has been seen.
-_DROP, _RISE, _RECOVERY, _ERRATIC = 0.007, 0.004, 0.005, 0.0002  # chances per night
+_DROP, _RISE, _RECOVERY, _ERRATIC = 0.009, 0.004, 0.005, 0.0002  # chances per night
 _STRAY_LOW, _STRAY_HIGH = 0.03, 0.001  # likewise
 _SMALL_STEP = 0.04  # steps much under this are rare
 _FIRST_NOISE = 0.015  # the least that a new series is taken to have
 _CARRY, _MOST_CARRY = 0.32, 0.6  # the share of a night's noise that is left in the next
 
+_RISE_NIGHTS = 7  # before a rise becomes the baseline
+_SETBACK = 2  # nights of a rise that one night back at the old level cancels
 _MEMORY = 60  # nights over which noise is learned
 _CLIP = 8.0  # variances that one night can count for in that
 _HYPOTHESES, _UNLIKELY = 6, 1e-3  # how many are kept, and the least belief that keeps one
 _OPEN, _DATED = 0.5, 0.75  # belief needed to report a drop, and the share of it on one onset
 _STAY, _CERTAIN = 0.3, 0.99  # belief needed to stand by a drop, and to report one of unclear onset
 _ERRORS = 2.0  # standard errors by which two levels must differ
-_MAD_TO_SIGMA = 1.5  # a normal distribution's deviation over its median absolute deviation
 _STRAY_WIDTH, _STRAY_PEAK = 0.3, 2.1  # of the half-Cauchy density of a stray night's distance
 _BAND = 3.5  # standard deviations, once the noise is well known
 
@@ -77,10 +80,11 @@ def assess(
     least = abs(math.log(max(1 - sign * min_change, 1e-9)))
     levels = [sign * math.log(min(max(value, 1e-30), 1e30)) for value in values]
     first = levels[:MIN_NIGHTS]
-    spread = _MAD_TO_SIGMA * median(abs(level - median(first)) for level in first)
+    spread = two_speeds.MAD_TO_SIGMA * median(abs(level - median(first)) for level in first)
     chosen = _Hypothesis(0, median(levels[:3]), max(spread, _FIRST_NOISE) ** 2, least)
     hypotheses = [chosen]
     reported: tuple[int, ...] = ()
+    ever_reported: set[int] = set()
     for night, (level, digit) in enumerate(zip(levels, _last_digits(values), strict=True)):
         if night in accepted:
             chosen = chosen.accept()
@@ -90,18 +94,23 @@ def assess(
         rounding = min(max(0.4 * digit / math.exp(sign * chosen.level), 0.001), 0.2)
         hypotheses = _advance(hypotheses, night, level, rounding**2)
         chosen = _choose(hypotheses, bool(reported))
+        if not reported and chosen.may_be_second_speed(levels, night):
+            continue
         reported = chosen.open()
+        ever_reported.update(reported)
 
     normal = (chosen.baseline if reported else earlier.reference()) or earlier
     width = max(least, normal.width(), 0 if reported else earlier.width())
     low, high = sorted(math.exp(sign * normal.level) * math.exp(side) for side in (-width, width))
+    # The filter may since have moved an onset a little.
+    lasted = (onset for onset in chosen.lasted if any(abs(onset - o) <= 2 for o in ever_reported))
     return Assessment(
         "regressed" if reported else "watch" if levels[-1] < normal.level - width else "normal",
         baseline=math.exp(sign * normal.level),
         band=(low, high),
         normal=range(normal.start, normal.end),
         open=reported,
-        onsets=tuple(sorted({*chosen.lasted, *reported})),
+        onsets=tuple(sorted({*lasted, *reported})),
     )
 
 
@@ -140,7 +149,7 @@ def _choose(hypotheses: list["_Hypothesis"], reported: bool) -> "_Hypothesis":
         clear = belief >= _OPEN and dated >= _DATED * belief
         if clear or belief >= (_STAY if reported else _CERTAIN):
             return likeliest
-    return next(hypothesis for hypothesis in hypotheses if hypothesis not in onsets)
+    return next((other for other in hypotheses if other not in onsets), hypotheses[0])
 
 
 def _normal(error: float, variance: float) -> float:
@@ -165,6 +174,7 @@ class _Hypothesis:
         self.carry, self.carry_weight = _CARRY, float(_MEMORY)
         self.strays: tuple[tuple[int, float], ...] = ()  # low nights lately, and their depths
         self.typical = start  # the latest night that was no stray
+        self.held = 0  # nights for which it has stayed above its baseline
         self.erratic = self.accepted = False  # erratic: the noise changed along with the level
         self.before: tuple[float, float] | None = None  # the previous level, and its variance
         self.baseline: _Hypothesis | None = None
@@ -211,6 +221,9 @@ class _Hypothesis:
             self.typical = night
         elif error < 0:
             self.strays = (*(s for s in self.strays if night - s[0] < _MEMORY), (night, error))
+        if self.baseline and self.held < _RISE_NIGHTS:
+            is_up = value > (self.level + self.baseline.level) / 2
+            self.held = self.held + 1 if is_up else max(self.held - _SETBACK, 0)
         self.end = night + 1
         self.weigh_step()
 
@@ -244,6 +257,7 @@ class _Hypothesis:
         for new, erratic in zip(fresh, (False, True), strict=False):
             new.start, new.end, new.level, new.last = night, night + 1, level, value
             new.doubt, new.prior, new.erratic, new.accepted = 1.0, 1.0, erratic, False
+            new.held = 1
             new.before, new.was_open = self.estimate, was_open
             new.baseline = self.copy() if baseline is self else baseline
             new.lasted = self.lasted + (was_open[-1:] if self.end - self.start > 2 else ())
@@ -259,10 +273,9 @@ class _Hypothesis:
 
     def reference(self) -> "_Hypothesis | None":
         """The baseline. A lasting rise lifts it, and nothing but acceptance lowers it."""
-        nights = self.end - self.start
         if self.baseline is None:
-            return self if nights >= 3 or self.accepted else None
-        risen = nights >= MIN_NIGHTS and self.baseline.under(self.estimate)
+            return self if self.end - self.start >= 3 or self.accepted else None
+        risen = self.held >= _RISE_NIGHTS and self.baseline.under(self.estimate)
         return self if risen else self.baseline
 
     def under(self, other: tuple[float, float]) -> bool:
@@ -278,6 +291,21 @@ class _Hypothesis:
         if lasting and (not self.was_open or self.under(self.before)):
             return *self.was_open, self.start
         return self.was_open
+
+    def may_be_second_speed(self, levels: Sequence[float], night: int) -> bool:
+        """Whether it has a drop, but one too short for a level that the series often visits."""
+        if not (self.baseline and (onsets := self.open())):
+            return False
+        onset = onsets[-1]
+        if self.erratic:  # its nights may be at both speeds, so only the latest low ones count
+            floor = self.baseline.level - self.baseline.width()
+            onset = next((n + 1 for n in range(night, onset, -1) if levels[n] > floor), onset)
+        if onset > night:
+            return True
+        first = max(onset - _MEMORY, 0)
+        since = max(self.baseline.start - first, 0) if self.baseline.start > _RISE_NIGHTS else 0
+        run = levels[onset : night + 1]
+        return two_speeds.explains(levels[first:onset], since, run, self.baseline.level)
 
     def width(self) -> float:
         """Half the normal band, which is wider while the noise is little known."""

@@ -35,7 +35,7 @@ def nightly(values, **options):
         pytest.param([85] * 4 + [100] * 2, "wRRR..", [15], id="closes on the first good night"),
         pytest.param([80] * 4 + [92] * 4, "wRRRRRRR", [15], id="half mended is still open"),
         pytest.param([90] * 5 + [75] * 3, "wRRRRRRR", [15, 20], id="a second drop"),
-        pytest.param([85, 100, 85, 85, 85], "w.wRR", [17], id="a dip, then a drop"),
+        pytest.param([85, 100, 85, 85, 85], "w.wwR", [17], id="a dip, then a drop"),
         pytest.param([70, 88, 55, 80, 62], "wwRRR", [15], id="low at no steady depth"),
         pytest.param([130] * 8, "........", [], id="a rise"),
         pytest.param([130] * 3 + [100] * 4, ".......", [], id="back from a brief rise"),
@@ -83,7 +83,7 @@ def test_missing_nights_keep_their_indices():
 
 
 def test_a_drop_in_the_first_nights_is_not_taken_for_normal():
-    assert nightly(noisy([100] * 3 + [80] * 5)) == "?????RRR"
+    assert nightly(noisy([100] * 3 + [80] * 5)) == "?????wRR"
 
 
 @pytest.mark.parametrize(("noise", "low"), [(0.005, 97), (0.01, 95), (0.05, 70)])
@@ -131,7 +131,35 @@ def test_the_band_follows_the_noise(noise):
 def test_a_depth_that_the_figure_often_comes_back_from_takes_longer_to_alarm():
     usual = [100, 100, 90, 100, 100] * 6
     assert nightly(noisy([*usual, *[90] * 2, 100]))[-3:] == "ww."
-    assert find_regressions(noisy([*usual, *[90] * 5])) == [30]
+    assert find_regressions(noisy([*usual, *[90] * 5])) == []
+    assert find_regressions(noisy([*usual, *[90] * 7])) == [30]
+    assert find_regressions(noisy([*usual, *[70] * 2])) == [30]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        pytest.param("-" * 18 + "+-+-+-++" + "-" * 20, id="scattered fast nights"),
+        pytest.param("-" * 12 + "+++-+++" + "-" * 20, id="a fast week"),
+        pytest.param("++++++--+++-++++++-++----+-++-----++", id="two speeds"),
+        pytest.param("-+-+-+--+-++---+----+-+------+", id="mostly the slower one"),
+    ],
+)
+@pytest.mark.parametrize("noise", [0.003, 0.015])
+def test_a_machine_with_two_speeds_never_alarms(pattern, noise):
+    assert "R" not in nightly(noisy([{"+": 120, "-": 100}[night] for night in pattern], noise))
+
+
+def test_a_few_fast_nights_leave_the_baseline_where_it_was():
+    values = noisy([100] * 18 + [116, 100, 116, 100, 116, 100, 116, 116] + [100] * 6)
+    assert nightly(values).endswith("......")
+    assert assess(values).baseline == pytest.approx(100, rel=0.01)
+
+
+def test_series_shaped_like_real_ones_raise_no_alarm_at_any_length(shared):
+    for name, series in json.loads((shared / "reported/series.json").read_text()).items():
+        values = series["values"]
+        assert not any(find_regressions(values[:n]) for n in range(len(values) + 1)), name
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
