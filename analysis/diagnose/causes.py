@@ -11,7 +11,7 @@ Kind = Literal["network", "hardware", "correctness", "setup", "scheduler", "unkn
 
 # How each sort of number is printed. CODE stands for the number.
 _STATUS = (
-    r"Got completion (?:from peer (?P<named>[^\s<]+)\S* )?with (?:status|error)[ =:]*"
+    r"Got completion (?:from peer (?P<named>[^\s<]+)\S* )?(?:with )?(?:status|error)[ =:]*"
     r"(?:IBV_WC_\w+\()?CODE\b",
     r"status number CODE for wr_id",
 )

@@ -124,8 +124,10 @@ class Clues:
         if informational:
             signs = frozenset(("debug", "job"))
             messages = [message for message in messages if message.pattern.role == "context"]
-        elif len(text) > 12:
+        elif len(text) > 12 and "box" not in signs:
             self.tail.append(text)
+            if self.count["box"] == 1 and "complaint" not in self.first:
+                signs |= _COMMON
         if not messages and signs <= _COMMON and signs <= self.first.keys():
             return
         self._number += 1

@@ -22,6 +22,7 @@ SIGNS = {
     "exit": r"tasks? [,-]*: (exited|killed|terminated|abort|segm|bus err|illegal|float|out of mem)"
     rf"|{_MPIRUN} (noticed|detected)",
     "death": r": test (\w+ )?failure |: test timeout|nightring-jax: error|bus bandwidth.*failed"
+    r"|(nccl|cuda) failure \w+\.cu:"
     r"|_perf\w*: (error while loading|command not found|no such file)|pyxis: couldn.t start"
     r"|tasks? [,-]*: (exited|abort|segm|bus err|illegal|float)|unable to allocate resources"
     rf"|{_MPIRUN} (noticed|detected|was unable|has exited|could not)|primary job +terminated"
@@ -39,9 +40,10 @@ SIGNS = {
     # Words that prose has too, so they count only in a job's output. `Failure : No` is a status.
     "complaint": r"^(?!.*(algbw|: *(no|none|n/a)? *$)).*\b(fail(ed|ure|s)|unable to|cannot|can.t"
     r"|couldn.t|could not|timed out|abort(ed|ing)?|killed|not found|invalid|mismatch|error)\b",
+    "box": r"(?<!\S)-{74}\s*$",  # Open MPI prints its errors between two such lines
     "no-route": r"no route to host|network is unreachable",
     "host": r"\[[\w.-]+: ?(::)?\] |slurmstepd-",
-    "nccl-warning": r'nccl warn (?!missing "|msccl)',
+    "nccl-warning": r'(nccl|:: \[-?\] \S+) warn (?!missing "|msccl)',
     "job": r"[nr]ccl|srun|sbatch|slurm|submitit|\bjax[._l]|\bxla[_/]|cuda|pyxis|enroot|torch"
     rf"|{_MPIRUN}|\b(o?mpi|orte|prr?te|pmix|ucx|opal)(\b|_)|\bibv_|\bmlx_|libfabric|\bnvrm",
 }

@@ -16,7 +16,7 @@ from nightring.cli.show import as_data
 from nightring.coordinator.engine import Engine
 from nightring.errors import Refused, UserError
 from nightring.model import Hunt, JobStatus, Launch, Limits
-from nightring.runs import lock
+from nightring.runs import digest, lock
 from nightring.runs.store import RunStore
 
 
@@ -449,3 +449,39 @@ def test_a_job_that_slurm_gave_up_starting_blames_no_node_and_goes_elsewhere(wor
     assert "n0" not in w.run()
     assert outcomes(w) == [("cancelled", "step-not-started"), ("passed", None)]
     assert verdicts.of_run(w.store.run) == "passed"
+
+
+def test_a_node_on_which_slurm_launches_no_task_is_avoided_and_not_blamed(world):
+    w = world()
+    said = "srun: error: Task launch for StepId=1.0 failed on node n1: Job credential expired\n"
+    w.run("FAILED", said, 1, void="task-launch-failed", evidence=(said,))
+    assert "n1" not in w.run()
+    assert outcomes(w) == [("cancelled", "task-launch-failed"), ("passed", None)]
+    assert verdicts.of_run(w.store.run) == "passed"
+
+
+def test_a_crash_fails_the_run_but_opens_no_fault_on_its_node(world):
+    w = world()
+    w.run("FAILED", "srun: error: n1: task 1: Segmentation fault (core dumped)\n", 139)
+    assert (w.result().cause, w.result().node) == ("crash", "n1")
+    assert verdicts.of_run(w.store.run) == "failed"
+    assert not [row for row in digest.part_results(w.store) if row.blame]
+
+
+def test_a_port_that_went_down_is_the_cause_of_the_time_limit_that_follows(world):
+    w = world()
+    w.run("TIMEOUT", "n1:7:8 [0] NCCL WARN NET/IB : mlx5_3:1 Got async event : port error\n", ...)
+    assert "n1" not in w.run()
+    assert outcomes(w) == [("failed", "ib-port-down"), ("passed", None)]
+    assert verdicts.of_run(w.store.run) == "failed"
+    (row,) = (row for row in digest.part_results(w.store) if row.blame)
+    assert (row.part.name, row.device) == ("n1", "mlx5_3")
+
+
+@pytest.mark.parametrize(("end", "attempts"), [("  1000000000", 1), ("# Out of bounds", 2)])
+def test_retries_that_ran_out_are_tried_again_only_if_data_had_flowed(world, end, attempts):
+    w = world()
+    said = "n1:7:8 [0] NCCL WARN NET/IB: Got completion from peer 10.0.0.1<4> with status=12 \n"
+    w.run("FAILED", table().partition(end)[0] + said, 3)
+    assert len(w.submitted) == attempts
+    assert ("GID_INDEX" in w.store.run.attempts["a"][0].outcome.advice) == (attempts == 1)

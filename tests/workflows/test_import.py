@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from nightring.analysis.figures.insights import collapse
+from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.redact import safe_copy, strike
 from nightring.cli import main
 from nightring.runs import catalogue
@@ -284,3 +286,40 @@ def test_figures_that_cannot_be_real_never_pass_or_join_the_history(no_pdf, figu
     done = CliRunner().invoke(main, ["import", "a.log", "--json"], catch_exceptions=False)
     assert (done.exit_code, json.loads(done.stdout)["tasks"][0]["verdict"]) == (1, "failed")
     assert [night.readings for night in load_nights(Path("runs"), None)[0]] == [{}]
+
+
+def sweep(rates, device="Example GPU"):
+    """From 1 MiB up, by doubling."""
+    head = log().partition(" 1073741824  268435456")[0].replace("Example GPU", device)
+    rows = (
+        f" {2**n}  {2**n // 4}  float  sum  -1"
+        + f"  {2**n / r / 1000:.1f}  {r:.2f}  {r:.2f}  0" * 2
+        for n, r in enumerate(rates, 20)
+    )
+    return head + "\n".join(rows) + f"\n# Avg bus bandwidth    : {sum(rates) / len(rates):g}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        pytest.param(sweep([8, 20, 40, 9, 8, 9]), "slow", id="collapse"),
+        pytest.param(sweep([8, 20, 40, 9, 8, 41]), "passed", id="it comes back"),
+        pytest.param(sweep([8, 20, 40, 41, 42, 9]), "passed", id="one low size is a dip"),
+        pytest.param(sweep([8, 20, 40, 30, 28, 27]), "passed", id="a change of protocol"),
+        pytest.param(sweep([8, 20, 40, 9, 8, 9], "cpu"), "passed", id="a CPU's cache"),
+    ],
+)
+def test_bandwidth_that_collapses_and_stays_down_is_slow(no_pdf, text, verdict):
+    data, _ = run({"a.log": text}, status=int(verdict == "slow"))
+    (task,) = data["tasks"]
+    assert task["verdict"] == verdict
+    if verdict == "slow":
+        assert "from 40.00 GB/s at 4MiB to at most 9.000 GB/s from 8MiB on" in task["reason"]
+
+
+def test_public_tables_collapse_only_between_the_islands_of_the_real_cluster(shared):
+    island = {"005", "007", "008", "010", "011", "013", "014", "015"}
+    paths = [*shared.glob("logs/*.log"), *shared.glob("pairwise/*.log")]
+    collapsed = [log for log in map(parse_log, paths) if any(map(collapse, log.tables))]
+    assert collapsed
+    assert {sum(host[-3:] in island for host in log.hosts) for log in collapsed} == {1}

@@ -32,6 +32,8 @@ LONE_TABLE = "\n".join([HEADER, LONE_ROW, FOOTER.replace("10.0", "0")])
         "Open MPI failed an operation that nobody has heard of",
         "ssh: connect to host a2 port 22: No route to host",
         "slurmstepd: error: *** STEP 9.0 ON a1 CANCELLED AT 2026-01-01T00:00:00 ***",
+        "NCCL failure common.cu:874 'unhandled system error'",
+        "a1:7:7 [0] include/socket.h:9 WARN Something that an early NCCL said",
         "[a1:77] *** Process received signal ***",
     ],
 )
@@ -74,6 +76,13 @@ def test_a_failed_run_between_two_good_ones_is_a_failure(judge, failed_run, caus
     assert judge(GOOD, GOOD).status == "healthy"
     assert judge(GOOD, failed_run, GOOD).cause == cause
     assert judge(ROW, FOOTER, failed_run, GOOD).cause == cause
+
+
+def test_a_message_of_open_mpi_is_an_error_unless_the_run_ends_well(judge):
+    message = ("-" * 74, "The specified mapping policy is not recognized:", "  frob", "-" * 74)
+    found = judge(*message)
+    assert (found.cause, found.evidence[0]) == ("unknown", message[1])
+    assert judge(*message, GOOD).status == "healthy"
 
 
 def test_a_good_runs_warning_does_not_explain_another_runs_failure(judge):
