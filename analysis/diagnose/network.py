@@ -88,8 +88,8 @@ class NetworkUse:
     def disagreement(self) -> Iterator[Line]:
         """Lines that show that hosts chose different networks.
 
-        One host on sockets is named only if it found no RDMA device. It may only be the one
-        host that was given a setting.
+        A lone host on sockets is named only if it found no RDMA device. Otherwise it may be
+        healthy, and the only host that was given a setting.
         """
         on_sockets = sorted(self.on_sockets.keys() - self.on_rdma.keys())
         on_rdma = sorted(self.on_rdma.keys() - self.on_sockets.keys())

@@ -31,7 +31,7 @@ _ENDED = re.compile(rf"error: {_HOST}: tasks? ([\d,-]+): (\w+)")
 _END_OF_FIELD = re.compile(r"[\de+-]+|sum|prod|max|min|avg|none|float|half")
 _GLOBAL_RANK = re.compile(r"global_rank=(\d+)")
 _RANK_IN_GROUP = re.compile(r" rank (\d{1,9}) n[rR]anks (\d{1,9})")
-_NIC = re.compile(r" hca (\w+)|(?:NET/IB ?:|on dev|event on|exceeded on) (\w+):\d?[ /,]")
+_NIC = re.compile(r" hca (\w{1,40})|(?:NET/IB ?:|on dev|event on|exceeded on) (\w{1,40}):\d?[ /,]")
 _OWN_ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB|NET/Socket ?: Using) (.*)")
 _ADDRESS = re.compile(r"[\w.-]+:([\da-f.:]+)")
 

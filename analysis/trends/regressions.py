@@ -149,7 +149,7 @@ def _choose(hypotheses: list["_Hypothesis"], reported: bool) -> "_Hypothesis":
         clear = belief >= _OPEN and dated >= _DATED * belief
         if clear or belief >= (_STAY if reported else _CERTAIN):
             return likeliest
-    return next((other for other in hypotheses if other not in onsets), hypotheses[0])
+    return next(hypothesis for hypothesis in hypotheses if hypothesis not in onsets)
 
 
 def _normal(error: float, variance: float) -> float:
