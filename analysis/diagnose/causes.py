@@ -16,7 +16,12 @@ _STATUS = (
     r"status number CODE for wr_id",
 )
 _XID = (r"Xid(?: \(.*?\))?[:= ]+CODE\b",)
-_CUDA = (r"Cuda (?:failure|error)\W+CODE\b", r"HIP (?:failure|error)\W+CODE\b")
+_CUDA = (
+    r"Cuda failure\W+CODE\b",
+    r"Cuda error\W+CODE\b",
+    r"HIP failure\W+CODE\b",
+    r"HIP error\W+CODE\b",
+)
 
 
 class Code(NamedTuple):
