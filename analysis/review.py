@@ -18,6 +18,8 @@ from nightring.analysis.trends.series import History, Trend, unjudged, worst_fir
 from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, PartResult, Run, Task
 from nightring.wording import sentence
 
+_STOPPED = ("hung", "timeout")
+
 
 def reason(outcome: Outcome) -> str:
     cause = CAUSES.get(outcome.cause or "")
@@ -108,7 +110,8 @@ class Figures:
     @property
     def judged(self) -> bool:
         by_preset = self.floor is not None and self.floor.busbw is not None
-        return self.result.task.min_busbw is not None or by_preset or not unjudged(self.trends)
+        by_floor = self.result.task.min_busbw is not None or by_preset
+        return by_floor or self.result.outcome.verdict == "slow" or not unjudged(self.trends)
 
 
 class Results:
@@ -130,6 +133,8 @@ class Results:
         reports = [result.report for result in self.hunts if result.report]
         outcomes = [o for r in self.results for o in verdicts.outcomes(r.attempts) if o.cause]
         outcomes += [result.outcome for result in self.benchmarks]
+        # The node on which a rank stopped is listed, but not one on which a rank only crashed.
+        outcomes = [o for o in outcomes if verdicts.blames_its_node(o) or o.verdict in _STOPPED]
         if self.info.has_survey and (fleet := self.run.fleet):
             reports = [report.excusing(fleet.faults) for report in reports]
         failing = (fault.part for fault in verdicts.failing_faults(self.run))

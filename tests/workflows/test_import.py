@@ -323,3 +323,13 @@ def test_public_tables_collapse_only_between_the_islands_of_the_real_cluster(sha
     collapsed = [log for log in map(parse_log, paths) if any(map(collapse, log.tables))]
     assert collapsed
     assert {sum(host[-3:] in island for host in log.hosts) for log in collapsed} == {1}
+
+
+def test_the_node_of_a_crash_is_named_but_is_not_at_fault(no_pdf):
+    Path("a.log").write_text("srun: error: a2: task 1: Segmentation fault (core dumped)\n")
+    Path("b.log").write_text(
+        "a1:7:8 [0] NCCL WARN NET/IB : mlx5_3:1 Got async event : port error\n"
+    )
+    shown = CliRunner().invoke(main, ["import", "a.log", "b.log"]).stdout
+    assert "crash on a2" in shown
+    assert "At fault: node a1 (mlx5_3)." in shown
