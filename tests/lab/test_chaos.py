@@ -176,6 +176,7 @@ def run_trials(start_lab, healthy, slow):
     return endings
 
 
+@pytest.mark.full
 def test_a_few_trials_blame_no_healthy_part(start_troubled):
     endings = run_trials(start_troubled, healthy=range(5), slow=range(1000, 1003))
     assert any(ending.blamed for ending in endings)

@@ -286,6 +286,7 @@ def test_cancelling_ends_this_runs_jobs_and_no_others(lab, night, how):
     assert lab.queue() == ["mine RUNNING"]
 
 
+@pytest.mark.full
 def test_a_full_disk_is_a_clear_error_and_the_run_can_be_resumed(lab, night):
     (lab.work / "runs").mkdir()
     lab.root("mount", "-t", "tmpfs", "-o", "size=4m,mode=777", "small", "runs")

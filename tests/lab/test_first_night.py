@@ -51,6 +51,7 @@ def test_setup_and_options_reach_slurm_and_the_ranks_and_a_secret_reaches_no_fil
     assert [path for path in stored if b"swordfish42" in path.read_bytes()] == []
 
 
+@pytest.mark.full
 def test_a_colon_in_a_command_reaches_the_program(small_model):
     script = f'echo "[$*]"; exec {small_model.folder}/bin/all_reduce_perf'
     command = json.dumps(["/bin/sh", "-c", script, "sh", "a", ":", "b  c"])

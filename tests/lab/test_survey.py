@@ -52,6 +52,7 @@ def test_a_fault_is_found_survives_a_busy_night_and_closes_after_a_hunt(model):
     assert (mended.json["tested"], model.nightring("nodes").returncode) == (model.nodes[4:], 0)
 
 
+@pytest.mark.full
 def test_a_job_tests_its_own_allocation_and_then_goes_on(model):
     model.sh("slow", "worker-2", 20)
     script = "nightring hunt --here --json >here.json; echo $? >status; srun hostname >hosts"

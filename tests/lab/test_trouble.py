@@ -41,13 +41,8 @@ def suite(lab, script, more=""):
     lab.write("s.toml", f"[[benchmark]]\n{keys}{more}")
 
 
-@pytest.mark.parametrize(
-    ("node", "seconds"),
-    [
-        ("worker-5", 30),
-        pytest.param("worker-5", 100, marks=pytest.mark.full),
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("node", "seconds"), [("worker-5", 30), ("worker-5", 100)])
 def test_a_hunt_waits_for_a_slow_prolog(troubled, node, seconds):
     troubled.prolog(node, f"sleep {seconds}")
     done = troubled.finish(hunt(troubled))
