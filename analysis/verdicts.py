@@ -385,7 +385,7 @@ def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
     *earlier, last = outcomes(attempts)
     if task.waits_for:
         return unless_optional(task, last)
-    lost = next((outcome for outcome in earlier if outcome.node), None)
+    lost = next((outcome for outcome in earlier if blames_its_node(outcome)), None)
     if task.kind == "hunt" and lost and attempts[-1].started_at and last.verdict not in FINDINGS:
         # The hunt went on without that node, which is still its answer.
         return replace(lost, verdict="failed", attempt=last.attempt)

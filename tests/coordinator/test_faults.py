@@ -15,7 +15,7 @@ from nightring.analysis.news import was_called_off
 from nightring.cli.show import as_data
 from nightring.coordinator.engine import Engine
 from nightring.errors import Refused, UserError
-from nightring.model import Hunt, JobStatus, Launch, Limits
+from nightring.model import Attempt, Hunt, JobStatus, Launch, Limits, Outcome
 from nightring.runs import digest, lock
 from nightring.runs.store import RunStore
 
@@ -485,3 +485,13 @@ def test_retries_that_ran_out_are_tried_again_only_if_data_had_flowed(world, end
     w.run("FAILED", table().partition(end)[0] + said, 3)
     assert len(w.submitted) == attempts
     assert ("GID_INDEX" in w.store.run.attempts["a"][0].outcome.advice) == (attempts == 1)
+
+
+def test_a_hunt_that_slurm_once_failed_to_launch_on_a_node_does_not_fail_for_it():
+    hunt = task(hunt=Hunt(Limits()))
+    endings = verdicts.caused_by("task-launch-failed", "n1"), Outcome("passed")
+    attempts = [
+        Attempt("a", number, f"a.{number}", 0.0, 0.0, started_at=1.0, outcome=outcome)
+        for number, outcome in enumerate(endings, 1)
+    ]
+    assert verdicts.of_task(hunt, attempts).verdict == "passed"

@@ -161,6 +161,8 @@ def run_trials(start_lab, healthy, slow):
         finally:
             free.put(lab)
         print(seed, ending.slow, ending.faults, f"exit {ending.status}", *ending.blamed, flush=True)
+        if ending.is_wrong:  # at once, since a later trial may raise
+            print(ending, flush=True)
         return ending
 
     with ThreadPoolExecutor(LABS) as pool:

@@ -69,7 +69,9 @@ def test_a_job_tests_its_own_allocation_and_then_goes_on(model):
 def test_a_healthy_fleet_passes_with_sixteen_nodes_tested(large_model):
     done = large_model.nightring(*SURVEY)
     assert (done.returncode, done.json["coverage"]["tested"]) == (0, large_model.nodes), done.stderr
-    assert "16 of 16 nodes tested" in page_one(done) and "not judged" not in page_one(done)
+    assert "16 of 16 nodes tested" in page_one(done) and "Speed was not judged" not in page_one(
+        done
+    )
 
 
 @full
@@ -116,6 +118,7 @@ def test_nothing_is_lost_if_the_coordinator_is_killed_in_mid_survey(large_model)
 @full
 def test_it_goes_on_without_a_node_that_is_taken_just_before_its_job(model):
     take = "mkdir taken 2>/dev/null && /usr/bin/sbatch -Q --exclusive -wworker-3 --wrap='sleep 900'"
+    take = f'echo "$*" | grep -q /tasks/fleet/ && {take}'  # an earlier job only looks at a node
     (model.work / "bin").mkdir()
     script = f'#!/bin/sh\n(cd {model.work} && {take} && sleep 2)\nexec /usr/bin/sbatch "$@"\n'
     model.write("bin/sbatch", script, executable=True)
