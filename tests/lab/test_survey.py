@@ -118,9 +118,9 @@ def test_nothing_is_lost_if_the_coordinator_is_killed_in_mid_survey(large_model)
 @full
 def test_it_goes_on_without_a_node_that_is_taken_just_before_its_job(model):
     take = "mkdir taken 2>/dev/null && /usr/bin/sbatch -Q --exclusive -wworker-3 --wrap='sleep 900'"
-    take = f'echo "$*" | grep -q /tasks/fleet/ && {take}'  # an earlier job only looks at a node
+    take = f"pwd -P | grep -q /tasks/fleet/ && cd {model.work} && {take}"  # not the job that looks
     (model.work / "bin").mkdir()
-    script = f'#!/bin/sh\n(cd {model.work} && {take} && sleep 2)\nexec /usr/bin/sbatch "$@"\n'
+    script = f'#!/bin/sh\n({take} && sleep 2)\nexec /usr/bin/sbatch "$@"\n'
     model.write("bin/sbatch", script, executable=True)
     done = model.nightring(*SURVEY, env={"PATH": f"{model.work}/bin:{model.top}/bin:/usr/bin:/bin"})
     assert (done.returncode, done.json["coverage"]["untested"]) == (0, ["worker-3"]), done.stderr
