@@ -32,8 +32,8 @@ def _wording(line: Line) -> str:
 def _notes(line: Line, quoted: str) -> list[str]:
     """What a number in the line means, and its NIC if the quotation has lost that."""
     notes = []
-    if line.code and line.code[1].lower() not in quoted.lower():
-        notes.append(f"({line.code[0]} means: {line.code[1]})")
+    if line.code and line.code.meaning.lower() not in quoted.lower():
+        notes.append(f"({line.code.name} means: {line.code.meaning})")
     if line.nic and line.nic not in quoted:
         notes.append(quote(f"({line.host or 'the rank'} saw it on {line.nic})"))
     return notes

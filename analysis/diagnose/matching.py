@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
-from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.diagnose.causes import CAUSES, Code
 
 _SHAPE = {c: None if chr(c).isdigit() else ord(chr(c).lower()) for c in range(128)}
 _POINTER = re.compile(r"0x[\da-f]+")
@@ -58,7 +58,7 @@ class Pattern(NamedTuple):
     cause: str
     role: Literal["fatal", "proof", "context"]
     source: str
-    code: tuple[str, str] | None = None  # the name of a number in the message, and its meaning
+    code: Code | None = None  # the number in the message that identifies its cause
 
 
 class Message(NamedTuple):
@@ -79,16 +79,16 @@ def _leading_words(pattern: str) -> str:
     return "" if not words or "|" in unbracketed else shape(words[0])
 
 
-def all_patterns() -> Iterator[Pattern]:
+def _all_patterns() -> Iterator[Pattern]:
     for cause in CAUSES.values():
         for code in cause.codes():
-            yield Pattern(cause.id, "proof", code.pattern, (code.name, code.meaning))
+            yield Pattern(cause.id, "proof", code.pattern, code)
         yield from (Pattern(cause.id, "fatal", source) for source in cause.fatal)
         yield from (Pattern(cause.id, "proof", source) for source in cause.patterns)
         yield from (Pattern(cause.id, "context", source) for source in cause.context)
 
 
-_PATTERNS = [(_leading_words(pattern.source), pattern) for pattern in all_patterns()]
+_PATTERNS = [(_leading_words(pattern.source), pattern) for pattern in _all_patterns()]
 
 
 @cache
