@@ -9,6 +9,8 @@ from pypdf import PdfReader
 
 pytestmark = pytest.mark.lab
 ALL_REDUCE = '[[benchmark]]\nname = "a"\ntool = "nccl"\nnodes = 2\nsizes = "1GiB"\n'
+# The short job that looks at the cluster first takes two nodes at random.
+IS_THE_LOOK = '/usr/bin/squeue -h -j "$SLURM_JOB_ID" -o %j | /bin/grep -q nightring-look'
 
 
 def hunt(lab, *args, nodes="worker-[0-7]"):
@@ -71,7 +73,7 @@ def test_a_slow_prolog_is_not_charged_to_a_benchmarks_limits(troubled, seconds):
 
 @pytest.mark.parametrize("node", ["worker-0", "worker-1"])
 def test_a_failed_prolog_names_its_node_and_the_task_goes_elsewhere(troubled, node):
-    troubled.prolog(node, "exit 1")
+    troubled.prolog(node, f"{IS_THE_LOOK} || exit 1")
     troubled.write("s.toml", ALL_REDUCE)
     done = troubled.nightring("run", "s.toml", "--json")
     (task,) = done.json["tasks"]
@@ -79,8 +81,17 @@ def test_a_failed_prolog_names_its_node_and_the_task_goes_elsewhere(troubled, no
     assert f"At fault: node {node}." in page_one(done) and "Prolog error" in page_one(done)
 
 
+@pytest.mark.full
+def test_nodes_that_the_first_look_got_drained_are_reported_and_not_waited_for(troubled):
+    for node in troubled.nodes:
+        troubled.prolog(node, f"! {IS_THE_LOOK} || exit 1")
+    done = troubled.finish(hunt(troubled))
+    assert len(drained := troubled.drained()) in (1, 2)
+    assert (done.returncode, done.json["untested"].keys()) == (3, drained.keys()), done.stderr
+
+
 def test_a_hunt_names_the_node_whose_prolog_failed_and_tests_the_others(troubled):
-    troubled.prolog("worker-3", "exit 1")
+    troubled.prolog("worker-3", f"{IS_THE_LOOK} || exit 1")
     done = troubled.finish(hunt(troubled))
     assert (done.returncode, findings(done), done.json["cause"]) == (1, [], "prolog-failed")
     assert "Prolog error" in done.json["untested"]["worker-3"] and len(done.json["tested"]) == 7

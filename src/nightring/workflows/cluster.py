@@ -53,9 +53,12 @@ def find_cluster(
             files.write(folder / "look.sh", os.fsencode(script))
             if in_own_job:
                 _run_step(folder / "look.sh", site)
-            elif why_not := _submit(folder / "look.sh", site, cluster):
-                say(f"No compute node could be looked at first ({why_not}).")
-                cluster = replace(cluster, look_script=str(folder / "look.sh"))
+            else:
+                why_not = _submit(folder / "look.sh", site, cluster)
+                cluster = discover(site, backend, patience_s)  # its prolog may have drained a node
+                if why_not:
+                    say(f"No compute node could be looked at first ({why_not}).")
+                    cluster = replace(cluster, look_script=str(folder / "look.sh"))
     answers = _answers(folder, FRESH_S) or _answers(folder, float("inf"))
     return look.applied(cluster, site, look.read(answers, site) if answers else look.of_this_host())
 
