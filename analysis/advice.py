@@ -1,11 +1,9 @@
 """What to do about a task that needs attention."""
 
-import re
-
 from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.review import Result, Review
-from nightring.wording import listing
+from nightring.wording import command_word, listing
 
 _ADVICE = {
     "wrong": CAUSES["wrong-values"].advice,
@@ -19,13 +17,6 @@ _ADVICE = {
     "watch": "Nothing yet: it counts as a regression only if it lasts.",
     "retried": "Look into it if it happens again.",
 }
-
-
-def _word(text: str, otherwise: str) -> str:
-    """`text` as one word of a command, if it is short and harmless."""
-    if not re.fullmatch(r"\w[\w.,\[\]/+:=-]{0,79}", text, re.ASCII):
-        return otherwise
-    return f"'{text}'" if "[" in text else text
 
 
 def _hunt_that_explains(review: Review, result: Result) -> Result | None:
@@ -42,7 +33,8 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
     hunt = started.get(result.task.name) or _hunt_that_explains(review, result)
     if hunt and hunt.report and (hunt.report.nodes or hunt.report.all_switches):
         blamed = [
-            _word(name, "its culprit") for name in (*hunt.report.nodes, *hunt.report.all_switches)
+            command_word(name, "its culprit")
+            for name in (*hunt.report.nodes, *hunt.report.all_switches)
         ]
         return f"Deal with {listing(blamed)}, which the hunt found, then run it again."
     if outcome.advice:
@@ -53,7 +45,7 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
         return "Run it again when two nodes are free, or name some with `nightring hunt --nodes`."
     if result.state not in ("slow", "regressed"):
         return _ADVICE.get(result.state, "")
-    nodes = _word(hostlist.compress(result.hosts), "NODES")
+    nodes = command_word(hostlist.compress(result.hosts), "NODES")
     step = f"Look for a bad node or link with `nightring hunt --nodes {nodes}`."
     if result.task.nodes == 1:
         step = "Check that node's GPUs and NVLink."
@@ -67,6 +59,6 @@ def advice(review: Review, result: Result, others: bool = False) -> str:
     changes = figures.trends[0].changes if figures else ()
     if any(change.name not in ("nodes", "switches") for change in changes):
         step = "Undo that change on a few nodes and measure again."
-    accept = f"nightring accept {_word(result.task.name, 'TASK')} --reason TEXT"
+    accept = f"nightring accept {command_word(result.task.name, 'TASK')} --reason TEXT"
     which = " for each task" if others else ""
     return f"{step} If the new level is expected, run `{accept}`{which}."

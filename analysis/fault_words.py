@@ -1,17 +1,15 @@
 """Faults in sentences, the same for the terminal, the report and the notices."""
 
-import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from nightring.analysis import verdicts
+from nightring import hostlist, node_commands
 from nightring.analysis.faults import QUIET_DAYS
-from nightring.model import READINGS, Fault, FleetState, Health, Node, NodeWarning, Run
-from nightring.units import count, format_date
-from nightring.wording import clip, hosts, listing
-
-_DAY = 86400
+from nightring.model import READINGS, Fault, FleetState, Health, Node, NodeWarning
+from nightring.units import DAY, count, format_date
+from nightring.wording import clip, command_word, hosts, listing
 
 
 def subject(fault: Fault) -> dict[str, str | None]:
@@ -37,18 +35,24 @@ def name(fault: Fault) -> str:
     return f"{fault.device} of {part}" if fault.device not in (None, "nvlink") else part
 
 
+def part(fault: Fault) -> str:
+    """For a table."""
+    name = "fabric" if fault.part.kind == "fabric" else clip(fault.part.name, 60)
+    return f"{name} {fault.device}" if fault.device else name
+
+
 def _only_counters(fault: Fault) -> bool:
     return all(row.test == "counters" for row in fault.failed)
 
 
 def standing(fault: Fault) -> str:
     if fault.accepted is not None:
-        return f"accepted: {fault.accepted}"
+        return f"accepted {until(fault.accepted_until)}: {fault.accepted}"
     return "in service" if fault.in_service else "out of service"
 
 
 def since(fault: Fault, now: float) -> str:
-    days = round((now - fault.since) / _DAY)
+    days = round((now - fault.since) / DAY)
     age = count(days, "day") if days > 0 else "under a day"
     return f"since {format_date(fault.since)} ({age})"
 
@@ -58,6 +62,7 @@ def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool 
     words = [fault.text]
     if fault.first_run != run:
         lead = "It has got worse, and is open" if fault.news_run == run else "Open"
+        lead = "Its acceptance has expired. Open" if fault.expired_run == run else lead
         words.append(f"{lead} {since(fault, now)}.")
     if not fault.in_service and fault.last_run == run:
         words.append("It is out of service.")
@@ -73,17 +78,29 @@ def in_run(fault: Fault, run: str, now: float, state: FleetState, is_back: bool 
     return " ".join(words)
 
 
-def advice(fault: Fault, found_now: bool) -> str:
-    """After the repair, a node needs a test to close its fault."""
-    node = fault.part.name
-    can_be_pasted = re.fullmatch(r"\w[\w.-]{0,79}", node, re.ASCII)
-    if found_now or fault.part.kind != "node" or not can_be_pasted:
-        return fault.blame.advice
-    if not fault.in_service:
-        return f"Once it is repaired, run `nightring hunt --recheck --nodes {node}`."
+def advice(fault: Fault) -> str:
     if _only_counters(fault):
         return f"{fault.blame.advice} The fault closes after {QUIET_DAYS} quiet days."
-    return f"{fault.blame.advice} Once it is repaired, run `nightring hunt --nodes {node}`."
+    return fault.blame.advice
+
+
+def commands(faults: Iterable[Fault], run_id: str) -> list[tuple[str, str]]:
+    """What to do about the nodes that have open faults: each command, after what it is for."""
+    own = [f for f in faults if f.part.kind == "node" and command_word(f.part.name, "")]
+    working = {fault.part.name for fault in own if fault.fails_the_night}
+    out = {fault.part.name for fault in own if not fault.in_service}
+    found = []
+    if working:
+        nodes = shlex.quote(hostlist.compress(working))
+        found += [
+            ("To avoid, give sbatch", f"--exclude={nodes}"),
+            ("To drain", shlex.join(node_commands.drain(working, run_id))),
+            ("After the repair", f"nightring hunt --nodes {nodes}"),
+        ]
+    if out:
+        recheck = f"nightring hunt --recheck --resume --nodes {shlex.quote(hostlist.compress(out))}"
+        found.append(("After the repair of drained nodes", recheck))
+    return found
 
 
 def recovery(fault: Fault) -> str:
@@ -113,16 +130,13 @@ def unseen(healths: Iterable[tuple[Health, Collection[str]]]) -> str:
     return f"Not visible, and so not judged: {'; '.join(parts)}." if parts else ""
 
 
+def until(expiry: float | None) -> str:
+    return f"until the end of {format_date(expiry - 1)}" if expiry else "until it gets worse"
+
+
 def acceptance(fault: Fault) -> str:
-    return f"Accepted until it gets worse ({clip(fault.accepted or '', 120)}): {fault.text}"
-
-
-def older(run: Run, folder: str, state: FleetState) -> str:
-    """The open faults that a run only mentions. Empty if there are none."""
-    told = {fault.key for fault in verdicts.failing_faults(run)}
-    others = [fault for fault in state.open if fault.last_run != folder and fault.key not in told]
-    named = [f"{name(f)} ({f.kind} since {format_date(f.since)})" for f in others]
-    return f"Still open, and not cleared by this run: {listing(named, 4, 100)}." if named else ""
+    why = clip(fault.accepted or "", 120)
+    return f"Accepted {until(fault.accepted_until)} ({why}): {fault.text}"
 
 
 def tally(state: FleetState) -> str:

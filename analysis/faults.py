@@ -10,14 +10,13 @@ from dataclasses import replace
 
 from nightring.analysis.trends.nights import Acceptance, Alike, FleetNight
 from nightring.model import READINGS, Fault, PartResult
-from nightring.units import parse_size
+from nightring.units import DAY, parse_size
 
 _WORSE_BY, _WORSE_TIMES = 0.05, 1.2  # the loss must grow by both
 _BETTER_BY = 0.05  # a slow part must be this much faster to pass, or by a third of its loss
 _SMALLEST_PROBE = 0.1  # as a share of the message size that showed the fault
 _LEAST_LOAD = 0.75  # on an uplink, as a share of the load that showed the fault
 QUIET_DAYS = 7  # that close a fault of counters, so that a link which flaps weekly stays open
-_DAY = 86400
 _BY_RAIL = ("pairs", "uplink")
 _MOST_TELLING = (*READINGS, "pairs", "uplink", "alone", "rack")
 
@@ -34,6 +33,11 @@ def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) ->
     closed: list[Fault] = []
     from_logs: set[str] = set()  # the keys of those that only given logs have shown
     for night in nights:
+        for key, fault in standing.items():
+            if has_expired(fault, night.at):
+                standing[key] = replace(
+                    unaccepted(fault), news_run=night.run, expired_run=night.run
+                )
         found = _found(night, standing.values())
         _pin_to_devices(standing, found)
         for key, fault in list(standing.items()):
@@ -57,10 +61,22 @@ def over_nights(nights: Sequence[FleetNight], accepted: Iterable[Acceptance]) ->
             acceptance = waiting.pop()
             for key, fault in standing.items():
                 if acceptance.series == series_of(night.site, fault):
-                    standing[key] = replace(
-                        fault, accepted=acceptance.reason, news_loss=_loss(fault)
-                    )
+                    standing[key] = _accepted(fault, acceptance)
     return sorted([*closed, *standing.values()], key=lambda fault: fault.since)
+
+
+def _accepted(fault: Fault, acceptance: Acceptance) -> Fault:
+    reason, until = acceptance.reason, acceptance.until
+    return replace(fault, accepted=reason, accepted_until=until, news_loss=_loss(fault))
+
+
+def has_expired(fault: Fault, now: float) -> bool:
+    """Whether its acceptance has."""
+    return fault.accepted_until is not None and now >= fault.accepted_until
+
+
+def unaccepted(fault: Fault) -> Fault:
+    return replace(fault, accepted=None, accepted_until=None)
 
 
 def _found(night: FleetNight, standing: Iterable[Fault]) -> dict[str, list[PartResult]]:
@@ -125,7 +141,7 @@ def _found_again(
     failed = _in_order([*rows, *(row for row in left if row.test not in tests)])
     fault = replace(old, failed=failed, last_run=night.run)
     if _has_grown(_loss(fault), old.news_loss) or not tests <= {row.test for row in old.failed}:
-        return replace(fault, news_run=night.run, news_loss=_loss(fault), accepted=None)
+        return replace(unaccepted(fault), news_run=night.run, news_loss=_loss(fault))
     return fault
 
 
@@ -177,7 +193,7 @@ def _clears(group: Alike, row: PartResult, night: FleetNight) -> bool:
 
 def _reads_well(group: Alike, row: PartResult, night: FleetNight) -> bool:
     if row.test == "counters":
-        has_waited = night.at - row.at >= QUIET_DAYS * _DAY - _DAY / 24  # nights begin unevenly
+        has_waited = night.at - row.at >= QUIET_DAYS * DAY - DAY / 24  # nights begin unevenly
         return group.test == "renewal" or (group.test == "counters" and has_waited)
     # A link is not mended if it is only among peers that are as bad.
     return group.test == row.test and (not row.busbw or (group.busbw or 0) > row.busbw)

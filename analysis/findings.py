@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nightring.analysis import fault_words, verdicts
+from nightring.analysis import fault_words
 from nightring.analysis.advice import advice
 from nightring.analysis.review import Result, Results, Review, reason
-from nightring.model import READINGS, Finding, Run
+from nightring.model import READINGS, Fault, Finding, FleetState, Run
 from nightring.units import count
 from nightring.wording import clip, listing
 
@@ -21,14 +21,32 @@ _WHAT = {
     "cancelled": ("was cancelled", "were cancelled"),
     "skipped": ("was skipped", "were skipped"),
     "inconclusive": ("was inconclusive", "were inconclusive"),
-    "watch": ("is on watch after one low night", "are on watch after one low night"),
+    "watch": ("is low, and on watch", "are low, and on watch"),
     "retried": ("passed only on a retry", "passed only on a retry"),
 }
 
 
 def findings(review: Review) -> tuple[Finding, ...]:
-    found = *_of_faults(review), *_of_hunts(review), *_of_tasks(review), *_dropped(review.run)
+    """The faults come first, the worst of them first."""
+    of_tasks = list(_of_tasks(review))
+    of_faults = []
+    for fault in review.fleet.faults:
+        # Where a log of this run named the node, its task's finding says more.
+        if own := next((f for f in of_tasks if _is_from_its_log(review, fault, f)), None):
+            of_tasks.remove(own)
+            of_faults.append(replace(own, of_fault=fault, device=fault.device))
+        else:
+            of_faults.append(_of_fault(review, fault))
+    found = *of_faults, *_of_hunts(review), *of_tasks, *_dropped(review.run)
     return tuple(sorted(found, key=lambda finding: finding.kind == "inconclusive"))
+
+
+def _is_from_its_log(review: Review, fault: Fault, finding: Finding) -> bool:
+    row = fault.failed[0]
+    if fault.last_run != review.name or row.test != "log" or row.task not in finding.tasks:
+        return False
+    result = next(result for result in review.results if result.task.name == row.task)
+    return result.fault.node == fault.part.name
 
 
 def _dropped(run: Run) -> Iterator[Finding]:
@@ -38,38 +56,37 @@ def _dropped(run: Run) -> Iterator[Finding]:
         yield Finding("inconclusive", text, advice, verdict="inconclusive")
 
 
-def _of_faults(review: Review) -> Iterator[Finding]:
-    """The open faults that the run answers for, and those that its hunts found."""
-    answers_for = {fault.key for fault in verdicts.failing_faults(review.run)}
-    before = review.previous.run.fleet if review.previous else None
-    was_out = {fault.key for fault in before.faults if not fault.in_service} if before else set()
-    has_past = review.previous is not None or review.info.has_survey
-    reported = {result.task.name for result in review.hunts if result.report}
-    for fault in review.fleet.faults:
-        row, found_now = fault.failed[0], fault.last_run == review.name
-        if found_now and row.test == "log":
-            continue  # its task's finding says more
-        if review.info.has_survey:
-            if fault.accepted is not None:
-                continue
-        elif not (found_now or fault.key in answers_for):
-            continue
-        is_back = fault.in_service and fault.key in was_out
-        is_news = fault.news_run == review.name or is_back
-        fails = fault.in_service or found_now
-        verdict = "failed" if fault.kind == "dead" or row.test in READINGS else "slow"
-        yield Finding(
-            fault_words.finding_kind(fault),
-            fault_words.in_run(fault, review.name, review.info.started_at, review.fleet, is_back),
-            fault_words.advice(fault, found_now),
-            part=fault.part,
-            fault=fault.kind,
-            tasks=(row.task,) if found_now and row.task in reported else (),
-            verdict=verdict if fails else "drained",
-            new=is_news and has_past,
-            lasting=not is_news,
-            device=fault.device,
-        )
+def _of_fault(review: Review, fault: Fault) -> Finding:
+    before = (review.previous and review.previous.run.fleet) or FleetState()
+    was_out = any(old.key == fault.key and not old.in_service for old in before.faults)
+    is_back = fault.in_service and was_out
+    is_news = fault.news_run == review.name or is_back
+    verdict, task = _verdict_on(review, fault), fault.failed[0].task
+    text = fault_words.in_run(fault, review.name, review.info.started_at, review.fleet, is_back)
+    is_hunted = any(result.task.name == task and result.report for result in review.hunts)
+    return Finding(
+        fault_words.finding_kind(fault),
+        fault_words.acceptance(fault) if verdict == "accepted" else text,
+        "" if verdict == "accepted" else fault_words.advice(fault),
+        part=fault.part,
+        fault=fault.kind,
+        tasks=(task,) if fault.last_run == review.name and is_hunted else (),
+        verdict=verdict,
+        new=is_news and (review.previous is not None or review.info.has_survey),
+        lasting=not is_news,
+        device=fault.device,
+        of_fault=fault,
+    )
+
+
+def _verdict_on(review: Review, fault: Fault) -> str:
+    """It is a task's word for a failure only if the fault fails this run."""
+    found_now = fault.last_run == review.name
+    if fault.accepted is not None and (review.info.has_survey or not found_now):
+        return "accepted"
+    if found_now or fault.key in review.failing:
+        return "failed" if fault.kind == "dead" or fault.failed[0].test in READINGS else "slow"
+    return "open" if fault.in_service else "drained"
 
 
 def _hunted(run: Results) -> Iterator[tuple[Result, Finding]]:

@@ -11,23 +11,33 @@ from nightring.analysis import faults
 from nightring.analysis.locate import evidence
 from nightring.analysis.trends.nights import ACROSS, Acceptance, FleetNight, unpack
 from nightring.hostlist import natural
-from nightring.model import Fault, FleetState, Memory, NodeWarning, Part, PartResult, Suspicion
+from nightring.model import Fault, FleetState, Memory, NodeWarning, Part, Suspicion
+from nightring.units import DAY
 
 State = Literal["healthy", "suspect", "bad", "untested"]
-DAY = 86400
+MapState = State | Literal["drained"]
 RECENT_DAYS = 7  # a node that was not tested in these counts as untested
 OFFENDER_DAYS = 30
 _JUST_PASSED_S = DAY / 2
 
 
 class Fleet:
-    """`nights` are those of one site, oldest first. A run on one machine stands alone."""
+    """`nights` are those of one site, oldest first. A run on one machine stands alone.
 
-    def __init__(self, nights: Sequence[FleetNight], accepted: Iterable[Acceptance] = ()) -> None:
+    With `now`, acceptances that have expired since the last night no longer hold.
+    """
+
+    def __init__(
+        self, nights: Sequence[FleetNight], accepted: Sequence[Acceptance] = (), now: float = 0.0
+    ) -> None:
         self.nights = [night for night in nights if night.origin != "local"]
         if nights and nights[-1].origin == "local":
             self.nights = [nights[-1]]
-        self.all_faults = faults.over_nights(self.nights, accepted)
+        self.accepted = accepted
+        self.all_faults = [
+            faults.unaccepted(fault) if faults.has_expired(fault, now) else fault
+            for fault in faults.over_nights(self.nights, accepted)
+        ]
         self.faults = [fault for fault in self.all_faults if fault.closed_at is None]
 
     def bad_nodes(self, accepted_too: bool = False) -> set[str]:
@@ -125,6 +135,28 @@ class Fleet:
                 found[node] = "healthy" if node in passed[night.run] else "suspect"
         return found
 
+    def nights_of(self, node: str, most: int) -> list[tuple[FleetNight, MapState]]:
+        """How a node did in each of the latest runs."""
+        return [(night, _state_in(night, node)) for night in self.nights[-most:]]
+
+    def repeat_offenders(self, start: float) -> dict[str, list[tuple[float, str]]]:
+        """The nodes that went wrong twice or more since `start`: when, and how. The worst first.
+
+        One fault counts once, however many runs find it.
+        """
+        times = defaultdict[str, dict[str, tuple[float, str]]](dict)  # by node, then by run
+        lasting = [f for f in self.all_faults if (f.closed_at or start) >= start]
+        for fault in (fault for fault in lasting if fault.part.kind == "node"):
+            times[fault.part.name].setdefault(fault.first_run, (fault.since, fault.kind))
+        for night in (night for night in self.nights if night.at >= start):
+            # A rank that stopped or crashed opens no fault, but it counts here.
+            for row in (row for row in night.faults if not row.blame):
+                own = (fault for fault in lasting if fault.part == row.part)
+                if not any(f.since <= night.at <= (f.closed_at or night.at) for f in own):
+                    times[row.part.name].setdefault(night.run, (night.at, row.result))
+        worst_first = sorted(times, key=lambda node: (-len(times[node]), natural(node)))
+        return {node: sorted(times[node].values()) for node in worst_first if len(times[node]) > 1}
+
     def just_passed(self, nodes: Iterable[str], now: float) -> list[str]:
         """Those that can be the measure of another node."""
         recent = (node for node in nodes if (self.tested_at(node) or 0) >= now - _JUST_PASSED_S)
@@ -195,22 +227,18 @@ def _cleared(night: FleetNight) -> set[str]:
     return night.nodes_in(*ACROSS, result="passed") - doubted
 
 
+def _state_in(night: FleetNight, node: str) -> MapState:
+    if any(row.part.name == node and row.blame for row in night.faults):
+        return "bad"
+    results = {group.result for group in night.others if group.test in ACROSS and group.holds(node)}
+    if results:
+        return "healthy" if "passed" in results and "suspect" not in results else "suspect"
+    return "drained" if node in night.out_of_service else "untested"
+
+
 def _urgency(fault: Fault) -> tuple[object, ...]:
     scope = ("fabric", "switch", "node").index(fault.part.kind)
     # Counters alone have cost nothing yet.
     loss = fault.loss or (0.0 if fault.failed[0].test == "counters" else 1.0)
     quiet = fault.accepted is not None, not fault.in_service
     return quiet, scope, -round(loss, 2), natural(fault.part.name)
-
-
-def repeat_offenders(
-    nights: Sequence[FleetNight],
-) -> dict[str, list[tuple[FleetNight, PartResult]]]:
-    """The nodes that two runs or more have blamed lately, worst first, with each run's blame."""
-    blamed = defaultdict[str, dict[str, tuple[FleetNight, PartResult]]](dict)
-    for night in nights:
-        if night.at >= nights[-1].at - OFFENDER_DAYS * DAY:
-            for fault in (fault for fault in night.faults if fault.part.kind == "node"):
-                blamed[fault.part.name].setdefault(night.run, (night, fault))
-    worst_first = sorted(blamed, key=lambda node: -len(blamed[node]))
-    return {node: list(blamed[node].values()) for node in worst_first if len(blamed[node]) > 1}

@@ -1,7 +1,6 @@
 """A run with all that is said of it: its results, and its figures against their history."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,12 @@ from nightring.analysis import verdicts
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.figures import ceiling, presets
 from nightring.analysis.figures.curves import Curve, Metric, Reading
-from nightring.analysis.fleet import repeat_offenders
+from nightring.analysis.fleet import OFFENDER_DAYS, Fleet
 from nightring.analysis.locate.report import HuntReport
-from nightring.analysis.trends.nights import FleetNight, Night
+from nightring.analysis.trends.nights import Night
 from nightring.analysis.trends.series import History, Trend, unjudged, worst_first
-from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, PartResult, Run, Task
+from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, Run, Task
+from nightring.units import DAY
 from nightring.wording import sentence
 
 _STOPPED = ("hung", "timeout")
@@ -110,8 +110,15 @@ class Figures:
     @property
     def judged(self) -> bool:
         by_preset = self.floor is not None and self.floor.busbw is not None
-        by_floor = self.result.task.min_busbw is not None or by_preset
-        return by_floor or self.result.outcome.verdict == "slow" or not unjudged(self.trends)
+        by_floor = self.result.task.min_busbw or by_preset or self.result.outcome.floor
+        is_low = self.result.state in ("slow", "regressed", "watch")
+        return bool(by_floor) or is_low or not unjudged(self.trends)
+
+    @property
+    def is_normal(self) -> bool:
+        """By its history."""
+        is_steady = self.trends[0].status == "normal" and not unjudged(self.trends)
+        return is_steady and self.result.state != "slow"
 
 
 class Results:
@@ -162,14 +169,14 @@ class Review(Results):
         super().__init__(tonight.run, run, hunts)
         self.tonight, self.history, self.previous = tonight, history, previous
         self.fleet = fleet
-        self.nights = [*history.nights, tonight]
         self.now = self.info.ended_at or time.time()
         self.figures: dict[str, Figures] = {}  # by task, those that matter most first
         for result in sorted(self.benchmarks, key=lambda result: result.urgency):
             task = result.task
             if reading := tonight.readings.get(task.name):
                 trends = worst_first(history.trends(tonight, reading, task.min_change))
-                share = ceiling.share(trends[0].curve, reading.facts, network)
+                facts = reading.facts | (ceiling.AS_A_RING if self.info.is_acceptance else {})
+                share = ceiling.share(trends[0].curve, facts, network)
                 floor = presets.check(task.preset, reading.curves) if task.preset else None
                 self.figures[task.name] = Figures(result, reading, trends, share, floor)
 
@@ -192,21 +199,25 @@ class Review(Results):
                 continue
             name = (now or old).task.name
             trends = self.figures[name].trends if name in self.figures else []
-            if not trends or unjudged(trends):
-                found[name] = "unjudged"
-            elif any(a.run == previous.name for t in trends for a in t.accepted):
+            if any(a.run == previous.name for t in trends for a in t.accepted):
                 found[name] = "accepted"
+            elif not trends or unjudged(trends):
+                found[name] = "unjudged"
         return found
 
     @cached_property
-    def repeat_offenders(self) -> dict[str, list[tuple[FleetNight, PartResult]]]:
-        """A survey finds one lasting fault night after night. That is no repeat."""
-        blamed = repeat_offenders(self.nights)
-        if not self.info.has_survey:
-            return blamed
-        faults = self.history.fleet(self.tonight).all_faults
-        onsets = Counter(name for name, _ in {(f.part.name, f.first_run) for f in faults})
-        return {node: runs for node, runs in blamed.items() if onsets[node] != 1}
+    def memory(self) -> Fleet:
+        """The fleet over all the nights, up to and with this one."""
+        return self.history.fleet(self.tonight)
+
+    @cached_property
+    def repeat_offenders(self) -> dict[str, list[tuple[float, str]]]:
+        return self.memory.repeat_offenders(self.info.started_at - OFFENDER_DAYS * DAY)
+
+    @cached_property
+    def failing(self) -> set[str]:
+        """The keys of the open faults that the run answers for."""
+        return {fault.key for fault in verdicts.failing_faults(self.run)}
 
     def may_skip(self, result: Result) -> bool:
         """Whether the task was skipped, and the run can pass without it."""

@@ -1,28 +1,20 @@
 """What page 1 says, for the PDF, the Markdown, the terminal and the notices alike."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby
 
-from nightring.analysis import fault_words, fleet, verdicts
-from nightring.analysis.figures import insights
-from nightring.analysis.findings import alike, describe, findings
-from nightring.analysis.locate.batches import best
+from nightring import node_commands
+from nightring.analysis import acceptance, fault_words, notes, verdicts
+from nightring.analysis.findings import findings
 from nightring.analysis.review import Review
-from nightring.analysis.trends import changes
-from nightring.analysis.trends.regressions import MIN_NIGHTS
-from nightring.analysis.trends.series import unjudged
-from nightring.model import FINDINGS, Finding, RunVerdict
+from nightring.model import FINDINGS, Finding, RunVerdict, Service
 from nightring.units import count, format_date
-from nightring.wording import clip, hosts, listing, plain, sentence
+from nightring.wording import clip, hosts, listing, plain
 
 _NOTHING = "Nothing was measured"
-_MOST_RECOVERED, _MOST_WARNINGS = 3, 2
-_EXCUSES = (
-    ("Accepted as the new normal", "accepted"),
-    ("Regressed then, and not judged now", "unjudged"),
-)
 
 
 @dataclass(frozen=True)
@@ -37,14 +29,24 @@ class Summary:
     news: tuple[str, ...] = ()  # against the previous run of this suite and site
     notes: tuple[str, ...] = ()
     excused: bool = False  # a regression is gone, but did not recover
+    coverage: str = ""  # "14 of 16 nodes tested.", if the headline does not say it
+    service: tuple[str, ...] = ()  # which nodes the run drained, or returned to service
+    commands: tuple[tuple[str, str], ...] = ()  # what each is for, and the command
+    criteria: tuple[acceptance.Criterion, ...] = ()
+
+    @property
+    def under_headline(self) -> list[str]:
+        return list(filter(None, [self.coverage, self.culprit, *self.service]))
 
     def lines(self) -> list[str]:
         """All but the subject, as plain lines."""
-        lines = [f"{self.verdict.upper()}: {self.headline}.", self.culprit, self.caveat]
-        for finding in self.findings:
-            lines.append(f"- New: {finding.text}" if finding.new else f"- {finding.text}")
-            if finding.advice and not finding.lasting:
-                lines.append(f"  What to do: {finding.advice}")
+        lines = [f"{self.verdict.upper()}: {self.headline}.", *self.under_headline, self.caveat]
+        lines += [f"* {criterion.sentence}" for criterion in self.criteria]
+        for advice, alike in groupby(self.findings, key=lambda f: "" if f.lasting else f.advice):
+            texts = [f"- New: {f.text}" if f.new else f"- {f.text}" for f in alike]
+            lead = f"What to do about these {len(texts)}" if texts[1:] else "What to do"
+            lines += [*texts, advice and f"  {lead}: {advice}"]
+        lines += [f"{purpose}: {command}" for purpose, command in self.commands]
         lines += [f"Since the previous run: {news}" for news in self.news]
         return [plain(line) for line in (*lines, *self.notes) if line]
 
@@ -56,21 +58,56 @@ def summarise(review: Review) -> Summary:
         what = "Hunt in imported logs" if info.kind == "hunt" else "Imported logs"
         if info.site != "imported":
             what += f" from {clip(info.site, 50)}"
+    criteria = acceptance.criteria(review) if info.is_acceptance else ()
     return Summary(
         review.verdict,
         f"{what}, {format_date(info.started_at)}",
-        _headline(review),
+        _headline(review, criteria),
         tuple(review.culprits),
         _culprit(review),
         _caveat(review),
         findings(review),
-        tuple(_news(review)),
-        tuple(clip(note, 400) for note in _notes(review)),
+        tuple(notes.news(review)),
+        tuple(clip(note, 400) for note in notes.notes(review)),
         bool(review.excused),
+        _coverage(review),
+        tuple(_service(review.run.service)),
+        tuple(_commands(review)),
+        criteria,
     )
 
 
-def _headline(review: Review) -> str:
+def _coverage(review: Review) -> str:
+    info = review.info
+    if info.has_survey or info.is_acceptance or not (info.cluster and info.cluster.nodes):
+        return ""
+    return f"{fault_words.coverage(review.fleet)}."
+
+
+def _service(service: Service) -> Iterator[str]:
+    if service.drained:
+        yield f"Drained {hosts(service.drained, 150)}."
+    if service.why_not_drained:
+        yield f"No node was drained, because {service.why_not_drained}."
+    if service.resumed:
+        yield f"Healthy again, and back in service: {hosts(service.resumed, 150)}."
+    if waiting := set(service.healthy) - set(service.resumed):
+        yield f"Healthy again, and still drained: {hosts(waiting, 150)}."
+    if others := set(service.rechecked) - set(service.healthy):
+        yield f"Not shown to be healthy, and still drained: {hosts(others, 150)}."
+
+
+def _commands(review: Review) -> Iterator[tuple[str, str]]:
+    info, service = review.info, review.run.service
+    if not info.is_local and info.kind != "import":
+        yield from fault_words.commands(review.fleet.faults, info.id)
+    if waiting := set(service.healthy) - set(service.resumed):
+        yield "To resume", shlex.join(node_commands.resume(waiting))
+
+
+def _headline(review: Review, criteria: tuple[acceptance.Criterion, ...]) -> str:
+    if criteria and review.verdict != "running":
+        return _acceptance_headline(review, criteria)
     if review.info.has_survey:
         return _survey_headline(review)
     if not review.benchmarks:
@@ -85,6 +122,15 @@ def _headline(review: Review) -> str:
     if review.verdict == "failed":
         return f"{text}, but a hunt found a fault"
     return f"{text}, but not every input was read" if review.info.dropped else text
+
+
+def _acceptance_headline(review: Review, criteria: tuple[acceptance.Criterion, ...]) -> str:
+    results = Counter(criterion.result for criterion in criteria)
+    text = f"{results.pop('met', 0)} of {len(criteria)} criteria met"
+    text += "".join(f", {number} {result}" for result, number in results.items())
+    if names := acceptance.not_chosen(review):
+        text += f". {count(len(names), 'benchmark')} left out"
+    return text if review.info.is_local else f"{text}. {fault_words.coverage(review.fleet)}"
 
 
 def _survey_headline(review: Review) -> str:
@@ -160,149 +206,3 @@ def _caveat(review: Review) -> str:
         f"{'Some of these' if mixed else 'These'} figures come from the CPUs{where}, "
         "and say nothing about GPUs or their interconnect."
     )
-
-
-def _news(review: Review) -> Iterator[str]:
-    for fault in review.fleet.recovered[:_MOST_RECOVERED]:
-        yield f"Recovered: {fault_words.recovery(fault)}"
-    if more := review.fleet.recovered[_MOST_RECOVERED:]:
-        yield f"Recovered too: {hosts([fault.part.name for fault in more], 150)}."
-    if not (previous := review.previous) or not review.benchmarks:
-        return
-    bad = {fault.part.name for fault in review.fleet.faults}
-    before = {result.key: result for result in previous.benchmarks}
-    pairs = [(before[now.key], now) for now in review.benchmarks if now.key in before]
-    for lead, why in _EXCUSES:
-        if names := [name for name, its in review.excused.items() if its == why]:
-            yield f"{lead}: {listing(names)}."
-    for lead, was_bad, becomes in [("Newly bad", False, FINDINGS), ("Recovered", True, {"passed"})]:
-        if names := [
-            now.task.name
-            for old, now in pairs
-            if (old.outcome.verdict in FINDINGS) == was_bad
-            and now.outcome.verdict in becomes
-            and now.task.name not in review.excused
-            and not (was_bad and bad.intersection(old.hosts).difference(now.hosts))
-        ]:
-            yield f"{lead}: {listing(names)}."
-    moved = dict.fromkeys(
-        str(change)
-        for old, now in pairs
-        if old.standing and now.standing and old.standing.facts and now.standing.facts
-        for change in changes.between(old.standing.facts, now.standing.facts)
-        if change.name != "switches"
-    )
-    if moved:
-        yield f"Changed: {listing(list(moved), 4, 110)}."
-
-
-def _speed(review: Review) -> Iterator[str]:
-    figures = review.figures
-    dropped = (f for f in figures.values() if f.trends[0].status == "regressed")
-    if late := [found for found in dropped if found.result.outcome.verdict == "passed"]:
-        yield (
-            f"{listing([found.name for found in late], 2)} passed, but "
-            f"{'have' if late[1:] else 'has'} regressed by the history as it is now: "
-            f"{late[0].trends[0].sentence}."
-        )
-    if lacking := [found.name for found in review.in_order if not found.judged]:
-        which = " for the other tasks" if review.info.has_survey else ""
-        which = which if len(lacking) == len(figures) else f" for {listing(lacking, 2)}"
-        nights = max(len(figures[name].trends[-1].points) for name in lacking) - 1
-        yield (
-            f"Speed was not judged{which}: no floor applies, and the history has {nights} of the "
-            f"{MIN_NIGHTS} earlier nights that it needs."
-        )
-    elif figures and all(
-        f.trends[0].status == "normal" and f.result.state != "slow" and not unjudged(f.trends)
-        for f in figures.values()
-    ):
-        nights = max(len(found.trends[0].points) for found in figures.values()) - 1
-        yield f"Every speed measured is normal, judged against up to {nights:,} earlier nights."
-    passed = (r.task for r in review.benchmarks if r.outcome.verdict == "passed")
-    blank = [t.name for t in passed if t.name not in figures and t.min_busbw is None]
-    if blank and review.info.kind != "python":
-        yield f"Speed was not judged for {listing(blank, 2)}: no times could be read from the log."
-    idle = (f.floor.sentence for f in figures.values() if f.floor and f.floor.busbw is None)
-    yield from (f"The {text}." for text in islice(idle, 1))
-    if dipped := [found.name for found in review.in_order if insights.dips(found.curve)]:
-        yield f"Bandwidth dips at a single message size in {listing(dipped)}."
-
-
-def _fleet_notes(review: Review) -> Iterator[str]:
-    state, cluster = review.fleet, review.info.cluster
-    accepted = [fault for fault in state.faults if fault.accepted is not None]
-    yield from map(fault_words.acceptance, accepted[:3])
-    if accepted[3:]:
-        yield f"Accepted too: {hosts([fault.part.name for fault in accepted[3:]], 150)}."
-    if not (review.info.has_survey and cluster):
-        if older := fault_words.older(review.run, review.name, state):
-            yield older
-        return
-    surveys = [r.report for r in review.hunts if r.task.is_survey and r.report and r.report.level]
-    batches = [r for r in review.hunts if r.task.hunt and r.task.hunt.batch_of and r.report]
-    if batches and (cap := cluster.caps.nodes):
-        jobs = count(len(batches), "job")
-        yield f"The survey ran {jobs}, as {cap.name} allows {cap.value} nodes."
-        if top := best(surveys):
-            yield f"The best of them ran {top.summary}"
-            surveys = [top]
-    else:
-        yield from (f"The survey ran {report.summary}" for report in surveys[:3])
-    if not all(report.line_rate for report in surveys):
-        yield (
-            "Speed was not judged for the fleet as a whole, as its line rate is not known: nodes "
-            "were only compared with each other. Set nics_per_node and link_rate in the site file."
-        )
-    if state.suspects:
-        yield f"Suspect, and first in the next survey: {hosts(state.suspects, 150)}."
-    untested = set(state.untested)
-    usable = [node for node in cluster.nodes if node.usable and node.name in untested]
-    if asleep := [node.name for node in usable if node.asleep]:
-        yield f"{count(len(asleep), 'node')} went untested (asleep): {hosts(asleep, 150)}."
-    if left := [node.name for node in usable if not node.asleep]:
-        why = "not free, or beyond max_node_hours" if review.info.max_node_hours else "not free"
-        why = "not free, or beyond tonight's batches" if batches else why
-        yield f"{count(len(left), 'node')} went untested ({why}): {hosts(left, 150)}."
-
-
-def _snapshot_notes(review: Review) -> Iterator[str]:
-    """A run with a survey tells of the whole fleet's warnings, and any other of its own."""
-    read = [(r, r.standing.health) for r in review.results if r.standing and r.standing.health]
-    nodes = {node for _, health in read for node in health.read}
-    warnings = [w for w in review.fleet.warnings if review.info.has_survey or nodes & set(w.nodes)]
-    yield from (f"Warning: {fault_words.warning(w)}" for w in warnings[:_MOST_WARNINGS])
-    if more := warnings[_MOST_WARNINGS:]:
-        yield f"The report and `nightring nodes` list {count(len(more), 'more warning')}."
-    shown = [(result, health) for result, health in read if result.task.is_survey] or read[:1]
-    if unseen := fault_words.unseen((health, result.hosts) for result, health in shown):
-        yield unseen
-
-
-def _notes(review: Review) -> Iterator[str]:
-    info, history = review.info, review.history
-    if doubted := [result for result in review.benchmarks if result.outcome.doubts]:
-        names = listing([result.task.name for result in doubted], 3)
-        where = "the first log" if doubted[1:] else "its log"
-        yield f"The figures of {names} are in doubt. In {where}, {doubted[0].outcome.doubts[0]}."
-    yield from _fleet_notes(review)
-    yield from _snapshot_notes(review)
-    yield from _speed(review)
-    nodes, tested = info.cluster.nodes if info.cluster else (), set(review.fleet.tested)
-    if down := [node for node in nodes if not node.usable and node.name not in tested]:
-        names, why = hosts([node.name for node in down], 150), fault_words.why_unusable(down)
-        yield f"{count(len(down), 'node')} went untested ({why}): {names}."
-    if blamed := review.repeat_offenders:
-        names = listing([f"{node} ({len(runs)} runs)" for node, runs in blamed.items()], 4)
-        yield f"Blamed repeatedly in the last {fleet.OFFENDER_DAYS} days: {names}."
-    for result in review.hunts:
-        if result.report and result.state == "passed" and not result.task.is_survey:
-            if result.task.waits_for or result.report.findings:
-                continue
-            yield f"The hunt ran {result.report.summary} No node or switch stands out."
-            break
-    skipped = [result for result in review.results if review.may_skip(result)]
-    yield from map(describe, alike(review, skipped)[:3])
-    if damaged := history.damaged:
-        more = f" There are {len(damaged) - 1} more like it." if damaged[1:] else ""
-        yield sentence(damaged[0]) + more

@@ -2,23 +2,25 @@
 
 import re
 import signal
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from nightring import hostlist
 from nightring.analysis import queue_reasons
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.diagnosis import Diagnosis
-from nightring.analysis.figures import curves, insights, presets
+from nightring.analysis.figures import ceiling, curves, insights, presets
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import Trend, worst_first
 from nightring.model import (
     FINDINGS,
+    MEASURED,
     Attempt,
     Bandwidth,
     Exit,
     Fault,
+    Network,
     Node,
     Outcome,
     Run,
@@ -256,7 +258,13 @@ def of_function(raised: bool, all_returned: bool, trouble: Outcome | None) -> Ou
     return trouble or Outcome("passed")
 
 
-def of_log(task: Task, log: Log, found: Diagnosis, trends: Sequence[Trend]) -> Outcome:
+def of_log(
+    task: Task,
+    log: Log,
+    found: Diagnosis,
+    trends: Sequence[Trend],
+    network: Network,
+) -> Outcome:
     """The verdict on a benchmark whose job ended well, or on an imported log."""
     if found.cause:
         return _as_diagnosed(found.cause, found)
@@ -266,15 +274,29 @@ def of_log(task: Task, log: Log, found: Diagnosis, trends: Sequence[Trend]) -> O
         if task.ranks is not None and table.ranks != task.ranks:
             shows = f"the log lists {table.ranks or 'no'} ranks, and {task.ranks} were expected"
             return replace(caused_by("rank-count", evidence=[shows]), reason=shows)
+    lines = {
+        trend.value: line
+        for trend in trends
+        if trend.metric == "bandwidth" and trend.size == trend.curve.sizes[-1]
+        if (line := ceiling.floor(task, trend.curve, trend.points[-1].reading.facts, network))
+    }
+    preset = presets.check(task.preset, [t.curve for t in trends]) if task.preset else None
+    floors = [
+        task.min_busbw,
+        preset.floor if preset else None,
+        *(line.busbw for line in lines.values()),
+    ]
+    slow = _under_floor(task, log, preset) or _under_line_rate(lines) or _collapsed(log)
     return replace(
-        _under_floor(task, log, trends) or _collapsed(log) or _against_history(trends),
+        slow or _against_history(trends),
+        floor=max(filter(None, floors), default=None),
         busbw=log.peak_busbw,
         bandwidth=worst_first(trends)[0].curve.bandwidth if trends else None,
         doubts=tuple(log.warnings[:3]),
     )
 
 
-def _under_floor(task: Task, log: Log, trends: Sequence[Trend]) -> Outcome | None:
+def _under_floor(task: Task, log: Log, preset: presets.Floor | None) -> Outcome | None:
     # Each table is held to the floor, or a fast collective would cover for a slow one.
     for table in log.tables if task.min_busbw is not None else ():
         figure, floor = curves.table_bandwidth(table), f"the floor of {task.min_busbw:g} GB/s"
@@ -283,9 +305,18 @@ def _under_floor(task: Task, log: Log, trends: Sequence[Trend]) -> Outcome | Non
         if figure and figure.busbw < (task.min_busbw or 0):
             measured = f"{format_figure(figure.busbw)} GB/s at {format_size(figure.size)}"
             return Outcome("slow", f"its {measured} is under {floor}")
-    if task.preset:
-        preset = presets.check(task.preset, [trend.curve for trend in trends])
-        return None if preset.met else Outcome("slow", preset.sentence)
+    return Outcome("slow", preset.sentence) if preset and not preset.met else None
+
+
+def _under_line_rate(floors: Mapping[float, ceiling.Share]) -> Outcome | None:
+    """`floors` is by the bandwidth that was measured."""
+    for busbw, floor in floors.items():
+        if busbw < floor.busbw:
+            reason = (
+                f"its {format_figure(busbw)} GB/s is {busbw / floor.ceiling:.0%} of what the NICs "
+                f"allow ({floor.basis}), and an acceptance needs {floor.share:.0%}"
+            )
+            return Outcome("slow", reason)
     return None
 
 
@@ -344,16 +375,17 @@ def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcom
         verdict = "slow"
     elif trouble:
         return trouble
+    floor = report.line_rate.busbw * report.line_rate.min_share if report.line_rate else None
     if not (findings := report.findings):
         if report.excused:
-            return Outcome("passed", "Nothing stands out but what was accepted.")
-        return Outcome("passed", f"No node or switch stands out: {report.summary}")
+            return Outcome("passed", "Nothing stands out but what was accepted.", floor=floor)
+        return Outcome("passed", f"No node or switch stands out: {report.summary}", floor=floor)
     reason = " ".join(finding.text for finding in findings[:3])
     if len(findings) > 3:
         reason += f" The hunt found {len(findings) - 3} more."
     node = report.nodes[0] if len(report.nodes) == 1 else None
     evidence = tuple(f"{finding.text} {finding.advice}" for finding in findings)
-    return Outcome(verdict, reason, node=node, evidence=evidence)
+    return Outcome(verdict, reason, node=node, evidence=evidence, floor=floor)
 
 
 # What the attempts of a task, and the tasks of a run, add up to.
@@ -413,12 +445,13 @@ def faults_in_service(run: Run) -> list[Outcome]:
 def failing_faults(run: Run) -> list[Fault]:
     """The open faults that a run answers for.
 
-    A survey answers for all, a hunt for its own nodes, and any run for what its snapshots showed.
+    A survey or an acceptance answers for all. A hunt answers for its own nodes, and any run for
+    what its snapshots showed.
     """
     if run.fleet is None:
         return []
     failing = [fault for fault in run.fleet.faults if fault.fails_the_night]
-    if run.info.has_survey:
+    if run.info.has_survey or run.info.is_acceptance:
         return failing
     is_live_hunt = run.info.kind == "hunt" and not run.info.holds_given_logs
     tested = set(run.fleet.tested if is_live_hunt else ())
@@ -441,14 +474,38 @@ def may_skip(info: RunInfo, task: Task) -> bool:
     return task.optional or not info.production
 
 
+def width(task: Task) -> int:
+    """The nodes of one test. A survey tests pairs, and other hunts judge no speed."""
+    return 2 if task.is_survey else 0 if task.hunt else task.nodes
+
+
+def widths_judged(run: Run) -> dict[int, bool]:
+    """For each node count that was measured across the network: whether a floor applied to it."""
+    judged: dict[int, bool] = {}
+    for task in run.info.tasks:
+        outcome, nodes = run.outcome(task), width(task)
+        if nodes > 1 and (outcome.verdict in MEASURED or outcome.floor):
+            judged[nodes] = judged.get(nodes, False) or outcome.floor is not None
+    return judged
+
+
+def _is_full_acceptance(run: Run) -> bool:
+    """Every node was tested, and the speed was judged at every node count."""
+    judged = widths_judged(run)
+    return bool(judged) and all(judged.values()) and not (run.fleet and run.fleet.untested)
+
+
 def of_run(run: Run) -> RunVerdict:
-    if not run.finished or (run.info.has_survey and run.fleet is None):
+    info = run.info
+    if not run.finished or ((info.has_survey or info.is_acceptance) and run.fleet is None):
         return "running"
     verdicts = {
         run.results[task.name].verdict
-        for task in run.info.tasks
-        if run.results[task.name].verdict != "skipped" or not may_skip(run.info, task)
+        for task in info.tasks
+        if run.results[task.name].verdict != "skipped" or not may_skip(info, task)
     }
     if verdicts & FINDINGS or faults_in_service(run) or failing_faults(run):
         return "failed"
-    return "passed" if verdicts == {"passed"} and not run.info.dropped else "incomplete"
+    has_gaps = bool(info.dropped) or run.service.healthy != run.service.rechecked
+    has_gaps |= info.is_acceptance and not _is_full_acceptance(run)
+    return "passed" if verdicts == {"passed"} and not has_gaps else "incomplete"

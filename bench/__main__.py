@@ -13,6 +13,7 @@ ROWS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     "parse": analysis.parse,
     "import": analysis.import_logs,
     "history": analysis.history,
+    "year": analysis.year,
     "logs": analysis.more_logs,
     "nights": analysis.more_nights,
     "nodes": analysis.more_nodes,

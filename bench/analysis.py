@@ -70,6 +70,13 @@ def history(folder: Path) -> Iterator[Figure]:
     yield memory_under("history_memory", pairs, 1000)
 
 
+def year(folder: Path) -> Iterator[Figure]:
+    late, first = (partial(_report, inputs.surveys(folder / f"{n}", 1024, n), 1) for n in (365, 0))
+    pairs = _warm_turns(late, first, 3)
+    yield wall("year", pairs, 3)
+    yield memory_under("year_memory", pairs, 1000)
+
+
 def _tenfold(
     name: str, large: Callable[[], Usage], usual: Callable[[], Usage], repeats: int
 ) -> Iterator[Figure]:

@@ -29,6 +29,7 @@ from nightring.runs.catalogue import new_id
 from nightring.runs.history import load_history
 from nightring.runs.records import save_record
 from nightring.runs.store import RunStore
+from nightring.workflows.report import load_review
 
 SIZES = tuple(2**power for power in range(10, 34))
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv")
@@ -147,11 +148,11 @@ def history(runs: Path, nights: int, count: int) -> Path:
     return runs
 
 
-def _copy_back(last: RunStore, nights: int) -> None:
-    """Yesterday's run again on each earlier day, with other figures."""
+def _copy_back(last: RunStore, nights: int, first: int = 2) -> None:
+    """That run again on each day from `first` to `nights` days ago, with other figures."""
     runs = last.folder.parent
     model, noise = (last.folder / digest.FILE).read_bytes(), random.Random(0)
-    for days_ago in range(2, nights + 1):
+    for days_ago in range(first, nights + 1):
         at, stored = _TONIGHT - days_ago * _DAY, json.loads(model)
         stored["night"]["at"] = at
         for reading in stored["night"]["readings"].values():
@@ -165,10 +166,15 @@ def _copy_back(last: RunStore, nights: int) -> None:
 
 
 def surveys(runs: Path, nodes: int, nights: int) -> Path:
-    """Nights like the bundled one: a survey that finds the same slow node, and sixteen sweeps."""
+    """Tonight and so many nights before it: a survey that finds one slow node, and sixteen sweeps.
+
+    The latest nights are stored whole, since a faulty node's page reads their tests.
+    """
     hunt, hosts = Hunt(Limits(), survey=True), fabric.hosts(nodes)
     todo = [Task("fleet", "fleet", "fleet", "nccl", nodes, hosts=hosts, hunt=hunt), *tasks(16)]
-    _copy_back(night(runs, todo, nodes, days_ago=1), nights)
+    whole = [night(runs, todo, nodes, days_ago) for days_ago in range(min(nights, 3), -1, -1)]
+    _copy_back(whole[0], nights, first=len(whole))
+    load_review(whole[-1], closing=True)
     return runs
 
 

@@ -141,6 +141,7 @@ class Suite(Defaults):
     schedule: Annotated[str, AfterValidator(_cron)] | None = None
     deadline: Seconds | None = None
     max_parallel: Positive = 1
+    acceptance: StrictBool | None = None  # default: whether that is its name
     benchmark: Annotated[Many[Benchmark], Field(min_length=1)]
 
     _file: Path | None = PrivateAttr(None)
@@ -148,6 +149,10 @@ class Suite(Defaults):
     @property
     def file(self) -> Path | None:
         return self._file
+
+    @property
+    def is_acceptance(self) -> bool:
+        return self.name == "acceptance" if self.acceptance is None else self.acceptance
 
     @property
     def benchmarks(self) -> list[Benchmark]:

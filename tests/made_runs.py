@@ -4,6 +4,8 @@ import random
 from calendar import timegm
 from dataclasses import replace
 
+from pypdf import PdfReader
+
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.diagnosis import Diagnosis
@@ -74,6 +76,11 @@ def log_text(task, hosts, busbw, device="NVIDIA H100 80GB HBM3"):
     return "".join(f"0: {line}\n" for line in lines)
 
 
+def pdf_pages(path):
+    """Their text, with white space made plain."""
+    return [" ".join(page.extract_text().split()) for page in PdfReader(path).pages]
+
+
 def hunt_of(cluster, slow=None):
     def measure(pairs):
         return [250.0 if slow in pair else 372.0 for pair in pairs]
@@ -108,7 +115,7 @@ class Made:
             figures.save(store, task, number, log)
             reading = curves.read(task, attempt, log)
             trends = self.history.trends(digest.heading(store), reading, task.min_change)
-            judged = verdicts.of_log(task, log, Diagnosis(), trends)
+            judged = verdicts.of_log(task, log, Diagnosis(), trends, store.site.network)
             measured = replace(outcome, busbw=judged.busbw, bandwidth=judged.bandwidth)
             outcome = judged if outcome.verdict == "passed" else measured
         else:

@@ -11,9 +11,9 @@ from threading import Event
 
 from click.testing import CliRunner
 from made_nodes import CARDS, MadeNode
-from made_runs import log_text
+from made_runs import log_text, pdf_pages
 
-from nightring import files
+from nightring import files, hostlist
 from nightring.analysis.locate.report import LineRate
 from nightring.cli import main
 from nightring.cluster_facts import Caps
@@ -37,6 +37,9 @@ FACTS = {"nics": "8", "link_gbps": "400"}
 
 class Measured(Rounds):
     """A hunt's own rounds, with figures in place of steps."""
+
+    def wait_for_nodes(self, hosts):
+        """They are all ready."""
 
     def _run_at_once(self, groups, tries):
         self.probe, world, hunt = PROBE, self.world, self.job.task.hunt
@@ -74,6 +77,8 @@ class PretendFleet:
         monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", self._drive)
         monkeypatch.setattr(driver.snapshots, "of_nodes", self.snapshots)
         monkeypatch.setattr(driver, "shrink", self.shrink)
+        monkeypatch.setattr("nightring.workflows.drain.current", lambda _: self.nodes())
+        monkeypatch.setattr("nightring.schedulers.client.call", self.scontrol)
         listed = "nightring.schedulers.client.list_nodes"
         monkeypatch.setattr(listed, lambda *_, **__: [Listed(n, "main") for n in self.nodes()])
 
@@ -116,12 +121,19 @@ class PretendFleet:
     def night(self, *benchmarks, survey=SURVEY, days=1, **keys):
         """Returns what `status --json` gives, with `exit`, and page 1 as `text`."""
         self.now += days * DAY
-        suite = Suite(name="nightly", benchmark=[*filter(None, [survey]), *benchmarks], **keys)
+        suite = Suite(
+            benchmark=[*filter(None, [survey]), *benchmarks], **{"name": "nightly"} | keys
+        )
         site, fleet = load_site(self.site_file), load_fleet(self.runs, "hpc")[0]
         tasks = plan.make_tasks(suite, site, self.cluster, fleet, self.now)
         self.store = catalogue.create(self.runs, "suite", site, self.cluster, tasks, suite)
         summary = self._drive(self.store)
         return self.ask("status") | {"text": "\n".join(summary.lines())}
+
+    def pages(self):
+        """The text of the latest run's PDF, which a night here does not write."""
+        self.call("report")
+        return pdf_pages(catalogue.find(self.runs).folder / "report.pdf")
 
     def call(self, *words):
         self.now += 60
@@ -131,12 +143,12 @@ class PretendFleet:
         done = self.call(*words, "--json")
         return json.loads(done.stdout) | {"exit": done.exit_code}
 
-    def _drive(self, store, *_):
+    def _drive(self, store, say=None, progress=None, act=None):
         engine = Engine(store, scheduler=self, clock=lambda: self.now)
         while not store.run.finished:
             self.now += 1 if engine.turn() else 10
             self.each_second()
-        return finish.finish(store)
+        return finish.finish(store, act=act)
 
     # What the coordinator asks of Slurm.
 
@@ -148,6 +160,10 @@ class PretendFleet:
             return Node(name, state, state != "drained", gpus, gpu_type=kind)
 
         return list(map(node, self.names))
+
+    def scontrol(self, words):
+        assert words[:2] == ["scontrol", "update"] and words[3] == "State=DRAIN"
+        self.drained.update(hostlist.expand(words[2].removeprefix("NodeName=")))
 
     def submit(self, job, attempt, secrets):
         self.before_submit()

@@ -21,7 +21,6 @@ from pretend import CLUSTER, table
 from stored_runs import unpack
 
 import nightring
-from nightring.analysis import fleet
 from nightring.cli import main
 from nightring.model import Hunt, Limits
 from nightring.planning import plan
@@ -161,7 +160,7 @@ def test_its_nights_and_its_acceptance_judge_a_new_night(tmp_path, busbw, is_low
     (trend,) = review.figures[task.name].trends
     assert (len(trend.points), trend.baseline) == (11, pytest.approx(131, rel=0.03))
     assert (review.results[0].outcome.watch, trend.accepted[0].by) == (is_low, "nightring-lab")
-    assert list(fleet.repeat_offenders(review.nights)) == ["worker-1"]
+    assert {fault.part.name for fault in review.memory.all_faults} == {"worker-1"}
 
 
 def test_the_paths_in_pickles_and_schedules_are_there():

@@ -8,8 +8,10 @@ from nightring.analysis.locate.report import LineRate
 from nightring.analysis.logs.tables import Log
 from nightring.model import Attempt, Network, Task
 
-_RINGS = ("all_reduce", "all_gather", "reduce_scatter")
+RINGS = ("all_reduce", "all_gather", "reduce_scatter")
+AS_A_RING = {"NCCL_ALGO": "Ring"}
 _LONG_ENOUGH_S = 0.0006  # a message that is sent faster than this is partly bound by latency
+_RANK_LATENCY_S = 5e-6  # allowed for each rank that a message passes
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,22 @@ def share(curve: Curve, facts: Mapping[str, str], network: Network) -> Share | N
     return Share(busbw, line * factor, f"{nics:g} × {gbps:g} Gb/s, {how}{note}")
 
 
+def floor(task: Task, curve: Curve, facts: Mapping[str, str], network: Network) -> Share | None:
+    """The bandwidth that an acceptance asks of a task, with the ceiling that it is a share of.
+
+    It is that of a ring, as NCCL need not take a shorter way. On many ranks, latency lowers it:
+    floor = min_line_share × ceiling × transfer time / (transfer time + ranks × latency).
+    """
+    found = share(curve, {**facts, **AS_A_RING}, network)
+    if not (found and task.min_line_share and curve.ranks):
+        return None
+    transfer_s = curve.sizes[-1] / (found.ceiling * 1e9)
+    if transfer_s < _LONG_ENOUGH_S:
+        return None
+    efficiency = transfer_s / (transfer_s + curve.ranks * _RANK_LATENCY_S)
+    return replace(found, busbw=task.min_line_share * found.ceiling * efficiency)
+
+
 def for_pairs(task: Task, log: Log, facts: Mapping[str, str]) -> LineRate | None:
     """What a hunt's pairs are held to, from the log of one. None where that would be unfair."""
     hunt, attempt = task.hunt, Attempt(task.name, 1, "", 0.0)
@@ -74,15 +92,22 @@ def _bound(
             op + mask for op in ("AND", "&") for mask in (f"{groups - 1}", f"0X{groups - 1:X}")
         }
         return (1 / groups, f"shared by {groups} groups") if words in rails else None
-    if curve.collective == "alltoall":
-        return (ranks - 1) / (ranks - per_node) / per_node, "all-to-all"
+    outside = (ranks - 1) / (ranks - per_node)  # of a rank's traffic, 1 / this leaves its node
+    if curve.collective in ("alltoall", "hypercube"):
+        return outside / per_node, "all-to-all"
+    if curve.collective in ("gather", "scatter"):
+        return outside / min(nics, per_node), "through the root's share of them"
+    if curve.collective == "sendrecv":
+        return 1 / min(nics, per_node), "through one rank's share of them"
+    if curve.collective in ("broadcast", "reduce"):
+        return 1.0, "as a chain"
     if curve.collective == "all_reduce" and curve.device != "cpu":
         ring = facts.get("NCCL_ALGO", "").lower() == "ring"
         if sharp and not ring:
             return 2 * (ranks - 1) / ranks, "reduced in the switches"
         if (nodes == 2 or over_line) and per_node > 1 and not ring:
             return (ranks - 1) / ranks * nodes / (nodes - 1), "reduced inside each node first"
-    return (1.0, "as a ring") if curve.collective in _RINGS else None
+    return (1.0, "as a ring") if curve.collective in RINGS else None
 
 
 def _number(value: object) -> float:

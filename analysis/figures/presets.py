@@ -73,6 +73,7 @@ class Floor:
     busbw: float | None  # None: the task is not the test that the preset was made for
     met: bool  # true too where it does not apply
     sentence: str
+    floor: float | None = None  # where it applies
 
 
 def check(name: str, curves: Sequence[Curve]) -> Floor:
@@ -85,5 +86,5 @@ def check(name: str, curves: Sequence[Curve]) -> Floor:
                 f"{units.format_figure(busbw)} GB/s {'meets' if met else 'is under'} the "
                 f"{preset.floor:g} GB/s of preset {name} ({preset.source})"
             )
-            return Floor(busbw, met, sentence)
+            return Floor(busbw, met, sentence, preset.floor)
     return Floor(None, True, f"preset {name} was not applied: it is only for {preset.test}")

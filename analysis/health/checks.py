@@ -14,7 +14,7 @@ _ADVICE = {
     "link-flaps": "Reseat or replace its cable and transceivers, and look at its switch port.",
     "link-errors": "Clean, reseat or replace its cable and transceivers.",
     "pcie": "Have the card reseated, and its slot and riser checked.",
-    "gpu": "Keep jobs off the node, and run `dcgmi diag -r 3` on it.",
+    "gpu": "Run `dcgmi diag -r 3` on it.",
 }
 
 

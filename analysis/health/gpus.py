@@ -15,8 +15,8 @@ _THROTTLES = {0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power
 _GRAVE_XIDS = {48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 119, 120}
 _XIDS = ("xid",)  # these stand among the counters
 _IDLE = 0x1
-_RESET = "Keep jobs off the node, and reset the GPU or reboot. If it comes back, replace the GPU."
-_REPLACE = "Keep jobs off the node, and have the GPU replaced."
+_RESET = "Reset the GPU or reboot. If it comes back, replace the GPU."
+_REPLACE = "Have the GPU replaced."
 _FABRIC = "Check the fabric manager and the NVSwitches."
 
 

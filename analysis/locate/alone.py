@@ -1,11 +1,11 @@
 """Single-node tests, which show a fault inside a node, such as slow NVLink."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median, median_high
 
-from nightring.analysis.locate.report import Culprit, HuntReport
+from nightring.analysis.locate.report import Culprit, HuntReport, by_switch
 from nightring.analysis.locate.scores import MAD_TO_SIGMA, SIGMAS
 from nightring.hostlist import natural
 from nightring.model import Trial
@@ -89,6 +89,18 @@ def with_singles(
         level_alone=usual or None,
         suspects=tuple(sorted(suspects, key=natural)),
     )
+
+
+def of_each_node(
+    topology: Mapping[str, Sequence[str]], singles: Sequence[Trial], left_out: Mapping[str, str]
+) -> HuntReport:
+    """The report of a hunt with no pairs. `left_out` gives the reason for each node."""
+    kept = [test for test in singles if test.nodes[0] not in left_out]
+    nodes = [node for under in topology.values() for node in under if node not in left_out]
+    report = with_singles(HuntReport(by_switch(nodes, topology), untested=dict(left_out)), kept)
+    if kept and all(test.busbw is None for test in kept):
+        return replace(report, doubt=f"The test failed on every node: {kept[0].failure}.")
+    return report
 
 
 def _is_proof(lows: Sequence[Trial], margin: float) -> bool:

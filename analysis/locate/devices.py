@@ -61,7 +61,7 @@ def _of_rail(report: "HuntReport", result: "RailResult") -> Behind:
     if _has_narrow_link(report, result.part.name, gpu):
         return Behind(gpu, f"the rail of {gpu} is the cause: {against}", "that GPU's PCIe link")
     name = rail.device or f"the rail of {listing(rail.cards, 4)}"
-    check = f"that NIC, its cable, its switch port, and its PCIe path to {gpu}"
+    check = "that NIC, its cable, its switch port, and the PCIe path to its GPU"
     return Behind(rail.device, f"{name} is the cause: {against}", check)
 
 

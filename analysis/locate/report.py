@@ -1,6 +1,6 @@
 """What a hunt measured and concluded. It is stored by field name, as an attempt's hunt.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -97,9 +97,7 @@ class HuntReport:
     untested: dict[str, str] = field(default_factory=dict)  # not in `topology`, and why
     suspicion: dict[str, Suspicion] = field(default_factory=dict)  # by node, for later nights
     bad_alone: tuple[Culprit, ...] = ()  # against their peers alone, whatever their pairs gave
-    remote: tuple[
-        str, ...
-    ] = ()  # a little slow with everyone, and all alike; it may be their paths
+    remote: tuple[str, ...] = ()  # all a little slow with everyone; it may be their paths
     level_alone: float | None = None  # GB/s of a healthy node alone
     line_rate: LineRate | None = None  # None where it is not known
     excused: bool = False  # some findings are left out; see `excusing`
@@ -179,6 +177,24 @@ class HuntReport:
         """Some of the evidence fits no culprit. There may be culprits as well."""
         return bool(self.suspects or self.slow_pairs or self.doubt or self.untested)
 
+    def every_test(self) -> Iterator[tuple[str | None, Trial, float | None]]:
+        """Each with the device that it tested by itself, and with what its peers gave."""
+        for test in self.tests:
+            yield None, test, self.level if test.nodes[1:] else self.level_alone
+        if self.racks:
+            yield from (("nvlink", test, self.racks.level) for test in self.racks.tests)
+        for result in self.rails:
+            yield from (("+".join(result.rail.cards), test, result.usual) for test in result.tests)
+
+    def has_other_cause(self, test: Trial, node: str) -> bool:
+        """Whether a bad partner or a bad uplink explains a low test of this node."""
+        if not test.low:
+            return False
+        partners = set(test.nodes) - {node}
+        under = (set(self.topology[switch]) for switch in self.switches)
+        crosses = partners and any(len(nodes.intersection(test.nodes)) == 1 for nodes in under)
+        return bool(crosses) or any(culprit.node in partners for culprit in self.culprits)
+
     def with_health(self, health: Health | None) -> "HuntReport":
         """A node whose switch has lost a rail is slow through no fault of its own."""
         rows = health.faults if health else []
@@ -239,6 +255,11 @@ class HuntReport:
     @property
     def summary(self) -> str:
         """What was tested and what healthy looks like, in one sentence."""
+        if self.singles and not self.pairs:
+            text = f"{count(len(self.singles), 'test')} of {count(len(self.hosts), 'node')} alone"
+            if self.level_alone:
+                text += f"; a good node gives {format_figure(self.level_alone)} GB/s ({self.probe})"
+            return f"{text}."
         text = f"{count(len(self.pairs), 'test')} of pairs among {count(len(self.hosts), 'node')}"
         if self.rounds:
             text += f" in {count(self.rounds, 'round')}"

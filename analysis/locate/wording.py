@@ -1,14 +1,15 @@
 """A hunt's conclusions as findings: a sentence for each, and what to do."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 from typing import TYPE_CHECKING, Literal
 
 from nightring import hostlist
+from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate.devices import behind
-from nightring.model import READINGS, Finding, Part
+from nightring.model import READINGS, Finding, Part, Trial
 from nightring.units import count, format_figure
 from nightring.wording import hosts, listing
 
@@ -70,6 +71,17 @@ def _how_bad(culprit: "Culprit") -> str:
     return f"{culprit.node} {what} in {culprit.low} of {count(culprit.tests, 'test')}{span}"
 
 
+def _with_cause(text: str, advice: str, tests: Sequence[Trial]) -> tuple[str, str]:
+    """A finding's text and advice, with the cause that most of its low tests show, if any."""
+    failures = Counter(test.failure for test in tests if test.low)
+    for failure, times in failures.most_common(1):
+        if (cause := CAUSES.get(failure)) and 2 * times > failures.total():
+            text = f"{text} The logs show {cause.id}: {cause.summary}"
+            if cause.kind in ("hardware", "correctness"):
+                advice = cause.advice
+    return text, advice
+
+
 def _alone(report: "HuntReport") -> Iterator[Finding]:
     """Nodes whose pairs did not show it."""
     in_pairs = {culprit.node for culprit in report.culprits}
@@ -77,10 +89,15 @@ def _alone(report: "HuntReport") -> Iterator[Finding]:
         part = Part("node", culprit.node)
         own = [test for test in report.tests if culprit.node in test.nodes]
         peers = [test for test in report.singles if not test.low][:_MOST_NAMES]
+        text, advice = _with_cause(
+            f"{_how_bad(culprit)} on its own; the fault is inside the node.",
+            "Check its NVLink, GPUs and kernel log.",
+            own,
+        )
         yield Finding(
             "node",
-            f"{_how_bad(culprit)} on its own; the fault is inside the node.",
-            "Keep jobs off it, and check its NVLink, GPUs and kernel log.",
+            text,
+            advice,
             (*own, *peers),
             part,
             culprit.kind,
@@ -95,15 +112,19 @@ def _node(report: "HuntReport", culprit: "Culprit") -> Iterator[Finding]:
         None: ("", "its NICs, cables and GPUs"),
     }[culprit.where]
     part = Part("node", culprit.node)
+    tests = tuple(test for test in report.tests if culprit.node in test.nodes)
     for cause in behind(report, part, culprit.where == "node"):
         more = "" if cause.is_defect else place
         if cause.words:
             more = f"; {cause.words}"
+        text, step = _with_cause(
+            f"{_how_bad(culprit)}{more}.", f"Check {cause.check or advice}.", tests
+        )
         yield Finding(
             "node",
-            f"{_how_bad(culprit)}{more}.",
-            f"Keep jobs off it, and check {cause.check or advice}.",
-            tuple(test for test in report.tests if culprit.node in test.nodes),
+            text,
+            step,
+            tests,
             part,
             culprit.kind,
             device=cause.device,
@@ -115,12 +136,17 @@ def _switch(report: "HuntReport", switch: str) -> Iterator[Finding]:
     tests = [t for t in report.pairs if len(under.intersection(t.nodes)) == 1]
     inside = [t for t in report.pairs if under.issuperset(t.nodes)]
     tally = f"{sum(t.low for t in tests)} of {count(len(tests), 'test')}"
+    figure = median([test.busbw or 0.0 for test in tests if test.low] or [0.0])
+    how = f"were {1 - figure / report.level:.0%} slow" if figure and report.level else "failed"
     for cause in behind(report, part):
         if all(t.low for t in inside):
-            text = f"Every node under switch {switch} is slow or fails, with any partner"
+            text = (
+                f"Every node under switch {switch} is slow or fails with any partner: {tally} {how}"
+            )
             advice = "Check the switch, and whatever else those nodes share."
         else:
-            text = f"Switch {switch} is fine inside, but {tally} through its uplink were bad"
+            text = f"The uplink of switch {switch} slows {count(len(under), 'node')}: "
+            text += f"{tally} through it {how}"
             check = cause.check or "its uplink ports and cables"
             advice = f"Check {check}, and leave its nodes in service."
         text += f"; {cause.words}." if cause.words else "."
@@ -149,7 +175,7 @@ def of_racks(report: "HuntReport") -> Iterator[Finding]:
         yield Finding("switch", text, advice, tests, Part("switch", name), "slow", device="nvlink")
     for culprit in racks.culprits:
         part, text = Part("node", culprit.node), f"{_how_bad(culprit)} of NVLink in its rack."
-        advice = "Keep jobs off it, and check its NVLinks and how it sits in the rack."
+        advice = "Check its NVLinks and how it sits in the rack."
         tests = tuple(test for test in racks.tests if culprit.node in test.nodes)
         device = behind(report, part, is_slow_alone=True)[0].device
         yield Finding("node", text, advice, tests, part, culprit.kind, device=device)

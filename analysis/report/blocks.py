@@ -22,12 +22,15 @@ class Text:
     lead: str = ""  # in bold, before the text
     quiet: bool = False  # it introduces what follows
     commands: bool = False  # our own words, with commands in backticks
+    anchor: str | None = None  # its page number follows the text
+    is_stacked: bool = False  # the lead has a line of its own
     kind: str = "text"
 
 
 @dataclass(frozen=True)
 class Code:
     lines: Sequence[str]
+    is_shell: bool = False  # so a long line is broken in a way that can be pasted
     kind: str = "code"
 
 
@@ -35,6 +38,7 @@ class Code:
 class Picture:
     file: str  # in plots/
     svg: str
+    is_routine: bool = False  # it shows nothing unusual, so the PDF leaves it out
     kind: str = "picture"
 
 
@@ -55,18 +59,100 @@ class Spark:
     kind: str = "spark"
 
 
-Cell = str | Badge | Spark
+@dataclass(frozen=True)
+class Bar:
+    share: float
+    kind: str = "bar"
+
+
+Cell = str | Badge | Spark | Bar | Text
 
 
 @dataclass(frozen=True)
 class Grid:
+    """`shapes` has a letter for each column.
+
+    l and r are as wide as their text, and set left or right. The others wrap: p has a fixed width,
+    and W gets twice as much of the rest as w.
+    """
+
     columns: Sequence[str]
-    shapes: str  # a letter for each column: l(eft), r(ight), w(rapping) or W(ider)
+    shapes: str
     rows: Sequence[Sequence[Cell]]
     kind: str = "grid"
 
 
-Block = Heading | Text | Code | Picture | Grid
+@dataclass(frozen=True)
+class Bullet:
+    text: Text
+    verdict: str = ""  # gives its sign
+    advice: Text | None = None
+
+
+@dataclass(frozen=True)
+class Bullets:
+    rows: Sequence[Bullet]
+    kind: str = "bullets"
+
+
+@dataclass(frozen=True)
+class Signatures:
+    parties: Sequence[str]
+    kind: str = "signatures"
+
+
+@dataclass(frozen=True)
+class Page:
+    """Blocks on a page of their own. They are made smaller if they would not fit."""
+
+    blocks: Sequence["Block"]
+    kind: str = "page"
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The whole of a table, which is shown only if page 1 has no room for all of it."""
+
+    heading: Heading
+    table: Grid
+    kind: str = "rest"
+
+
+Block = Heading | Text | Code | Picture | Grid | Bullets | Signatures | Page | Rest
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A part of page 1. The rows that it has no room for go to the next page."""
+
+    title: str
+    block: Grid | Bullets | Code | Picture
+    least: int = 0  # rows that it always gets
+    rank: int = 1  # panels get more room in this order
+    order: Sequence[int] | None = None  # of its rows, by how much they matter
+    rest: str | None = None  # the anchor of a Rest, to which its other rows go instead
+    key: str = ""  # a line under it
+
+    @property
+    def is_empty(self) -> bool:
+        if isinstance(self.block, Picture):
+            return False
+        return not (self.block.lines if isinstance(self.block, Code) else self.block.rows)
+
+
+@dataclass(frozen=True)
+class Front:
+    """Page 1."""
+
+    kind: str  # of report
+    subject: str
+    facts: str
+    verdict: str
+    headline: str
+    lines: Sequence[str]  # under the headline
+    caveat: str
+    panels: Sequence[Panel]
+    banner: str = ""  # in place of the verdict's word
 
 
 def grid(shapes: str, rows: Sequence[Mapping[str, Cell]]) -> Grid:

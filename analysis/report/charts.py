@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from nightring import files
+from nightring.analysis import fault_words
 from nightring.analysis.figures import insights
 from nightring.analysis.figures.curves import Curve
 from nightring.analysis.report import plots
@@ -21,7 +23,7 @@ from nightring.analysis.report.blocks import (
 from nightring.analysis.report.style import LINES, svg
 from nightring.analysis.review import Figures, Review
 from nightring.units import count, format_date
-from nightring.wording import clip, listing
+from nightring.wording import clip
 
 MOST_TRENDS, MOST_CURVES = 8, 12
 
@@ -33,25 +35,29 @@ def trends(review: Review) -> Iterator[Block]:
     followed += [trend for f in ranked for trend in f.trends[1:]]
     if not (followed := [trend for trend in followed if len(trend.points) > 1]):
         return
-    text = "Normal nights fall in the band around the baseline; a dashed line marks a drop's onset."
-    if len(followed) > MOST_TRENDS:
-        text += f" Of {len(followed):,} series, these are furthest from normal."
-    yield Heading("Trends")
-    yield Text(text, quiet=True)
-    yield Picture("trends.svg", svg(plots.over_nights(followed[:MOST_TRENDS])))
+    unusual = [trend for trend in followed if trend.status in ("regressed", "watch")]
+    picture = svg(plots.over_nights((unusual or followed)[:MOST_TRENDS]))
+    if unusual:
+        text = "Normal nights fall in the band around the baseline. A dashed line marks a drop."
+        if len(unusual) > MOST_TRENDS:
+            text += f" These are the worst of {len(unusual):,} series that are not normal."
+        yield Heading("Trends")
+        yield Text(text, quiet=True)
+    yield Picture("trends.svg", picture, is_routine=not unusual)
     accepted = [
         {
             "Task": f.name,
             "Figure": trend.label,
             "On": format_date(a.at),
             "By": a.by,
+            "For how long": fault_words.until(a.until),
             "Reason": a.reason,
         }
         for f in every
         for trend in f.trends
         for a in trend.accepted
     ]
-    yield from section(Heading("Accepted as the new normal", 2), table("wwlwW", accepted))
+    yield from section(Heading("Accepted as the new normal"), table("wwlwwW", accepted))
 
 
 def curves(review: Review) -> Iterator[Block]:
@@ -60,18 +66,31 @@ def curves(review: Review) -> Iterator[Block]:
         for curve in figures.reading.curves:
             title = f"{curve.collective or 'unnamed collective'} ({curve.tool})"
             groups[title].append((figures, curve))
-    if not groups:
-        return
-    text = "Bus bandwidth allows for the number of ranks, so it compares across node counts."
-    if left_out := list(groups)[MOST_CURVES:]:
-        text += f" For {listing(left_out)}, see measurements.csv."
-    yield Heading("Bandwidth and latency against size")
-    yield Text(text, quiet=True)
+    titles = list(groups)[:MOST_CURVES]
+    shown = [title for title in titles if any(is_telling(review, f) for f, _ in groups[title])]
+    if shown:
+        text = "Bus bandwidth allows for the number of ranks, so it compares across node counts."
+        if len(shown) < len(groups):
+            text += " For the other collectives, see plots/ and measurements.csv."
+        yield Heading("Bandwidth and latency against size")
+        yield Text(text, quiet=True)
     taken: set[str] = set()
-    for title in list(groups)[:MOST_CURVES]:
+    for title in titles:
         taken.add(slug := files.slug(title, taken))
-        yield Heading(clip(title, 80), 2)
-        yield Picture(f"size-{slug}.svg", svg(plots.against_size(_lines(groups[title]))))
+        if title in shown:
+            yield Heading(clip(title, 80), 2)
+        picture = svg(plots.against_size(_lines(groups[title])))
+        yield Picture(f"size-{slug}.svg", picture, is_routine=title not in shown)
+
+
+def is_telling(review: Review, figures: Figures) -> bool:
+    """Whether a task's figures are worth a place in the PDF beyond its line on page 1.
+
+    They are if something is wrong, or if no history or floor says that all is well.
+    """
+    is_asked_for = review.info.kind == "import"
+    is_odd = figures.result.state != "passed" or bool(insights.dips(figures.curve))
+    return is_asked_for or is_odd or not figures.judged
 
 
 def _lines(group: list[tuple[Figures, Curve]]) -> dict[str, list[tuple[Curve, Curve | None]]]:
@@ -108,6 +127,10 @@ def scaling(review: Review) -> Iterator[Block]:
                 break
     if not lines:
         return
+    picture = Picture("scaling.svg", svg(plots.against_nodes(lines)))
+    if not any(is_telling(review, figures) for figures in review.in_order):
+        yield replace(picture, is_routine=True)
+        return
     rows = [
         {
             "Task": step.task,
@@ -122,7 +145,7 @@ def scaling(review: Review) -> Iterator[Block]:
     ]
     yield from section(
         Heading("Scaling"),
-        [Picture("scaling.svg", svg(plots.against_nodes(lines))), *table("wrrrrrr", rows)],
+        [picture, *table("wrrrrrr", rows)],
         note="On a fabric that scales, bus bandwidth stays level from two nodes up. "
         "A single node does not use the network.",
     )

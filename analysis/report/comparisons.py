@@ -1,20 +1,28 @@
 """The tables that say whether a figure is good, with no history needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from nightring.analysis.figures import insights
+from nightring.analysis.logs.tables import Log
 from nightring.analysis.report.blocks import Block, Heading, figure, section, size_name, table
+from nightring.analysis.report.charts import is_telling
 from nightring.analysis.report.sources import Sources
-from nightring.analysis.review import Review
+from nightring.analysis.review import Figures, Review
 from nightring.wording import listing
 
 
 def comparisons(review: Review, sources: Sources) -> Iterator[Block]:
-    parts = _ceilings(review), _floors(review), _tools(review), _sweeps(review), _steps(sources)
+    telling = [figures for figures in review.in_order if is_telling(review, figures)]
+    logs = {
+        figures.name: sources.logs[figures.name]
+        for figures in telling
+        if figures.name in sources.logs
+    }
+    parts = _ceilings(telling), _floors(review), _tools(review), _sweeps(telling), _steps(logs)
     return section(Heading("The figures in detail"), *parts)
 
 
-def _ceilings(review: Review) -> Iterator[Block]:
+def _ceilings(telling: Sequence[Figures]) -> Iterator[Block]:
     rows = [
         {
             "Task": figures.name,
@@ -23,7 +31,7 @@ def _ceilings(review: Review) -> Iterator[Block]:
             "Share": f"{share.share:.0%}",
             "Basis": share.basis,
         }
-        for figures in review.in_order
+        for figures in telling
         if (share := figures.share)
     ]
     note = "The largest size against what the NICs allow. NCCL can beat 100% by a shorter way."
@@ -57,17 +65,17 @@ def _tools(review: Review) -> Iterator[Block]:
     return section(Heading("JAX against NCCL", 2), table("wwrrrr", rows))
 
 
-def _sweeps(review: Review) -> Iterator[Block]:
+def _sweeps(telling: Sequence[Figures]) -> Iterator[Block]:
     rows = []
-    for figures in review.in_order:
+    for figures in telling:
         several = len(figures.reading.curves) > 1
         for curve in figures.reading.curves:
             fit, dips = insights.fit(curve), insights.dips(curve)
             row = {
                 "Task": f"{figures.name}, {curve.collective}" if several else figures.name,
                 "Latency\n(µs)": figure(fit.latency_us if fit else None, 3),
-                "Bus bw.\n(GB/s)": figure(fit.busbw if fit else None),
-                "Half of that\nfrom size": size_name(fit.half_size) if fit else "",
+                "Top bus bw.\n(GB/s)": figure(fit.busbw if fit else None),
+                "Size for half\nthe top speed": size_name(fit.half_size) if fit else "",
                 "Dips": listing([f"{dip.depth:.0%} at {size_name(dip.size)}" for dip in dips], 2),
             }
             if fit or dips:
@@ -76,7 +84,7 @@ def _sweeps(review: Review) -> Iterator[Block]:
     return section(Heading("Sweeps", 2), table("wrrrl", rows), note=note)
 
 
-def _steps(sources: Sources) -> Iterator[Block]:
+def _steps(logs: Mapping[str, Log]) -> Iterator[Block]:
     rows = [
         {
             "Task": name,
@@ -86,7 +94,7 @@ def _steps(sources: Sources) -> Iterator[Block]:
             "p99\n(µs)": figure(row.p99_us or None),
             "Worst\n(µs)": figure(row.worst_us or None),
         }
-        for name, log in sources.logs.items()
+        for name, log in logs.items()
         for row in log.measurements
         if row.steps
     ]

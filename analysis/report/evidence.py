@@ -1,13 +1,11 @@
 """The pages that back up page 1: hunts, and what went wrong in each task."""
 
-import shlex
 import time
 from collections.abc import Iterator, Sequence
 
-from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
-from nightring.analysis.locate.report import FILE, HuntReport, RailResult
-from nightring.analysis.report import heatmap
+from nightring.analysis.locate.report import FILE, HuntReport
+from nightring.analysis.report import anchors, heatmap
 from nightring.analysis.report.blocks import (
     Badge,
     Block,
@@ -20,53 +18,52 @@ from nightring.analysis.report.blocks import (
     section,
     table,
 )
+from nightring.analysis.report.node_pages import rail_table
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import svg
 from nightring.analysis.review import Result, Review, reason
 from nightring.analysis.verdicts import blames_its_node
-from nightring.model import Attempt, Finding, Part, Trial
+from nightring.model import Attempt, Finding, Trial
 from nightring.wording import clip, hosts
 
-MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 24, 12
-DROPPED = "Dropped"  # an anchor; those of tasks are in lower case
+MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 16, 12
 
 
 def hunts(review: Review, sources: Sources) -> Iterator[Block]:
+    """Those that found something. The tests of a node that has a page of its own are there."""
+    told: set[str] = set()  # anchors, since several hunts may find the same
     for number, result in enumerate(sorted(review.hunts, key=lambda result: result.urgency)):
         if not (report := result.report) or not result.standing:
             continue
-        name = clip(result.task.name, 100)
-        text = report.summary
-        if mapped := bool(report.pairs) and number < MOST_MAPS:
-            text += " A cell shows its worst test: × failed or hung, and white was not tested."
-            if len(heatmap.rows(report)) < len(report.hosts):
-                text += " With this many nodes, each row stands for several."
-        yield Heading(
-            name[:1].upper() + name[1:], anchor=result.task.slug if report.findings else None
-        )
-        yield Text(text, quiet=mapped)
-        if mapped:
-            yield Picture(f"pairs-{result.task.slug}.svg", svg(heatmap.heat_map(report)))
-        with_rails = set[Part | None]()  # a node with two bad NICs has one table of them
-        for finding in report.findings:
-            yield Heading(clip(finding.text, 300), 2)
-            yield Text(finding.advice, "What to do:", commands=True)
-            yield from _readings(report, finding)
-            yield from _trials(report, finding.tests)
-            if finding.part not in with_rails:
-                yield from _rails([r for r in report.rails if r.part == finding.part])
-            with_rails.add(finding.part)
-        if report.nodes and not review.info.is_local:
-            blamed = hostlist.compress(report.nodes)
-            text = f"To avoid {hosts(report.nodes, 80)} in your own jobs, or to drain it:"
-            yield Text(text, quiet=True)
-            yield Code(
-                [
-                    f"sbatch --exclude={shlex.quote(blamed)} ...",
-                    sources.drain_commands[result.task.name],
-                ]
+        untold = [f for f in report.findings if not (f.part and f.part.name in sources.nodes)]
+        is_wanted = bool(report.findings) or review.info.kind == "hunt"
+        is_shown = bool(untold) or (is_wanted and bool(report.pairs))
+        has_map = bool(report.pairs) and number < MOST_MAPS
+        if is_shown:
+            name = clip(result.task.name, 100)
+            yield Heading(name[:1].upper() + name[1:])
+            yield Text(report.summary + (_map_key(report) if has_map else ""), quiet=has_map)
+        if has_map:
+            yield Picture(
+                f"pairs-{result.task.slug}.svg", svg(heatmap.heat_map(report)), not is_shown
             )
-        yield Text(_where(review, sources, result, result.standing, [FILE]), "Where:")
+        for finding in untold:
+            if (anchor := anchors.of_hunted(finding)) not in told:
+                told.add(anchor)
+                yield Heading(clip(finding.text, 300), 2, anchor)
+                yield Text(finding.advice, "What to do:", commands=True)
+                yield from _readings(report, finding)
+                yield from _trials(report, finding.tests)
+                yield from rail_table([r for r in report.rails if r.part == finding.part])
+        if is_shown:
+            yield Text(_where(review, sources, result, result.standing, [FILE]), "Where:")
+
+
+def _map_key(report: HuntReport) -> str:
+    key = " A cell shows its worst test: × failed or hung, and white was not tested."
+    if len(heatmap.rows(report)) < len(report.hosts):
+        key += " With this many nodes, each row stands for several."
+    return key
 
 
 def _readings(report: HuntReport, finding: Finding) -> Iterator[Block]:
@@ -75,24 +72,6 @@ def _readings(report: HuntReport, finding: Finding) -> Iterator[Block]:
     )
     figures = [figure for row in own if row.blame for figure in row.blame.figures]
     yield Text("; ".join(figures) + "." if figures else "", "Read on the node:")
-
-
-def _rails(results: Sequence[RailResult]) -> Iterator[Block]:
-    rows: list[dict[str, Cell]] = [
-        {
-            "Rail by itself": " + ".join(result.rail.cards),
-            "GPU": str(result.rail.gpu),
-            "Nodes": " + ".join(test.nodes),
-            "At\nonce": str(len(result.pairs)) if result.pairs[1:] else "",
-            "Result": _badge(test) if result.usual else "not judged",
-            "Bus bw.\n(GB/s)": figure(test.busbw),
-            "Healthy\n(GB/s)": figure(result.usual),
-            "Log": test.log or "",
-        }
-        for result in results
-        for test in result.tests
-    ]
-    return table("wrWrlrrW", rows)
 
 
 def _badge(test: Trial) -> Badge:
@@ -127,15 +106,15 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
         )
     yield from table("rWwlrrwW", rows)
     if len(tests) > len(shown):
-        yield Text(f"These are {len(shown)} of {len(tests):,} such tests; {FILE} has them all.")
+        yield Text(f"These are {len(shown)} of {len(tests):,} such tests; hunts.csv has them all.")
 
 
 def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> Iterator[Block]:
-    results = {r.task.name: r for r in review.results if not (r.report and r.report.findings)}
+    results = {result.task.name: result for result in review.results}
     details = [
         _finding(review, sources, finding, [results[name] for name in finding.tasks])
         for finding in findings
-        if finding.tasks and finding.tasks[0] in results
+        if finding.kind == "tasks"
     ]
     doubts = [
         {"Task": task, "Doubt": doubt}
@@ -146,7 +125,7 @@ def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> I
     return section(
         Heading("Findings and their evidence"),
         *details,
-        section(Heading("Inputs that were left out", 2, DROPPED), table("W", dropped)),
+        section(Heading("Inputs that were left out", 2, anchors.DROPPED), table("W", dropped)),
         section(Heading("Logs that could not be read with certainty", 2), table("wW", doubts)),
     )
 
@@ -157,7 +136,9 @@ def _finding(
     """The first task in full, then a line for each other task and attempt."""
     first, outcome = group[0], group[0].fault
     more = f" and {len(group) - 1:,} more" if group[1:] else ""
-    yield Heading(f"{clip(first.task.name, 120)}{more}: {first.state}", 2, first.task.slug)
+    yield Heading(
+        f"{clip(first.task.name, 120)}{more}: {first.state}", 2, anchors.of_task(first.task.name)
+    )
     yield Text(clip(reason(outcome), 1500), "What happened:")
     if (cause := CAUSES.get(outcome.cause or "")) and cause.id != "unknown":
         summary = "" if cause.summary in reason(outcome) else f" {cause.summary}"

@@ -1,7 +1,9 @@
 """A hunt's pairs as a heat map, in the order of their switches."""
 
 import math
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
@@ -10,7 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter
 
-from nightring import hostlist
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.report.style import GREY, INK, RED, WIDTH, fitted, inches
 from nightring.units import format_figure
@@ -20,6 +21,7 @@ MOST_ROWS = 48
 _COLOURS = LinearSegmentedColormap.from_list("", ["#5c1a00", RED, "#f2b96b", "#c4dcec"], N=10)
 _BLAMED = {"color": RED, "weight": "bold"}
 
+T = TypeVar("T")
 Groups = dict[str, tuple[str, ...]]
 
 
@@ -34,20 +36,33 @@ def _groups(report: HuntReport) -> Groups:
 
 
 def rows(report: HuntReport) -> Groups:
-    """The nodes of each row of the map: one, or too many for that, a switch's or a run of them."""
+    """The nodes of each row of the map: one node, or if they are too many, a run of them."""
     groups = _groups(report)
     single: Groups = {node: (node,) for nodes in groups.values() for node in nodes}
     if len(single) <= MOST_ROWS:
         return single
-    parts = list((groups if len(groups) > 1 else single).items())
-    step = math.ceil(len(parts) / MOST_ROWS)
-    runs = (dict(parts[i : i + step]) for i in range(0, len(parts), step))
-    return {hostlist.compress(run): sum(run.values(), ()) for run in runs}
+    if len(groups) > MOST_ROWS:
+        parts = list(groups.items())
+        runs = [dict(run) for run in _runs(parts, math.ceil(len(parts) / MOST_ROWS))]
+        return {_range(list(run)): sum(run.values(), ()) for run in runs}
+    if (each := MOST_ROWS // len(groups)) == 1:
+        return groups
+    pieces = (p for nodes in groups.values() for p in _runs(nodes, math.ceil(len(nodes) / each)))
+    return {_range(piece): tuple(piece) for piece in pieces}
+
+
+def _runs(items: Sequence[T], length: int) -> list[Sequence[T]]:
+    return [items[start : start + length] for start in range(0, len(items), length)]
+
+
+def _range(names: Sequence[str]) -> str:
+    """Shorter than a host list, so that no label is cut."""
+    return f"{names[0]} +{len(names) - 1}" if names[1:] else names[0]
 
 
 def _beside(axes: Axes, height: float, name: str) -> Text:
     frame = axes.get_yaxis_transform()
-    return axes.text(1.015, height, fitted(name, 0.65, 6), transform=frame, va="center", size=6)
+    return axes.text(1.015, height, fitted(name, 1.15, 6), transform=frame, va="center", size=6)
 
 
 def _mark_groups(axes: Axes, groups: Groups, blamed: tuple[str, ...]) -> None:
@@ -67,8 +82,8 @@ def heat_map(report: HuntReport) -> Figure:
 
     labels = [fitted(name, 1.4, 6) for name in names]
     margin = 0.1 + 1.15 * max(inches(label, 6) for label in labels)  # bold is wider
-    side = min(1.2 + 0.16 * len(names), 4.2, WIDTH - 1.7 - margin)
-    left, height = (WIDTH - side - 1.5 + margin) / 2, side + margin + 0.05
+    side = min(1.2 + 0.16 * len(names), 4.2, WIDTH - 2.1 - margin)
+    left, height = (WIDTH - side - 1.9 + margin) / 2, side + margin + 0.05
     figure = Figure((WIDTH, height))
     axes = figure.add_axes((left / WIDTH, margin / height, side / WIDTH, side / height))
     axes.set(xlim=(0, len(names)), ylim=(len(names), 0))
@@ -83,12 +98,12 @@ def heat_map(report: HuntReport) -> Figure:
             label.set(**_BLAMED)
     if len(names) < len(row):
         for i in {row[node] for node in report.nodes if node in row}:
-            blamed = hostlist.compress(node for node in report.nodes if row.get(node) == i)
+            blamed = _range([node for node in report.nodes if row.get(node) == i])
             _beside(axes, i + 0.5, blamed).set(**_BLAMED)
     elif len(groups := _groups(report)) > 1:
         _mark_groups(axes, groups, report.switches)
 
-    bar = (left + side + 0.85) / WIDTH, margin / height, 0.016, side / height
+    bar = (left + side + 1.3) / WIDTH, margin / height, 0.016, side / height
     if cells := _fill(axes, report, row, cross=min(9.0, 45 * side / len(names))):
         ticks = FuncFormatter(lambda value, _: format_figure(value, 3))
         figure.colorbar(cells, figure.add_axes(bar), label="bus bandwidth (GB/s)", format=ticks)

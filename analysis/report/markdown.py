@@ -2,11 +2,12 @@
 
 import re
 
-from nightring.analysis.report.blocks import Badge, Cell, Grid
+from nightring.analysis import acceptance
+from nightring.analysis.report.blocks import Badge, Bullet, Bullets, Cell, Code, Grid, Text
+from nightring.analysis.report.front import front
 from nightring.analysis.report.overview import overview
 from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary
-from nightring.model import Finding
 from nightring.wording import plain
 
 # Every character that can start markup, HTML, a link, a mention or an emoji inside a line.
@@ -23,15 +24,21 @@ def _advice(text: str) -> str:
     return "".join(f"`{p}`" if i % 2 else _SPECIAL.sub(r"\\\g<0>", p) for i, p in pieces)
 
 
+def _prose(text: Text) -> str:
+    body = _advice(plain(text.text)) if text.commands else _text(text.text)
+    return f"**{_text(text.lead)}** {body}".strip() if text.lead else body
+
+
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Badge):
         return _text(f"{cell.text}: {cell.note}" if cell.note else cell.text)
+    if isinstance(cell, Text):
+        return re.sub(r"(?<!\\)\|", r"\\|", _prose(cell))  # even in backticks, it ends a cell
     return _text(cell) if isinstance(cell, str) else ""
 
 
-def _finding(finding: Finding) -> str:
-    text = f"**New:** {_text(finding.text)}" if finding.new else _text(finding.text)
-    return f"{text}\n  **What to do:** {_advice(finding.advice)}" if finding.advice else text
+def _bullet(bullet: Bullet) -> str:
+    return "\n  ".join(_prose(text) for text in (bullet.text, bullet.advice) if text)
 
 
 def _table(table: Grid) -> list[str]:
@@ -45,20 +52,21 @@ def _table(table: Grid) -> list[str]:
 
 
 def markdown(review: Review, summary: Summary) -> str:
-    table = overview(review)
     parts = [
         f"# {summary.verdict.upper()}: {_text(summary.subject)}",
-        f"**{_text(summary.headline)}.** {_text(summary.culprit)}".strip(),
+        " ".join([f"**{_text(summary.headline)}.**", *map(_text, summary.under_headline)]),
     ]
     if summary.caveat:
         parts.append(f"> {_text(summary.caveat)}")
-    for title, items in [
-        ("What needs attention", list(map(_finding, summary.findings))),
-        ("Since the previous run", list(map(_text, summary.news))),
-        ("Notes", list(map(_text, summary.notes))),
-    ]:
-        if items:
-            parts += [f"## {title}", "\n".join(f"- {item}" for item in items)]
-    if table.rows:
-        parts += ["## Tasks", "\n".join(_table(table))]
+    for panel in front(review, summary).panels:
+        block = overview(review) if panel.rest else panel.block  # with whole names
+        if isinstance(block, Code):
+            parts.append("\n".join(["```sh", *block.lines, "```"]))
+        elif isinstance(block, Grid):
+            parts += [f"## {panel.title}", "\n".join(_table(block))]
+        elif isinstance(block, Bullets):
+            parts += [f"## {panel.title}", "\n".join(f"- {_bullet(row)}" for row in block.rows)]
+    if summary.criteria:
+        left_out = (f"- {_text(text)}" for text in acceptance.left_out(review))
+        parts += ["## Left out, or not visible", "\n".join(left_out)]
     return "\n\n".join(parts) + "\n"

@@ -62,7 +62,7 @@ def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None
         yield "nodes", {"coverage": "tested"}, len(review.fleet.tested)
         yield "nodes", {"coverage": "untested"}, len(review.fleet.untested)
         in_service = (node.name for node in nodes if node.in_service)
-        late = review.history.fleet(review.tonight).overdue(in_service, run.info.started_at)
+        late = review.memory.overdue(in_service, run.info.started_at)
         yield "nodes_overdue", {}, len(late)
 
 

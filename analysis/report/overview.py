@@ -4,6 +4,8 @@ from nightring.analysis.report.blocks import (
     Badge,
     Cell,
     Grid,
+    Heading,
+    Rest,
     Spark,
     figure,
     grid,
@@ -15,6 +17,11 @@ from nightring.analysis.trends.series import Trend
 from nightring.wording import clip
 
 SPARK_NIGHTS = 30
+TASKS = "tasks"  # an anchor
+
+
+def all_tasks(review: Review) -> Rest:
+    return Rest(Heading("All tasks", anchor=TASKS), overview(review))
 
 
 def overview(review: Review, name_width: int = 200) -> Grid:
@@ -34,7 +41,7 @@ def overview(review: Review, name_width: int = 200) -> Grid:
 
 def _badge(result: Result, explained: bool) -> Badge:
     outcome = result.outcome
-    text: str = "passed, watch" if result.state == "watch" else outcome.verdict
+    text: str = "low, on watch" if result.state == "watch" else outcome.verdict
     if len(result.attempts) > 1 and result.standing:
         text += f", try {result.standing.number}"
     why = "no known cause" if outcome.cause == "unknown" else outcome.cause or outcome.reason

@@ -1,4 +1,4 @@
-"""The pages that keep the books: faults, coverage, time spent, and how to run it again."""
+"""The pages that keep the books: warnings, coverage, time spent, and how to run it again."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from nightring.analysis import fault_words
-from nightring.analysis.faults import QUIET_DAYS
 from nightring.analysis.logs.redact import strike
 from nightring.analysis.report.blocks import (
     Badge,
@@ -22,38 +20,12 @@ from nightring.analysis.report.blocks import (
 )
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Review
-from nightring.model import Fault
-from nightring.units import count, format_date, format_duration
+from nightring.units import DAY, count, format_date, format_duration
 from nightring.wording import clip, hosts, listing
 
-FAULTS = "Faults"  # an anchor
-MOST_COMMANDS = 20
+MOST_COMMANDS = 3
 _AGES = {"In this run": 0, "Up to 7 days before": 7, "8 to 30 days before": 30}
 _PHASES = "Queue", "Start-\nup", "Run", "Collec-\ntion", "Recov-\nery"  # as in Timings
-
-
-def open_faults(review: Review) -> Iterator[Block]:
-    rows = [
-        {
-            "Part": " ".join(filter(None, [fault.part.name, fault.device])),
-            "Kind": fault.kind,
-            "Since": format_date(fault.since),
-            "What is wrong": _with_run(fault, review.name),
-            "State": fault_words.standing(fault),
-        }
-        for fault in review.fleet.faults
-    ]
-    note = (
-        "A fault stays open until its part passes the test that it failed, or its counters have "
-        f"been quiet for {QUIET_DAYS} days. For a repair ticket, run nightring nodes NODE."
-    )
-    return section(Heading("Open faults", anchor=FAULTS), table("wllWw", rows), note=note)
-
-
-def _with_run(fault: Fault, run: str) -> str:
-    if fault.last_run == run:
-        return fault.text
-    return f"{clip(fault.text, 400)} Last found in run {fault.last_run}."
 
 
 def warnings(review: Review) -> Iterator[Block]:
@@ -71,16 +43,16 @@ def warnings(review: Review) -> Iterator[Block]:
 
 def coverage(review: Review) -> Iterator[Block]:
     nodes = review.info.cluster.nodes if review.info.cluster else ()
-    tested = review.history.fleet(review.tonight).last_tested
+    tested = review.memory.last_tested
     ages: dict[str, list[str]] = {label: [] for label in (*_AGES, "Earlier", "Never")}
     down = defaultdict[tuple[str, str], list[str]](list)
     for node in nodes:
         label = "Never"
         if node.name in tested:
-            days = (review.info.started_at - tested[node.name].at) / 86400
+            days = (review.info.started_at - tested[node.name].at) / DAY
             label = next((label for label, most in _AGES.items() if days <= most), "Earlier")
         ages[label].append(node.name)
-        if not node.usable:
+        if not node.usable and node.name not in review.run.service.resumed:
             down[node.state, node.reason].append(node.name)
     covered = [
         {
@@ -96,21 +68,26 @@ def coverage(review: Review) -> Iterator[Block]:
         {"Nodes": hosts(names, 480), "State": state, "Slurm's reason": why}
         for (state, why), names in down.items()
     ]
-    offenders = [
-        {
-            "Node": node,
-            "Runs": str(len(runs)),
-            "Blamed on": listing([f"{n.date} ({fault.result})" for n, fault in runs[::-1]], 6),
-        }
-        for node, runs in review.repeat_offenders.items()
-    ]
     return section(
         Heading("Coverage"),
         table("lrrw", covered),
         section(Heading("Down or drained", 2), table("wlw", untested)),
-        section(Heading("Repeat offenders", 2), table("wrW", offenders)),
+        section(
+            Heading("Repeat offenders", 2), table("wrW", offender_rows(review.repeat_offenders))
+        ),
         note="A node counts as tested once it has a result across the network.",
     )
+
+
+def offender_rows(offenders: dict[str, list[tuple[float, str]]]) -> list[dict[str, Cell]]:
+    return [
+        {
+            "Node": node,
+            "Times": str(len(times)),
+            "When": listing([f"{format_date(at)} ({kind})" for at, kind in reversed(times)], 6),
+        }
+        for node, times in offenders.items()
+    ]
 
 
 def attempts(review: Review) -> Iterator[Block]:
@@ -118,12 +95,13 @@ def attempts(review: Review) -> Iterator[Block]:
     for result in review.results if review.info.cluster else ():
         for attempt in result.attempts:
             verdict = attempt.outcome.verdict if attempt.outcome else result.state
+            shown = "low" if attempt.outcome and attempt.outcome.watch else verdict
             times = ("" if s is None else format_duration(s) for s in astuple(attempt.timings))
             rows.append(
                 {
                     "Task": clip(result.task.name, 120),
                     "Try": str(attempt.number),
-                    "Verdict": Badge(verdict, verdict),
+                    "Verdict": Badge(shown, shown),
                     "Hosts": hosts(attempt.hosts, 60),
                     "Leaf\nsw.": attempt.facts.get("switches", ""),
                     **dict(zip(_PHASES, times, strict=True)),
@@ -169,14 +147,16 @@ def _commands(review: Review, sources: Sources) -> Iterator[Block]:
         again += ["--site", info.site_file] if info.site_file else []
         again += ["--backend", "local"] if info.is_local else []
         yield Text("To run it again, or with --only NAME a single task:", quiet=True)
-        yield Code([shlex.join(again)])
+        yield Code([shlex.join(again)], is_shell=True)
     ran = [(r, launch) for r in review.results if (launch := r.task.launch) and r.attempts]
+    bad = [(result, launch) for result, launch in ran if result.state != "passed"]
     lines = []
-    for result, launch in sorted(ran, key=lambda entry: entry[0].urgency)[:MOST_COMMANDS]:
+    for result, launch in (
+        sorted(bad, key=lambda entry: entry[0].urgency)[:MOST_COMMANDS] or ran[:1]
+    ):
         argv = sources.commands[result.task.name]
         env = "".join(f"{name}={shlex.quote(value)} " for name, value in launch.env.items())
-        lines += [f"# {clip(result.task.name, 200)}", clip(strike(env + shlex.join(argv)), 2000)]
+        lines += [f"# {clip(result.task.name, 100)}", clip(strike(env + shlex.join(argv)), 2000)]
     if lines:
-        rest = f" (run.json has all {len(ran):,})" if len(ran) > MOST_COMMANDS else ""
-        yield Text(f"What the tasks ran{rest}:", quiet=True)
-        yield Code(lines)
+        yield Text("What was run inside the job. run.json has the rest:", quiet=True)
+        yield Code(lines, is_shell=True)

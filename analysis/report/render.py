@@ -1,45 +1,72 @@
 """A run's report as the contents of its files."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from nightring.analysis.logs.measurements import write_csv
-from nightring.analysis.report import charts, evidence, records, rows
-from nightring.analysis.report.blocks import Picture
+from nightring.analysis.logs.measurements import Cell, write_csv
+from nightring.analysis.report import acceptance_pages, charts, evidence, records, rows
+from nightring.analysis.report.blocks import Block, Heading, Page, Picture
 from nightring.analysis.report.comparisons import comparisons
+from nightring.analysis.report.front import front
 from nightring.analysis.report.junit import junit
 from nightring.analysis.report.markdown import markdown
 from nightring.analysis.report.metrics import metrics
+from nightring.analysis.report.node_pages import node_pages
+from nightring.analysis.report.overview import all_tasks
 from nightring.analysis.report.pdf import typeset
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import styled
 from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary
+from nightring.wording import clip
 
-PLOT_PREFIXES = "trends.", "size-", "scaling.", "pairs-"
+PLOT_PREFIXES = "trends.", "size-", "scaling.", "pairs-", "fleet."
 
 
 def render(review: Review, summary: Summary, sources: Sources) -> Iterator[tuple[str, str | bytes]]:
     """Each file's name and content. Those that programs read come first, in case the PDF fails."""
-    table = io.StringIO()
-    write_csv(table, rows.measurement_rows(review.run, sources.logs), rows.COLUMNS)
-    yield "measurements.csv", table.getvalue()
+    yield "measurements.csv", _csv(rows.measurement_rows(review.run, sources.logs), rows.COLUMNS)
+    if review.hunts:
+        yield "hunts.csv", _csv(rows.hunt_rows(review), rows.HUNT_COLUMNS)
+    if summary.criteria:
+        inventory = acceptance_pages.inventory_rows(sources.snapshots)
+        yield "inventory.csv", _csv(inventory, acceptance_pages.INVENTORY_COLUMNS)
     yield "junit.xml", junit(review, summary)
     yield "metrics.prom", metrics(review)
     yield "report.md", markdown(review, summary)
     with styled():
-        blocks = [
-            *records.open_faults(review),
-            *records.warnings(review),
-            *evidence.hunts(review, sources),
-            *evidence.failures(review, summary.findings, sources),
-            *charts.trends(review),
-            *charts.curves(review),
-            *charts.scaling(review),
-            *comparisons(review, sources),
-            *records.coverage(review),
-            *records.attempts(review),
-            *records.reproduction(review, sources),
-        ]
-    yield from ((f"plots/{b.file}", b.svg) for b in blocks if isinstance(b, Picture))
-    yield "report.pdf", typeset(review, summary, blocks)
+        blocks = list(_blocks(review, summary, sources))
+    inner = (part for block in blocks if isinstance(block, Page) for part in block.blocks)
+    anchors = {b.anchor for b in (*blocks, *inner) if isinstance(b, Heading) and b.anchor}
+    first = front(review, summary, anchors)
+    for block in (*(panel.block for panel in first.panels), *blocks):
+        if isinstance(block, Picture):
+            yield f"plots/{block.file}", block.svg
+    shown = [block for block in blocks if not (isinstance(block, Picture) and block.is_routine)]
+    yield "report.pdf", typeset(first, shown, f"nightring run {clip(review.info.id, 90)}")
+
+
+def _csv(lines: Iterable[dict[str, Cell]], columns: Sequence[str]) -> str:
+    text = io.StringIO()
+    write_csv(text, lines, columns)
+    return text.getvalue()
+
+
+def _blocks(review: Review, summary: Summary, sources: Sources) -> Iterator[Block]:
+    """The evidence comes before all that is routine."""
+    if summary.criteria:
+        yield from acceptance_pages.to_sign(review, summary, sources.snapshots)
+    yield from node_pages(review, sources)
+    yield from evidence.hunts(review, sources)
+    yield from evidence.failures(review, summary.findings, sources)
+    yield from records.warnings(review)
+    yield from charts.trends(review)
+    if summary.criteria:
+        yield from acceptance_pages.records(review, sources.snapshots)
+    yield all_tasks(review)
+    yield from charts.curves(review)
+    yield from charts.scaling(review)
+    yield from comparisons(review, sources)
+    yield from records.coverage(review)
+    yield from records.attempts(review)
+    yield from records.reproduction(review, sources)

@@ -1,4 +1,4 @@
-"""measurements.csv: the rows of the attempt that each task's verdict rests on."""
+"""The rows of measurements.csv and hunts.csv, from the attempts that the verdicts rest on."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,10 +6,12 @@ from nightring import hostlist
 from nightring.analysis.logs import measurements
 from nightring.analysis.logs.measurements import Cell
 from nightring.analysis.logs.tables import Log
+from nightring.analysis.review import Review
 from nightring.model import Run
 from nightring.units import format_date
 
 COLUMNS = (*measurements.COLUMNS, "run", "date", "task", "hosts", "attempt", "verdict")
+HUNT_COLUMNS = ("run", "task", "round", "hosts", "device", "busbw_GBps", "low", "failure", "log")
 _SPELLED_OUT = 64  # hosts; a longer list is compressed, as every row repeats it
 
 
@@ -30,3 +32,11 @@ def measurement_rows(run: Run, logs: Mapping[str, Log]) -> Iterator[dict[str, Ce
             if run.info.is_local:
                 stored["nodes"] = task.nodes  # its log shows one host, however many it stands for
             yield from measurements.rows(log, **stored)
+
+
+def hunt_rows(review: Review) -> Iterator[dict[str, Cell]]:
+    for result in review.hunts:
+        for device, test, _ in result.report.every_test() if result.report else ():
+            hosts, low = ",".join(test.nodes), int(test.low)
+            row = test.round, hosts, device, test.busbw, low, test.failure, test.log
+            yield dict(zip(HUNT_COLUMNS, (review.info.id, result.task.name, *row), strict=True))

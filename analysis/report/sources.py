@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nightring.analysis.logs.tables import Log
+from nightring.analysis.node_facts import NodeHistory
+from nightring.hardware import NodeSnapshot
 
 
 @dataclass(frozen=True)
@@ -11,4 +13,5 @@ class Sources:
     logs: Mapping[str, Log]  # by task: the figures of the attempt that its verdict rests on
     files: Collection[str]  # those of the attempts, from the run's folder
     commands: Mapping[str, Sequence[str]]  # by task: the command line that started its ranks
-    drain_commands: Mapping[str, str]  # by hunt
+    nodes: Mapping[str, NodeHistory]  # those that get a page
+    snapshots: Mapping[str, NodeSnapshot]  # of every node, in an acceptance

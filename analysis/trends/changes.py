@@ -1,6 +1,6 @@
 """What differs between two measurements besides their figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nightring import hostlist
@@ -43,22 +43,29 @@ class Change:
         )
 
 
-def between(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Change, ...]:
-    """The facts that differ. A setting can be unset, but a missing version is only unknown."""
+def between(
+    old: Mapping[str, str], new: Mapping[str, str], knows_settings: bool = True
+) -> tuple[Change, ...]:
+    """The facts that differ.
+
+    A missing version is only unknown. So is a missing setting, unless both sides record them all.
+    """
     return tuple(
         Change(name, old.get(name), new.get(name))
         for name in sorted({*old, *new}, key=lambda name: (name.startswith(SETTINGS), name))
         if old.get(name) != new.get(name)
-        and (name.startswith(SETTINGS) or (name in old and name in new))
+        and ((knows_settings and name.startswith(SETTINGS)) or (name in old and name in new))
     )
 
 
-def at_onset(readings: Sequence[Reading], onset: int) -> tuple[Change, ...]:
+def at_onset(
+    readings: Sequence[Reading], onset: int, imported: Container[int] = ()
+) -> tuple[Change, ...]:
     """What changed as a drop began. If nothing did, its first night may be one off."""
-    changes = _on(readings, onset)
+    changes = _on(readings, onset, imported)
     if all(change.name == "switches" for change in changes):
         for night, when in ((onset - 1, "the night before"), (onset + 1, "the night after")):
-            nearby = _on(readings, night) if 0 < night < len(readings) else ()
+            nearby = _on(readings, night, imported) if 0 < night < len(readings) else ()
             changes += tuple(replace(c, when=when) for c in nearby if c.name != "switches")
     usual = {frozenset(reading.hosts) for reading in readings[max(0, onset - 3) : onset]}
     if len(usual) == 1:  # otherwise they change every night
@@ -69,7 +76,7 @@ def at_onset(readings: Sequence[Reading], onset: int) -> tuple[Change, ...]:
     return changes
 
 
-def _on(readings: Sequence[Reading], night: int) -> tuple[Change, ...]:
+def _on(readings: Sequence[Reading], night: int, imported: Container[int]) -> tuple[Change, ...]:
     """A log may not show its versions, and so the last that did stands in for the night before."""
     known = {
         name: value
@@ -77,7 +84,8 @@ def _on(readings: Sequence[Reading], night: int) -> tuple[Change, ...]:
         for name, value in reading.facts.items()
         if not name.startswith(SETTINGS)
     }
-    return between(known | readings[night - 1].facts, readings[night].facts)
+    are_live = night - 1 not in imported and night not in imported
+    return between(known | readings[night - 1].facts, readings[night].facts, are_live)
 
 
 def shared_nodes(readings: Sequence[Reading], slow: Sequence[int]) -> tuple[str, ...]:

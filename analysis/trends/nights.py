@@ -93,3 +93,13 @@ class Acceptance:
     reason: str
     by: str
     at: float
+    until: float | None = None  # when it expires
+    name: str = ""  # of the task or the part
+
+    @property
+    def subject(self) -> str:
+        """The first release stored no name, but its series holds that of the benchmark."""
+        return self.name or "".join(self.series.split("|")[3:4])
+
+    def holds_at(self, at: float) -> bool:
+        return self.run_at <= at and (self.until is None or at < self.until)

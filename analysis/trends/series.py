@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from statistics import median
 
 from nightring import hostlist, units
 from nightring.analysis.figures.curves import SMALL, Curve, Metric, Reading
 from nightring.analysis.fleet import Fleet
-from nightring.analysis.trends import regressions
+from nightring.analysis.trends import early, regressions
 from nightring.analysis.trends.changes import Change, at_onset, shared_nodes
 from nightring.analysis.trends.nights import Acceptance, FleetNight, Night
 
 UNITS: dict[Metric, str] = {"bandwidth": "GB/s", "latency": "µs"}
 _RECENT = 14  # nights that give the baseline's curve
+_Filed = tuple[Night, list[tuple[Reading, Curve]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,7 @@ class Point:
     value: float
     reading: Reading  # the night's nodes and facts
     curve: Curve
+    is_imported: bool = False
 
     @property
     def date(self) -> str:
@@ -92,6 +95,8 @@ class Trend:
             first, *later = self.drops
             text = f"{self.label} has been {_share(first.change)} {baseline} since {_when(first)}"
             text += "".join(f"; {_share(drop.change)} it since {_when(drop)}" for drop in later)
+            if (now := _share(self.value / self.baseline - 1)) != _share(self.drops[-1].change):
+                text += f"; this run is {now} it"
         if self.shared_nodes:
             text += f"; the slow nights share {hostlist.compress(self.shared_nodes)}"
         return text
@@ -116,11 +121,15 @@ class History:
     """A site's earlier nights, oldest first, and filed so that like is compared with like."""
 
     def __init__(
-        self, nights: Sequence[Night], accepted: Sequence[Acceptance], damaged: Sequence[str]
+        self,
+        nights: Sequence[Night],
+        accepted: Sequence[Acceptance],
+        damaged: Sequence[str],
+        imported: Sequence[Night] = (),  # of this site, and of no named site
     ) -> None:
-        self.nights, self.accepted = nights, accepted
+        self.nights, self.accepted, self.imported = nights, accepted, imported
         self.damaged = damaged  # a sentence for each record that had to be left out
-        self._filed: dict[tuple[object, ...], list[tuple[Night, list[tuple[Reading, Curve]]]]] = {}
+        self._filed: dict[tuple[object, ...], list[_Filed]] = {}
         self._sweeps: dict[tuple[object, ...], dict[tuple[int, ...], Curve]] = {}  # by their sizes
         for night in nights:
             for reading in night.readings.values():
@@ -139,19 +148,31 @@ class History:
         """A reading against these nights: for each collective, its bandwidth and its latency."""
         return [t for c in reading.curves for t in self._of_curve(night, reading, c, min_change)]
 
+    def _earlier(self, night: Night, reading: Reading, curve: Curve) -> list[_Filed]:
+        """For a live task, also imported logs that bear its own name, or that name no partition."""
+        key = _key(night, reading, curve)
+        found = list(self._filed.get(key, ()))
+        if night.origin != "cluster":
+            return found
+        for partition, name in product({night.partition, None}, {reading.benchmark, reading.task}):
+            other = night.site, partition, night.on_cpus, name, *curve.kind
+            if other != key:
+                found += (old for old in self._filed.get(other, ()) if old[0].origin == "logs")
+        return sorted(found, key=lambda old: old[0].order)
+
     def _of_curve(
         self, night: Night, reading: Reading, curve: Curve, min_change: float
     ) -> list[Trend]:
         key = _key(night, reading, curve)
         mine, nights = (reading.hosts, curve.sizes), []
-        for then, measured in (*self._filed.get(key, ()), (night, [(reading, curve)])):
+        for then, measured in (*self._earlier(night, reading, curve), (night, [(reading, curve)])):
             # Among logs of one name, other nodes' figures would outvote a drop on these.
             same = [(r, c) for r, c in measured if (r.hosts, c.sizes) == mine]
             nights.append((then, same or measured))
 
         def follow(metric: Metric, size: int) -> Trend:
             series = "|".join(str(part) for part in (*key, metric, size))
-            accepted = (a for a in self.accepted if a.series == series and a.run_at <= night.at)
+            accepted = (a for a in self.accepted if a.series == series and a.holds_at(night.at))
             points = (_point(then, measured, metric, size) for then, measured in nights)
             trend = Trend(series, metric, size, tuple(filter(None, points)), "unjudged")
             return _judged(replace(trend, accepted=tuple(accepted)), min_change)
@@ -198,27 +219,28 @@ def _point(
     points = []
     for reading, curve in measured:
         if value := curve.figure(metric, size):
-            points.append(Point(night.at, night.run, value, reading, curve))
+            points.append(Point(night.at, night.run, value, reading, curve, night.origin == "logs"))
     return sorted(points, key=lambda point: point.value)[len(points) // 2] if points else None
 
 
 def _judged(trend: Trend, min_change: float) -> Trend:
     points = trend.points
-    verdict = regressions.assess(
-        [point.value for point in points],
-        min_change,
-        lower_is_better=trend.metric == "latency",
-        accepted={sum((p.at, p.run) <= (a.run_at, a.run) for p in points) for a in trend.accepted},
-    )
+    values, is_latency = [point.value for point in points], trend.metric == "latency"
+    accepted = {sum((p.at, p.run) <= (a.run_at, a.run) for p in points) for a in trend.accepted}
+    verdict = regressions.assess(values, min_change, lower_is_better=is_latency, accepted=accepted)
+    if verdict.status in ("unjudged", "normal") and not is_latency:
+        loss = early.CPU_LOSS if trend.curve.device in ("cpu", None) else early.GPU_LOSS
+        verdict = early.collapse(values, max(loss, min_change), accepted) or verdict
     if verdict.baseline is None or verdict.band is None:
         return trend
     low, high = verdict.band
     readings = [point.reading for point in points]
+    imported = {i for i, point in enumerate(points) if point.is_imported}
     drops = tuple(
         Drop(
             points[start],
             median(point.value for point in points[start:end]) / verdict.baseline - 1,
-            at_onset(readings, start),
+            at_onset(readings, start, imported),
         )
         for start, end in zip(verdict.open, (*verdict.open[1:], len(points)), strict=False)
     )
@@ -227,10 +249,9 @@ def _judged(trend: Trend, min_change: float) -> Trend:
     if drops:
         changes, slow = drops[0].changes, range(verdict.open[0], len(points))
     elif verdict.status == "watch":
-        changes = at_onset(readings, len(points) - 1)
+        changes = at_onset(readings, len(points) - 1, imported)
         recent = list(enumerate(points))[verdict.normal.start :][-2 * _RECENT :]
-        latency = trend.metric == "latency"
-        slow = [i for i, p in recent if (p.value > high if latency else p.value < low)]
+        slow = [i for i, p in recent if (p.value > high if is_latency else p.value < low)]
     return replace(
         trend,
         status=verdict.status,

@@ -183,7 +183,7 @@ class Hunt:
     """Makes a task a hunt: its launch is run on pairs of its nodes, round after round."""
 
     probe: Limits  # of one test
-    rounds: int = 4
+    rounds: int = 4  # of pairs; with none, it only tests each node alone
     all_pairs: bool = False
     switches: dict[str, tuple[str, ...]] = field(default_factory=dict)
     after: str | None = None  # the task whose result started it
@@ -194,9 +194,7 @@ class Hunt:
     network: Network = Network()
     min_line_share: float | None = None  # None: the NICs' rate says nothing about this probe
     tests_racks: bool = False  # NVLink between nodes, where they have it
-    may_shrink: bool = (
-        False  # its job is its own, so it can give back the nodes that it is done with
-    )
+    may_shrink: bool = False  # its job is its own, so it can give back nodes that it is done with
     memory: Memory = Memory()  # of earlier nights, only in the job's own copy of the task
     batch_of: str | None = None  # the first task of a survey that goes in batches
     batches: int = 1  # of that first task: how many it may take
@@ -232,6 +230,7 @@ class Outcome:
     avoid: tuple[str, ...] = ()  # nodes of the job that Slurm lost, even if there are several
     advice: str = ""  # where it is more exact than that of the cause or the verdict
     device: str | None = None  # the NIC at fault, where the log names it
+    floor: float | None = None  # the highest that its bandwidth was held to, apart from its history
 
 
 @dataclass(frozen=True)
@@ -261,6 +260,7 @@ class Task:
     source: str | None = None  # of an imported task: the log's file name
     sbatch_options: tuple[str, ...] = ()  # of its benchmark
     optional: bool = False  # a run can pass if it is skipped, even in production
+    min_line_share: float | None = None  # of its NICs' rate, which an acceptance asks of it
 
     @property
     def kind(self) -> Literal["benchmark", "hunt", "function"]:
@@ -276,6 +276,11 @@ class Task:
     @property
     def is_survey(self) -> bool:
         return self.hunt is not None and self.hunt.survey
+
+    @property
+    def is_on_each_node(self) -> bool:
+        """It runs a one-node benchmark on all of its nodes, each by itself."""
+        return self.hunt is not None and self.hunt.rounds == 0
 
     @property
     def waits_for(self) -> str | None:
@@ -366,7 +371,7 @@ class Exit:
     evidence: tuple[str, ...] = ()  # in brief; the whole is in evidence.txt
     void: str | None = None  # a cause's id, if the test says nothing about the hardware
     released_node_s: float = 0.0
-    facts: dict[str, str] = field(default_factory=dict)  # of a hunt: the network that pairs used
+    facts: dict[str, str] = field(default_factory=dict)  # of a hunt: what its pairs' logs show
 
 
 @dataclass(frozen=True)
@@ -395,6 +400,7 @@ class RunInfo:
     format: int = 1
     dropped: dict[str, str] = field(default_factory=dict)  # logs that were left out, and why
     allocation: str | None = None  # the caller's own Slurm job, if the run is inside it
+    is_acceptance: bool = False
 
     @property
     def has_survey(self) -> bool:
@@ -419,6 +425,17 @@ class RunInfo:
         return self.cluster is not None and self.cluster.backend == "local"
 
 
+@dataclass(frozen=True)
+class Service:
+    """`service.json`: what a hunt did with nodes' states in Slurm, before it wrote its report."""
+
+    drained: tuple[str, ...] = ()
+    why_not_drained: str = ""  # if it was asked to drain its culprits
+    rechecked: tuple[str, ...] = ()  # drained nodes that it tested
+    healthy: tuple[str, ...] = ()  # those of them that passed
+    resumed: tuple[str, ...] = ()  # those of them that it returned to service
+
+
 @dataclass
 class Run:
     """A run as it stands. A task has its verdict once it is in `results`."""
@@ -427,6 +444,7 @@ class Run:
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
     results: dict[str, Outcome] = field(default_factory=dict)
     fleet: "FleetState | None" = None  # stored as the run closes
+    service: Service = Service()
 
     def tried(self, task: Task) -> list[Attempt]:
         return self.attempts.get(task.name, [])
@@ -585,6 +603,8 @@ class Fault:
     in_service: bool = True
     closed_at: float | None = None
     closed_run: str | None = None
+    accepted_until: float | None = None
+    expired_run: str | None = None  # the first after its acceptance expired
 
     @property
     def blame(self) -> Blame:
@@ -665,7 +685,8 @@ class Finding:
     part: Part | None = None  # what it is about, if a hunt blames one part
     fault: str = ""  # what is wrong with that part, such as "slow" or "dead"
     tasks: tuple[str, ...] = ()  # of the run; the one that `text` describes comes first
-    verdict: str = ""  # of those tasks; or "watch" or "retried", which are passes
+    verdict: str = ""  # of those tasks; or "watch", "retried", "open", "drained" or "accepted"
     new: bool = False  # the previous run did not have it
     lasting: bool = False  # an open fault that earlier runs have told of
     device: str | None = None  # of the part
+    of_fault: Fault | None = None  # the open or accepted fault that it tells of

@@ -2,13 +2,16 @@
 
 import math
 import time
+from calendar import timegm
 from collections.abc import Iterable
+from datetime import date
 from decimal import Decimal
 from typing import cast
 
 from nightring.compat import re
 from nightring.errors import UserError, nearest
 
+DAY = 86400
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([^\d\s.]*)"
 _BYTES = {"B": 1} | {f"{p}B": 1000 ** (i + 1) for i, p in enumerate("kMGT")}
 _BYTES |= {f"{p}iB": 1024 ** (i + 1) for i, p in enumerate("KMGT")}
@@ -107,6 +110,11 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = ((minutes // 60, "h"), (minutes % 60, "m"), (0 if minutes >= 60 else rest, "s"))
     return "".join(f"{n}{unit}" for n, unit in parts if n)
+
+
+def start_of_day(day: date) -> float:
+    """In UTC, like every date of ours."""
+    return float(timegm((day.year, day.month, day.day, 0, 0, 0)))
 
 
 def format_date(at: float) -> str:

@@ -1,5 +1,6 @@
 """Fitting names and other people's text into our sentences."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from nightring import hostlist
@@ -36,3 +37,10 @@ def hosts(names: Collection[str], width: int) -> str:
 
 def sentence(text: str) -> str:
     return text if not text or text.endswith((".", "!", "?")) else f"{text}."
+
+
+def command_word(text: str, otherwise: str) -> str:
+    """`text` as one word of a command, if it is short and harmless."""
+    if not re.fullmatch(r"\w[\w.,\[\]/+:=-]{0,79}", text, re.ASCII):
+        return otherwise
+    return f"'{text}'" if "[" in text else text

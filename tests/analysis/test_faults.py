@@ -87,9 +87,7 @@ def test_a_node_with_a_fault_is_nobodys_partner(bad):
 def test_a_run_without_a_survey_only_mentions_it(bad):
     night = bad.night(SWEEP, survey=None)
     assert (night["exit"], named(night)) == (0, SLOW)
-    assert (
-        f"Still open, and not cleared by this run: w13 (slow since {bad.since})." in night["text"]
-    )
+    assert f"Open since {bad.since} (1 day). This run did not test it." in night["text"]
 
 
 @pytest.mark.parametrize("knows_line_rate", [True, False])

@@ -106,7 +106,7 @@ def test_news_is_against_the_same_suite_and_site(tmp_path):
     summary = load_summary(last.end())
     assert summary.news == ("Newly bad: b-4n.", "Recovered: a-4n.")
     assert summary.findings[0].new
-    assert "Blamed repeatedly in the last 30 days: worker-2 (2 runs)." in summary.notes
+    assert "Went wrong more than once in the last 30 days: worker-2 (2 times)." in summary.notes
 
 
 def test_a_pass_on_a_retry_still_names_the_bad_node(tmp_path):
@@ -115,8 +115,9 @@ def test_a_pass_on_a_retry_still_names_the_bad_node(tmp_path):
     made.attempt(A, first=4)
     summary = load_summary(made.end())
     assert (summary.verdict, summary.culprits) == ("failed", ("worker-2",))
-    assert summary.lines()[:3] == [
+    assert summary.lines()[:4] == [
         "FAILED: 1 of 1 task passed, 1 on a retry, but a node is at fault.",
+        "4 of 16 nodes tested.",
         "At fault: node worker-2.",
         "- a-4n passed only on a retry, after a fault on worker-2: "
         "a GPU had an uncorrectable memory error.",

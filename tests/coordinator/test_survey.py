@@ -178,7 +178,7 @@ def test_the_bundled_suites_start_with_it_and_ask_before_the_whole_partition(wor
     (survey,) = plan.select(tasks, ["fleet"], [])
     assert survey is tasks[0] and survey.launch.env["NCCL_ALGO"] == "Ring"
     assert "(16 nodes), for at most 6.7 node-hours" in plan.question([survey], world.cluster)
-    assert survey not in plan.select(tasks, [], ["nccl"])
+    assert (survey in plan.select(tasks, [], ["nccl"])) == (name == "acceptance")
     small = plan.make_tasks(load_suite(name), Site(max_node_hours=2), world.cluster)[:1]
     assert plan.question(small, world.cluster) is None
     assert (

@@ -39,7 +39,9 @@ def test_the_nightly_starts_with_the_jax_chain_and_goes_on_to_the_sweeps():
 
 def test_acceptance_doubles_up_to_every_node():
     made = tasks("acceptance", slurm(11))
-    assert [t.nodes for t in made if t.benchmark == "nccl-gather"] == [1, 2, 4, 8, 11]
+    gathers = [task for task in made if task.benchmark == "nccl-gather"]
+    assert [task.nodes for task in gathers if not task.follows] == [1, 2, 4, 8, 11]
+    assert [task.nodes for task in gathers if task.is_on_each_node] == [11]
     assert len({t.collective for t in made}) == 10
     assert [t.name for t in made if t.settled] == ["nccl-hypercube-11n"]
 

@@ -12,7 +12,6 @@ from click.testing import CliRunner
 from made_runs import FACTS, Made, cluster_of, log_text, task_of
 from pypdf import PdfReader
 
-from nightring.analysis import fleet
 from nightring.analysis.logs.measurements import write_csv
 from nightring.analysis.report.rows import COLUMNS, measurement_rows
 from nightring.cli import main
@@ -20,6 +19,7 @@ from nightring.model import Outcome
 from nightring.runs import digest
 from nightring.runs.figures import StoredFigures
 from nightring.runs.history import load_history
+from nightring.units import format_date
 from nightring.workflows.report import load_review
 
 TASK = task_of(nodes=2, sizes=(2**10, 2**20, 2**30, 2**33))
@@ -85,9 +85,9 @@ def test_a_drop_is_watched_then_regressed_and_closes_when_it_recovers(runs):
     assert (first.verdict, first.watch) == ("passed", True)
     store = night(runs, 14, upgraded)  # some nights are missing
     assert outcome(store).verdict == "regressed"
-    assert outcome(store).reason.endswith(
-        "since 2026-03-11, when NCCL went from 2.25.1 to 2.26.2, NCCL_ALGO went from unset to Ring"
-    )
+    assert (
+        "since 2026-03-11, when NCCL went from 2.25.1 to 2.26.2, NCCL_ALGO went from unset to Ring;"
+    ) in outcome(store).reason
     trends = trends_of(store)
     assert [(t.metric, t.size) for t in trends] == [("bandwidth", 2**33), ("latency", 2**10)]
     assert trends[0].drops[0].change == pytest.approx(-0.15, abs=0.01)
@@ -114,7 +114,7 @@ def test_unreal_figures_that_were_stored_as_a_pass_are_no_baseline(tmp_path, unr
 def test_too_little_history_is_not_judged(tmp_path):
     for number in range(4):
         night(tmp_path, number)
-    store = night(tmp_path, 4, {"busbw": 100})
+    store = night(tmp_path, 4, {"busbw": 300})
     assert (outcome(store).watch, bandwidth(store).status) == (False, "unjudged")
     assert "4 earlier nights" in bandwidth(store).sentence
 
@@ -170,11 +170,11 @@ def test_a_drop_on_the_night_that_a_sweep_grows_is_seen(runs):
     assert {t.size for t in found if t.status == "normal"} == {2**10, 2**33}
 
 
-def test_imports_are_history_for_the_partition_that_their_site_names(tmp_path):
+def test_imports_are_history_for_the_partition_that_their_site_names_or_for_any(tmp_path):
     for number, partition in enumerate(["main", "debug", None, "main"]):
         night(tmp_path, number, kind="import", cluster=None, site_settings={"partition": partition})
     dates = [point.date for point in bandwidth(night(tmp_path, 4)).points]
-    assert dates == ["2026-03-01", "2026-03-04", "2026-03-05"]
+    assert dates == ["2026-03-01", "2026-03-03", "2026-03-04", "2026-03-05"]
 
 
 def test_only_the_trusted_attempt_of_a_benchmark_enters(runs):
@@ -202,7 +202,8 @@ def test_the_slow_nights_share_a_node(runs):
     for number, hosts in enumerate([("worker-3", "worker-7"), ("worker-7", "worker-9")], 10):
         store = night(runs, number, {"busbw": 300}, task=replace(TASK, hosts=hosts))
     assert bandwidth(store).shared_nodes == ("worker-7",)
-    assert "worker-[0-1] to worker-[3,7]; the slow nights share worker-7" in outcome(store).reason
+    assert "worker-[0-1] to worker-[3,7];" in outcome(store).reason
+    assert outcome(store).reason.endswith("the slow nights share worker-7")
 
 
 def test_one_pair_among_logs_of_one_name_can_regress(tmp_path):
@@ -222,7 +223,7 @@ def test_one_pair_among_logs_of_one_name_can_regress(tmp_path):
 def test_nodes_that_were_there_all_along_are_not_named(runs):
     night(runs, 10, {"busbw": 300})
     store = night(runs, 11, {"busbw": 300, "facts": {"nccl": FACTS["nccl"]}})
-    assert outcome(store).reason.endswith("since 2026-03-11, when nothing recorded changed")
+    assert "since 2026-03-11, when nothing recorded changed" in outcome(store).reason
 
 
 @pytest.mark.parametrize(
@@ -251,20 +252,19 @@ def test_a_preset_makes_a_task_slow_on_its_first_night(tmp_path):
 def test_coverage_and_repeat_offenders(runs):
     lost = {"outcome": Outcome("failed", cause="gpu-lost", node="worker-5"), "first": 4}
     night(runs, 10, lost | {"last": False}, lost | {"last": False}, {})
-    assert fleet.repeat_offenders(load_review(night(runs, 11)).nights) == {}
-    store = night(runs, 12, lost)
-    nights = load_review(store).nights
-    offenders = fleet.repeat_offenders(nights)
-    assert list(offenders) == ["worker-5"]
-    assert [(n.date, fault.result) for n, fault in offenders["worker-5"]] == [
+    night(runs, 11, lost)
+    assert load_review(night(runs, 12, {"first": 4})).repeat_offenders == {}, "one fault, mended"
+    store = night(runs, 13, lost)
+    (times,) = load_review(store).repeat_offenders.values()
+    assert [(format_date(at), kind) for at, kind in times] == [
         ("2026-03-11", "gpu-lost"),
-        ("2026-03-13", "gpu-lost"),
+        ("2026-03-14", "gpu-lost"),
     ]
     days = {
         node: (store.run.info.started_at - last.at) / 86400
-        for node, last in fleet.Fleet(nights).last_tested.items()
+        for node, last in load_review(store).memory.last_tested.items()
     }
-    assert days == {"worker-0": 1, "worker-1": 1}, "the other two only held jobs that failed"
+    assert days == {"worker-0": 3, "worker-1": 3, "worker-4": 1, "worker-5": 1}
 
 
 def test_digests_are_only_a_cache_and_outlive_the_logs(runs):
@@ -329,7 +329,7 @@ def test_accept_makes_the_new_level_normal(runs):
     accept = ("accept", TASK.name, "--reason", "rails are off")
     assert "no open regression" in nightring(runs, *accept, status=2).stderr
     night(runs, 10, {"busbw": 323})
-    assert "one night" in nightring(runs, *accept, status=2).stderr
+    assert "not been low for long enough" in nightring(runs, *accept, status=2).stderr
     night(runs, 11, {"busbw": 323})
     night(runs, 12, {"outcome": Outcome("failed")})
     typo = nightring(runs, "accept", "all-reduc-2n", "--reason", "x", status=2)

@@ -147,7 +147,7 @@ def test_the_collective_that_shows_the_fault_is_reported_and_copies_count_once(n
         path.write_text(path.read_text() + second)
         shutil.copy(path, path.with_suffix(".copy"))
     done = hunt("--from", folder)
-    assert done.stdout.startswith("15 tests of pairs") and "n2 was 50% slow" in done.stdout
+    assert "15 tests of pairs" in done.stdout and "n2 was 50% slow" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -263,7 +263,7 @@ def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypa
     monkeypatch.setattr("nightring.workflows.hunt.find_cluster", lambda *_, **__: cluster_of(8))
     monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", lambda *_: None)
     result = Hunter(None, None, False, Path("runs"), None, "auto", print, None).hunt(None, False)
-    assert result.store.run.info.tasks[0].hosts == second.hosts
+    assert result.run.info.tasks[0].hosts == second.hosts
 
 
 def test_named_nodes_must_exist_and_those_out_of_service_are_left_out():
@@ -323,7 +323,7 @@ def test_logs_of_another_model_of_gpu_are_not_compared(no_report):
 
 def test_a_dropped_log_makes_a_hunt_incomplete(no_report):
     done = hunt("--from", logs(lambda a, b: 100), "gone.log")
-    assert done.exit_code == 3 and "Left out: gone.log" in done.stdout
+    assert done.exit_code == 3 and "left out. gone.log" in done.stdout
 
 
 def test_a_node_on_which_the_probe_cannot_start_is_untested_and_not_dead():

@@ -285,7 +285,7 @@ def test_figures_that_cannot_be_real_never_pass_or_join_the_history(no_pdf, figu
     Path("a.log").write_text(log().replace("40.00", figure))
     done = CliRunner().invoke(main, ["import", "a.log", "--json"], catch_exceptions=False)
     assert (done.exit_code, json.loads(done.stdout)["tasks"][0]["verdict"]) == (1, "failed")
-    assert [night.readings for night in load_nights(Path("runs"), None)[0]] == [{}]
+    assert [night.readings for night in load_nights(Path("runs"))[0]] == [{}]
 
 
 def sweep(rates, device="Example GPU"):

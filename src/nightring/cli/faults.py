@@ -15,6 +15,7 @@ def entry(fault: Fault) -> dict[str, object]:
         "last_seen": format_date(fault.last_at),
         "in_service": fault.in_service,
         "run": fault.last_run,
+        "accepted_until": format_date(fault.accepted_until - 1) if fault.accepted_until else None,
     }
 
 

@@ -84,7 +84,8 @@ class _Call:
             if isinstance(parameter, click.Argument) and parameter.name in self.values
             for word in _words(self.values[parameter.name])
         ]
-        if "run" in self.context.params and self.name != "accept":  # whose argument is a task
+        is_about_a_run = self.name != "accept" and "since" not in self.values
+        if "run" in self.context.params and is_about_a_run:
             state = self._ask("status", *self._options("runs"), "--", *arguments)
             self.folder = state.get("run")
             arguments = [self.folder] if self.folder else arguments
@@ -200,7 +201,7 @@ class _Call:
         click.echo(data, nl=False, err=True)
         if not self.folder:
             lines, _, self.unfinished = (self.unfinished + data).rpartition(b"\n")
-            if named := re.search(rb"^Run folder: (.+)$", lines, re.MULTILINE):
+            if named := re.search(rb"^(?:Run|Report) folder: (.+)$", lines, re.MULTILINE):
                 self.folder = named[1].decode(errors="surrogateescape")
                 if self.interrupted:
                     raise _Cancel
@@ -228,7 +229,7 @@ class _Call:
             warn(str(error))
             return
         if here / "report.pdf" in fetched:
-            say(f"Copied here, with the plots and the CSV: {here / 'report.pdf'}")
+            say(f"Copied here: {here / 'report.pdf'}")
 
 
 def _print(data: bytes) -> None:

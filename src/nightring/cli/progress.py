@@ -15,7 +15,7 @@ from nightring.cli.common import say
 from nightring.model import FINDINGS, Run, Task
 from nightring.runs.store import RunStore
 from nightring.units import count, format_duration, format_figure, format_size
-from nightring.wording import plain
+from nightring.wording import clip, plain
 
 CPU_NOTE = "This run uses CPUs, so its figures say nothing about GPUs or their interconnect."
 _COLOURS = {"passed": "green", "running": "cyan", "pending": "dim", "skipped": "dim"}
@@ -28,7 +28,7 @@ def _detail(run: Run, task: Task) -> str:
         f"{format_figure(shown.busbw)} GB/s at {format_size(shown.size)}" if shown else "",
         f"on {hostlist.compress(attempt.hosts)}" if attempt and running else "",
         outcome.cause and outcome.cause + (f" on {outcome.node}" if outcome.node else ""),
-        outcome.reason,
+        clip(outcome.reason, 300) if task.hunt else outcome.reason,
         count(tried, "attempt") if tried > 1 else "",
     ]
     return plain("; ".join(word.rstrip(".") for word in words if word))
@@ -81,7 +81,8 @@ def progress(store: RunStore) -> Iterator[Callable[[], None]]:
             lines: dict[object, str] = {}
             for attempt in run.tried(task)[:-1]:
                 if ended := attempt.outcome:
-                    text = f"attempt {attempt.number} ended as {ended.verdict} ({ended.reason})"
+                    how = "was low" if ended.watch else f"ended as {ended.verdict}"
+                    text = f"attempt {attempt.number} {how} ({ended.reason})"
                     lines[task.name, attempt.number] = text
             if run.tried(task) or task.name in run.results:
                 lines[task.name] = f"{run.outcome(task).verdict}  {_detail(run, task)}".strip()

@@ -41,7 +41,7 @@ def judge_attempt(
             figures.save(store, task, attempt.number, log)
             reading = curves.read(task, attempt, log)
             trends = history.trends(digest.heading(store), reading, task.min_change)
-            outcome = trouble or verdicts.of_log(task, log, found, trends)
+            outcome = trouble or verdicts.of_log(task, log, found, trends, store.site.network)
         case "hunt":
             report = store.hunt_report(task, attempt.number)
             report = report and report.with_health(attempt.health)

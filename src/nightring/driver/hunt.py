@@ -49,7 +49,9 @@ class Hunter:
         self.task = self.job.task
         rounds.deadline = SUSPENSIONS.clock() + self.task.limits.timeout_s
         search(self._test_pairs, self._explain, hunt.memory, hunt.rounds, hunt.all_pairs)
-        if rounds.are_over:
+        if self.task.is_on_each_node:
+            self._test_each_node()
+        elif rounds.are_over:
             self._save(self._cut_short(self._explain()))
         else:
             report = self._test_racks(self._test_alone(self._explain(rounds.voided)))
@@ -57,13 +59,14 @@ class Hunter:
             self._test_rails(report)
         unpack.remove(self.job, self._answering(), rounds.stop.is_set)
         released_s = self.released * (time.time() - self.released_at)
-        ended = Exit(time.time(), 0, None, began, released_node_s=released_s, facts=rounds.network)
+        ended = Exit(time.time(), 0, None, began, released_node_s=released_s, facts=rounds.shown)
         if why := rounds.ended_by:
             return replace(ended, status=None, evidence=why.evidence, void=why.cause)
         return replace(ended, status=None, stopped="signal") if rounds.stop.is_set() else ended
 
     def _answering(self) -> list[str]:
-        return [host for host in self.readings if host in self.rounds.job.hosts]
+        known = self.rounds.hosts if self.task.is_on_each_node else self.readings
+        return [host for host in known if host in self.rounds.job.hosts]
 
     def _ask(self, hosts: Sequence[str], together: bool = True) -> dict[str, NodeSnapshot]:
         return snapshots.of_nodes(hosts, self.rounds.stop.is_set, together)
@@ -80,6 +83,9 @@ class Hunter:
     def _read_before(self) -> None:
         """A node that gives its snapshot can run a step. Only the others need a roll call."""
         if self.job.backend != "slurm":
+            return
+        if self.task.is_on_each_node:  # the survey reads the nodes
+            self.rounds.wait_for_nodes(self.rounds.hosts)
             return
         found = self._ask(self.rounds.hosts)
         if late := [host for host in self.rounds.hosts if host not in found]:
@@ -121,6 +127,20 @@ class Hunter:
             self._save(self._cut_short(report) if rounds.are_over and everyone else report)
             nodes = alone.worth_repeating(report)
         return report
+
+    def _test_each_node(self) -> None:
+        rounds, singles = self.rounds, list[Trial]()
+        nodes = rounds.hosts
+        report = alone.of_each_node(self.topology, singles, rounds.left_out)
+        while nodes and not rounds.are_over and rounds.number < alone.MOST_TESTS:
+            singles += rounds.test([(node,) for node in nodes])
+            tested = {test.nodes[0] for test in singles}
+            never = {node: why for node, why in rounds.voided.items() if node not in tested}
+            left_out = never | of_other_gpus(rounds.gpus) | rounds.left_out
+            report = alone.of_each_node(self.topology, singles, left_out)
+            nodes = alone.worth_repeating(report)
+        report = replace(report, probe=rounds.probe)
+        self._save(self._cut_short(report) if rounds.are_over else report)
 
     def _test_racks(self, report: HuntReport) -> HuntReport:
         ids = {name: node.latest.domain for name, node in self.readings.items()}

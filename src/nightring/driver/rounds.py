@@ -54,7 +54,7 @@ class Rounds:
         self.voided: dict[str, str] = {}  # why each node's latest void test was so
         self.gpus: dict[str, str] = {}  # each node's model, by the logs
         self.probe = ""
-        self.network: dict[str, str] = {}  # as the first good pair's log shows it
+        self.shown: dict[str, str] = {}  # versions, GPU and network, by the first good pair's log
         self.line_rate: LineRate | None = None
         self._variants: Mapping[Group, Variant] = {}  # of this round
         self._end_steps = Event()
@@ -167,6 +167,7 @@ class Rounds:
         self.probe = self.probe or describe_probe(figure.collective, figure.size)
         if len(nodes) > 1 and not variant:
             self._good_s = max(self._good_s, time.monotonic() - began)
-            self.network = self.network or found.facts
+            model = {"gpu": self.gpus[nodes[0]]} if self.gpus.get(nodes[0], "cpu") != "cpu" else {}
+            self.shown = self.shown or log.versions | model | found.facts
             self.line_rate = self.line_rate or ceiling.for_pairs(job.task, log, self.facts)
         return Trial(self.number, nodes, figure.busbw, "", name)

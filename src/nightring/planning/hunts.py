@@ -153,7 +153,7 @@ def follow_up(run: Run, task: Task) -> Task | None:
     types = {node.name: node.gpu_type for node in cluster.nodes}
     left_out = of_other_gpus({host: types.get(host, "") for host in attempt.hosts})
     hosts = [host for host in attempt.hosts if host not in left_out]
-    since_survey = (other for other in run.info.hunts if not other.is_survey)
+    since_survey = (t for t in run.info.hunts if not (t.is_survey or t.is_on_each_node))
     if len(hosts) < 2 or any(set(hosts) <= set(other.hosts) for other in since_survey):
         return None
     name = f"hunt after {task.name}"
@@ -195,6 +195,13 @@ def time_left(run: Run, task: Task) -> float:
     return task.limits.timeout_s - sum(a.node_hours() for a in run.tried(task)) * 3600 / task.nodes
 
 
+def min_line_share(task: Task, host: str, site: Site, cluster: Cluster) -> float | None:
+    """None if the NICs' rate says nothing about this task on such a node."""
+    gpus = next((node.gpus for node in cluster.nodes if node.name == host), 0)
+    uses_all_nics = task.gpus_per_node >= gpus and site.transport != "socket"
+    return site.min_line_share if uses_all_nics or site.nics_per_node else None
+
+
 def hunt_task(
     probe: Task,
     hosts: Sequence[str],
@@ -208,9 +215,7 @@ def hunt_task(
     longest = (rounds + 1) * hunt.probe.timeout_s  # single-node tests come last
     if node_hours is not None:
         longest = min(longest, max(SHORTEST_S, node_hours * 3600 / len(hosts)))
-    gpus = next((node.gpus for node in cluster.nodes if node.name == hosts[0]), 0)
-    uses_all_nics = probe.gpus_per_node >= gpus and site.transport != "socket"
-    share = site.min_line_share if uses_all_nics or site.nics_per_node else None
+    share = min_line_share(probe, hosts[0], site, cluster)
     most_s = under_other_limits(cluster, probe.sbatch_options).max_time_s
     tests_racks = site.env.get("NCCL_MNNVL_ENABLE") != "0"
     return replace(

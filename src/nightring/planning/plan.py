@@ -10,7 +10,7 @@ from nightring.analysis.fleet import Fleet
 from nightring.errors import UserError, nearest
 from nightring.jobs import AMD_REFUSAL, check_choice, tools
 from nightring.model import Cluster, Task
-from nightring.planning import obstacles, providers
+from nightring.planning import acceptance, obstacles, providers
 from nightring.planning.benchmarks import benchmark_tasks
 from nightring.planning.survey import survey_tasks
 from nightring.suites.site import Site
@@ -51,6 +51,8 @@ def make_tasks(
                 own = survey_tasks(benchmark, site, cluster, fleet or Fleet([]), now)
             else:
                 own = benchmark_tasks(benchmark, site, cluster)
+                if suite.is_acceptance:
+                    own = acceptance.stricter(own, site, cluster)
             for task in own:
                 if task.name in tasks:
                     raise ValueError(

@@ -17,7 +17,16 @@ from nightring.remote.connection import Connection, Sink
 
 _VENV = ".local/share/nightring/venv"
 _SENT = ".local/share/nightring/sent"
-_RESULTS = ("report.pdf", "report.md", "measurements.csv", "junit.xml", "metrics.prom", "plots")
+_RESULTS = (
+    "report.pdf",
+    "report.md",
+    "measurements.csv",
+    "hunts.csv",
+    "inventory.csv",
+    "junit.xml",
+    "metrics.prom",
+    "plots",
+)
 
 # Many sites put Slurm on the PATH in a login profile. What the profile prints is dropped.
 _AS_AT_LOGIN = """exec 8>&1 9>&2

@@ -65,6 +65,7 @@ def create(
         suite_settings=storable(suite) if suite else {},
         site_settings=storable(site),
         versions=versions,
+        is_acceptance=bool(suite and suite.is_acceptance and kind == "suite"),
     )
     info = replace(info, **overrides)
     info = replace(info, id=new_id(info.suite, info.started_at))

@@ -19,9 +19,9 @@ _ACCEPTED = "accepted"  # a folder beside the runs, with one file for each accep
 N = TypeVar("N", bound=FleetNight)
 
 
-def load_nights(runs: Path, site: str | None, skip: str = "") -> tuple[list[Night], list[str]]:
-    """A site's nights, or every site's, oldest first; and a sentence for each damaged run."""
-    return _load(digest.load, runs, site, skip)
+def load_nights(runs: Path, skip: str = "") -> tuple[list[Night], list[str]]:
+    """Every site's nights, oldest first; and a sentence for each damaged run."""
+    return _load(digest.load, runs, None, skip)
 
 
 def load_fleet(runs: Path, site: str | None) -> tuple[Fleet, list[str]]:
@@ -31,7 +31,7 @@ def load_fleet(runs: Path, site: str | None) -> tuple[Fleet, list[str]]:
     if nights and site is None:
         latest = next((n for n in reversed(nights) if n.origin == "cluster"), nights[-1])
         nights = [night for night in nights if night.site == latest.site]
-    return Fleet(nights, _acceptances(runs, damaged)), damaged
+    return Fleet(nights, _acceptances(runs, damaged), time.time()), damaged
 
 
 def _load(
@@ -51,15 +51,18 @@ def _load(
 def load_history(store: RunStore) -> History:
     """The runs of its site that began before this one."""
     runs, mine = store.folder.parent, digest.heading(store)
-    nights, damaged = load_nights(runs, mine.site, skip=mine.run)
-    nights = [night for night in nights if night.order < mine.order]
+    every, damaged = load_nights(runs, skip=mine.run)
+    earlier = [night for night in every if night.order < mine.order]
+    nights = [night for night in earlier if night.site == mine.site]
+    sites = mine.site, catalogue.IMPORTED_SITE
+    imported = [night for night in earlier if night.origin == "logs" and night.site in sites]
     damaged += (
         f"Run {night.run} is damaged: it has no figures for {listing(night.lost)}. "
         "Restore its files."
         for night in nights
         if night.lost
     )
-    return History(nights, _acceptances(runs, damaged), damaged)
+    return History(nights, _acceptances(runs, damaged), damaged, imported)
 
 
 def _acceptances(runs: Path, damaged: list[str]) -> list[Acceptance]:
@@ -74,10 +77,12 @@ def _acceptances(runs: Path, damaged: list[str]) -> list[Acceptance]:
     return accepted
 
 
-def save_acceptance(runs: Path, name: str, series: str, night: FleetNight, reason: str) -> None:
+def save_acceptance(
+    runs: Path, name: str, series: str, night: FleetNight, reason: str, until: float | None
+) -> None:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = "unknown"
-    acceptance = Acceptance(series, night.run, night.at, reason, user, time.time())
+    acceptance = Acceptance(series, night.run, night.at, reason, user, time.time(), until, name)
     save_record(runs / _ACCEPTED / f"{catalogue.new_id(name, acceptance.at)}.json", acceptance)

@@ -13,7 +13,7 @@ from pathlib import Path
 from nightring import files
 from nightring.analysis.locate import batches
 from nightring.analysis.locate.report import FILE, HuntReport
-from nightring.model import Attempt, FleetState, Outcome, Run, RunInfo, Task
+from nightring.model import Attempt, FleetState, Outcome, Run, RunInfo, Service, Task
 from nightring.runs.records import damaged, load_record, save_record
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
@@ -31,6 +31,7 @@ class RunStore:
         if info is None:
             raise damaged(self.folder / "run.json", "it is missing")
         run = Run(info, fleet=load_record(self.folder / "fleet.json", FleetState))
+        run.service = load_record(self.folder / "service.json", Service) or Service()
         for task in info.tasks:
             # The result is read first, so that the attempt it names is there even in mid-run.
             if result := load_record(self.task_folder(task) / "result.json", Outcome):
@@ -95,6 +96,10 @@ class RunStore:
     def save_fleet(self, fleet: FleetState) -> None:
         save_record(self.folder / "fleet.json", fleet, indent=None)
         self.run.fleet = fleet
+
+    def save_service(self, service: Service) -> None:
+        save_record(self.folder / "service.json", service)
+        self.run.service = service
 
     def add_tasks(self, tasks: Collection[Task]) -> None:
         self.save_info(replace(self.run.info, tasks=(*self.run.info.tasks, *tasks), ended_at=None))

@@ -176,11 +176,6 @@ def cancel(name: str, *filters: str) -> None:
     call(["scancel", f"--user={os.getuid()}", f"--name={name}", *filters])
 
 
-def state_command(nodes: Collection[str], state: str, reason: str = "") -> list[str]:
-    words = ["scontrol", "update", f"NodeName={hostlist.compress(nodes)}", f"State={state}"]
-    return [*words, f"Reason={reason}"] if reason else words
-
-
 @contextmanager
 def reservation(name: str, hosts: Collection[str], seconds: float) -> Iterator[None]:
     """Keep other users' jobs off `hosts`."""

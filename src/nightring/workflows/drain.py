@@ -1,34 +1,19 @@
 """Taking a hunt's culprits out of service, and borrowing them again to test them."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from nightring import hostlist
+from nightring import hostlist, node_commands
 from nightring.analysis.locate.report import HuntReport
 from nightring.errors import SchedulerError
 from nightring.model import Cluster, Node
-from nightring.schedulers.client import call, state_command
+from nightring.node_commands import MARK
+from nightring.schedulers.client import call
 from nightring.schedulers.slurm import Slurm
 from nightring.suites.site import Site
 
-# soperator replaces or reboots a machine on certain words in a reason, so a reason holds only
-# this, fixed words and a run's id.
-MARK = "nightring:"
 RIGHTS = "AdminLevel=Admin or root"  # an Operator may reserve nodes, but not change their state
-
-
-def _drain(nodes: Sequence[str], run_id: str) -> list[str]:
-    return state_command(nodes, "DRAIN", f"{MARK} bad in its tests, run {run_id}")
-
-
-def drain_command(nodes: Sequence[str], run_id: str) -> str:
-    return shlex.join(_drain(nodes, run_id))
-
-
-def resume_command(nodes: Sequence[str]) -> str:
-    return shlex.join(state_command(nodes, "RESUME"))
 
 
 def explained(error: SchedulerError) -> str:
@@ -79,17 +64,12 @@ def _proven(report: HuntReport) -> Iterator[str]:
     yield from (c.node for c in report.all_culprits[len(report.culprits) :] if c.confirmed)
 
 
-def drain(nodes: Sequence[str], run_id: str) -> None:
-    """Raises Refused, with Slurm's words, if the user may not."""
-    call(_drain(nodes, run_id))
-
-
 def resume(nodes: Sequence[Node], cluster: Cluster) -> list[str]:
     """Return drained nodes to service, unless someone has given them another reason since."""
     reasons = {node.name: node.reason for node in nodes}
     same = [n.name for n in current(cluster) if is_drained(n) and n.reason == reasons.get(n.name)]
     if same:
-        call(state_command(same, "RESUME"))
+        call(node_commands.resume(same))
     return same
 
 
@@ -110,7 +90,7 @@ def borrowed(nodes: Sequence[Node], cluster: Cluster) -> Iterator[Callable[[], N
     def give_back() -> None:
         for node in current(cluster) if out else ():
             if node.name in out and not is_drained(node):
-                call(state_command([node.name], "DRAIN", reasons[node.name] or MARK))
+                call(node_commands.set_state([node.name], "DRAIN", reasons[node.name] or MARK))
         out.clear()
 
     try:

@@ -1,7 +1,7 @@
 """Closing a run: its report, telling the operator, and tidying up."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -11,7 +11,7 @@ from nightring import files
 from nightring.analysis.review import Review
 from nightring.analysis.summary import Summary, summarise
 from nightring.errors import Say, SchedulerError, UserError, say_nothing
-from nightring.model import RunInfo
+from nightring.model import RunInfo, Service
 from nightring.runs import digest, retention
 from nightring.runs.catalogue import alike, is_superseded, schedule_folders
 from nightring.runs.store import RunStore
@@ -21,8 +21,10 @@ from nightring.suites.site import Site
 from nightring.workflows import notices
 from nightring.workflows.report import load_review, write_report
 
+Act = Callable[[RunStore], Service]  # drains or resumes nodes, by the results of a run
 
-def finish(store: RunStore, say: Say = say_nothing) -> Summary:
+
+def finish(store: RunStore, say: Say = say_nothing, act: Act | None = None) -> Summary:
     """Safe to repeat. The run counts as open, for `resume`, until its report is written."""
     info = store.run.info = replace(store.run.info, ended_at=store.run.info.ended_at or time.time())
     site = Site()
@@ -30,6 +32,8 @@ def finish(store: RunStore, say: Say = say_nothing) -> Summary:
         with _warning("nobody was told of this run", say):
             site = current_site(store)
     digest.save(store)
+    if act:
+        store.save_service(act(store))
     review = load_review(store, closing=True)
     summary = summarise(review)
     try:

@@ -88,15 +88,17 @@ def overview(fleet: Fleet, now: float, only: Sequence[str] = ()) -> Overview:
     return Overview(fleet, state, rows)
 
 
-def accept_faults(runs: Path, name: str, reason: str, run: str | None) -> list[Fault]:
+def accept_faults(
+    runs: Path, name: str, reason: str, run: str | None, until: float | None
+) -> list[Fault]:
     """The open faults of a node or a switch, or those of the fabric. None if it has no fault."""
     fleet, _ = load_fleet(runs, catalogue.find(runs, run).run.info.site if run else None)
     named = [f for f in fleet.faults if name == f.part.name or name == f.part.kind == "fabric"]
-    taken = [fault for fault in named if fault.accepted is None]
+    taken = [fault for fault in named if fault.accepted is None or fault.accepted_until != until]
     if named and not taken:
         raise UserError(f"the fault of {name} has been accepted already: {named[0].accepted}")
     for fault in taken:
         night = next(night for night in fleet.nights if night.run == fault.last_run)
         series = faults.series_of(night.site, fault)
-        save_acceptance(runs, name, series, night, reason)
-    return taken
+        save_acceptance(runs, name, series, night, reason, until)
+    return [replace(fault, accepted=reason, accepted_until=until) for fault in taken]

@@ -33,7 +33,9 @@ def stored_rows(runs: Path, name: str | None, since: str, warn: Say) -> Iterator
         yield from ({**row, "run": folder.name} for row in measurement_rows(store.run, logs))
 
 
-def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[Trend]:
+def accept(
+    runs: Path, name: str, reason: str, run: str | None = None, until: float | None = None
+) -> list[Trend]:
     """Make the open regressions of a task, or of a benchmark's tasks, the new normal."""
 
     def meant(night: Night) -> list[Reading]:
@@ -42,7 +44,7 @@ def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[T
         return [reading for reading in night.readings.values() if reading.benchmark == name]
 
     named = catalogue.find(runs, run) if run else None
-    nights = [digest.load(named.folder, named)] if named else load_nights(runs, None)[0]
+    nights = [digest.load(named.folder, named)] if named else load_nights(runs)[0]
     night = next(filter(meant, reversed(nights)), None)
     if night is None:
         known = dict.fromkeys(task for night in nights[-3:] for task in night.readings)
@@ -58,7 +60,8 @@ def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[T
     regressed = {
         trend.series: trend
         for trend in trends
-        if trend.status == "regressed" and all(a.run != night.run for a in trend.accepted)
+        if trend.status == "regressed"
+        and not any(a.run == night.run and a.until == until for a in trend.accepted)
     }
     if not regressed:
         states = {trend.status for trend in trends}
@@ -66,8 +69,8 @@ def accept(runs: Path, name: str, reason: str, run: str | None = None) -> list[T
         if "regressed" in states:
             why = "its regression has been accepted already"
         elif "watch" in states:
-            why = "it has been low for one night, and only a lasting drop can be accepted"
+            why = "it has not been low for long enough to have regressed. Try after the next run"
         raise UserError(f"there is nothing to accept for {name!r} as of run {night.run}: {why}.")
     for series in regressed:
-        save_acceptance(runs, name, series, night, reason.strip())
+        save_acceptance(runs, name, series, night, reason.strip(), until)
     return list(regressed.values())

@@ -5,17 +5,15 @@ import re
 import shlex
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from nightring import hostlist
-from nightring.analysis import verdicts
+from nightring import hostlist, node_commands
 from nightring.analysis.fault_words import why_unusable
 from nightring.analysis.fleet import Fleet
-from nightring.analysis.locate.report import ROUNDS, HuntReport
+from nightring.analysis.locate.report import ROUNDS
 from nightring.errors import Say, SchedulerError, UserError
-from nightring.model import EXIT_STATUS, Cluster, FleetState, Hunt, Task
+from nightring.model import Cluster, FleetState, Hunt, Service, Task
 from nightring.planning import hunts, obstacles, plan, probes
 from nightring.runs import catalogue
 from nightring.runs.history import load_fleet
@@ -25,6 +23,7 @@ from nightring.suites.load import load_site, load_suite
 from nightring.units import count
 from nightring.workflows import drain
 from nightring.workflows.cluster import find_cluster
+from nightring.workflows.finish import Act
 from nightring.workflows.fleet import standing_faults
 from nightring.workflows.run import Progress, run_to_completion
 
@@ -37,20 +36,6 @@ class NothingToHunt(Exception):
     def __init__(self, reason: str, status: int = 3) -> None:
         super().__init__(reason)
         self.status = status
-
-
-@dataclass(frozen=True)
-class HuntResult:
-    store: RunStore
-    reports: list[HuntReport]  # one for each type of GPU
-    status: int
-    # Under the keys "drained", or "rechecked", "healthy" and "resumed".
-    nodes: dict[str, list[str]] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, store: RunStore) -> "HuntResult":
-        status = EXIT_STATUS[verdicts.of_run(store.run)]
-        return cls(store, list(store.hunt_reports().values()), status)
 
 
 class Hunter:
@@ -87,7 +72,7 @@ class Hunter:
         untested = tuple(node.name for node in self.cluster.nodes)
         return FleetState(tuple(standing_faults(self.fleet, ask_slurm=True)), untested=untested)
 
-    def hunt(self, nodes: str | None, draining: bool) -> HuntResult:
+    def hunt(self, nodes: str | None, draining: bool) -> RunStore:
         """On a host list, or else on the idle nodes."""
         if draining:
             self._need_slurm("--drain")
@@ -95,14 +80,14 @@ class Hunter:
             return self._hunt_on(self._idle(), {}, ROUNDS, draining)
         return self._hunt_named(hostlist.expand(nodes), draining)
 
-    def job(self, job_id: str, draining: bool) -> HuntResult:
+    def job(self, job_id: str, draining: bool) -> RunStore:
         self._need_slurm("--job")
         names = self._nodes_of(job_id)
         if not {node.name for node in self.cluster.nodes if node.state == "idle"} >= set(names):
             self.say("The hunt waits until the job's nodes are free. Inside a job, use --here.")
         return self._hunt_named(names, draining)
 
-    def here(self, draining: bool) -> HuntResult:
+    def here(self, draining: bool) -> RunStore:
         if not (os.environ.get("SLURM_JOB_ID") and os.environ.get("SLURM_JOB_NODELIST")):
             raise UserError("--here is for a batch script, or the shell of salloc. Run it there.")
         if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
@@ -141,7 +126,7 @@ class Hunter:
         self.site = self.site.model_copy(update=keys)
         vars(self).pop("cluster", None)
 
-    def _hunt_named(self, names: Sequence[str], draining: bool) -> HuntResult:
+    def _hunt_named(self, names: Sequence[str], draining: bool) -> RunStore:
         hosts, out = hunts.named_nodes(names, self.cluster)
         if out:
             which = hostlist.compress(out)
@@ -181,13 +166,12 @@ class Hunter:
 
     def _hunt_on(
         self, hosts: Sequence[str], out: Mapping[str, str], rounds: int, draining: bool
-    ) -> HuntResult:
+    ) -> RunStore:
         if not (tasks := self._tasks(hosts, self.rounds or rounds, out)):
             raise NothingToHunt(
                 "Fewer than two nodes of one kind are free. Name some with --nodes to wait."
             )
-        result = self._run(tasks, self.progress)
-        return replace(result, nodes={"drained": self._drain(result) if draining else []})
+        return self._run(tasks, self.progress, self._drain if draining else None)
 
     def _warn(self, message: str) -> None:
         self.say(f"Warning: {message}")
@@ -220,27 +204,25 @@ class Hunter:
                 raise NothingToHunt(f"The hunt cannot run: {obstacle.what}. {obstacle.fix}")
         return tasks
 
-    def _run(self, tasks: Sequence[Task], progress: Progress) -> HuntResult:
+    def _run(self, tasks: Sequence[Task], progress: Progress, act: Act | None) -> RunStore:
         nodes, hours = sum(task.nodes for task in tasks), plan.worst_node_hours(tasks)
         self.say(f"Hunting on {count(nodes, 'node')}, for at most {hours:.1f} node-hours.")
         more = {"max_parallel": len(tasks), "allocation": self.allocation}
         store = catalogue.create(
             self.runs, "hunt", self.site, self.cluster, tasks, self.suite, **more
         )
-        run_to_completion(store, self.say, progress)
-        return HuntResult.of(store)
+        run_to_completion(store, self.say, progress, act)
+        return store
 
-    def _drain(self, result: HuntResult) -> list[str]:
-        if not any(report.nodes for report in result.reports):
-            return []
+    def _drain(self, store: RunStore) -> Service:
+        reports = list(store.hunt_reports().values())
+        if not any(report.nodes for report in reports):
+            return Service()
         try:
             nodes = drain.current(self.cluster)
-            chosen, why = drain.choose(result.reports, nodes, self.site.max_drain)
+            chosen, why_not = drain.choose(reports, nodes, self.site.max_drain)
             if chosen:
-                drain.drain(chosen, result.store.run.info.id)
-                self.say(f"Drained {hostlist.compress(chosen)}.")
-                return chosen
+                client.call(node_commands.drain(chosen, store.run.info.id))
         except SchedulerError as error:
-            why = drain.explained(error)
-        self._warn(f"no node was drained, because {why}.")
-        return []
+            return Service(why_not_drained=drain.explained(error))
+        return Service(tuple(chosen), why_not)

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timezone
+from datetime import date
 from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,10 +28,10 @@ from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
 from nightring.secrets import secrets_in
 from nightring.suites.site import Site
+from nightring.units import DAY, format_date, start_of_day
 from nightring.workflows.finish import finish
 from nightring.workflows.inputs import Inputs, readable
 
-_DAY = 86400
 _SUFFIX = re.compile(r"(?:\.(?:log|out|err|txt|json|stdout|stderr|gz))+$", re.IGNORECASE)
 _DATE = re.compile(
     r"(?<!\d)(20\d\d)[-_.]?(0[1-9]|1[0-2])[-_.]?(0[1-9]|[12]\d|3[01])"
@@ -63,6 +63,7 @@ def import_logs(
     warn: Say,
     day: date | None = None,
     collective: str | None = None,
+    benchmark: str | None = None,
 ) -> tuple[RunStore, Summary]:
     """Store, judge and report on logs. A run of that date that has some of them gets the rest."""
     inputs = Inputs(names, runs, warn)
@@ -76,7 +77,9 @@ def import_logs(
             except UserError as error:
                 inputs.drop(path, str(error))
                 continue
-            if copy:
+            if copy and benchmark:
+                copies.append(replace(copy, task=replace(copy.task, benchmark=benchmark)))
+            elif copy:
                 copies.append(copy)
             else:
                 inputs.shows_nothing(path, f"{path} shows neither a benchmark nor a failure.")
@@ -84,14 +87,14 @@ def import_logs(
             raise UserError("there is no log to import. Name the output files of nccl-tests jobs.")
         if (at := _date(copies, day, warn)) < 0:
             raise UserError("the logs would be dated before 1970. Give the right --date.")
-        if at > time.time() + _DAY:
-            dated = datetime.fromtimestamp(at, timezone.utc).date()
+        if at > time.time() + DAY:
+            dated = format_date(at)
             warn(
                 f"{dated} is in the future. If that is a slip, "
                 "delete this run's folder and import the logs again with the right --date."
             )
         with lock.importing(runs):
-            store, placed = _place(copies, runs, site, at, inputs.dropped, warn)
+            store, placed = _place(copies, runs, site, at, inputs.dropped, warn, benchmark)
             _judge(store, placed)
             store.run.info = replace(store.run.info, ended_at=store.run.info.started_at)
             return store, finish(store)
@@ -162,10 +165,10 @@ def _written_at(log: Log, path: Path, copy: Path) -> float:
 
 def _date(copies: Sequence[_Copy], day: date | None, warn: Say) -> float:
     if day:
-        return datetime(day.year, day.month, day.day, tzinfo=timezone.utc).timestamp()
+        return start_of_day(day)
     first, last = min(copy.at for copy in copies), max(copy.at for copy in copies)
-    if last - first >= _DAY:
-        since, until = (datetime.fromtimestamp(at, timezone.utc).date() for at in (first, last))
+    if last - first >= DAY:
+        since, until = format_date(first), format_date(last)
         warn(
             f"the logs date from {since} to {until}, and are stored as one run of {until}. "
             "For a history, import each night's logs on their own."
@@ -174,13 +177,28 @@ def _date(copies: Sequence[_Copy], day: date | None, warn: Say) -> float:
 
 
 def _place(
-    copies: Sequence[_Copy], runs: Path, site: Site, at: float, dropped: dict[str, str], warn: Say
+    copies: Sequence[_Copy],
+    runs: Path,
+    site: Site,
+    at: float,
+    dropped: dict[str, str],
+    warn: Say,
+    benchmark: str | None,
 ) -> tuple[RunStore, list[tuple[Task, _Copy]]]:
-    """The run for these logs, and the task of each log that has yet to be judged."""
+    """The run for these logs, and the task of each log that has yet to be judged.
+
+    A log is stored again only if it is now filed under another partition or benchmark.
+    """
     day, site_name = catalogue.new_id("", at)[:8], site.name or catalogue.IMPORTED_SITE
     on_that_day = catalogue.newest_first(runs, "import", site_name, day)
     same_day = [store for store in on_that_day if store.run.info.kind == "import"][::-1]
-    stored = {task.slug[-12:]: store for store in same_day for task in store.run.info.tasks}
+    stored = {
+        task.slug[-12:]: store
+        for store in same_day
+        if site.partition is None or store.site.partition in (None, site.partition)
+        for task in store.run.info.tasks
+        if benchmark in (None, task.benchmark)
+    }
     holders = Counter(stored[copy.digest] for copy in copies if copy.digest in stored)
     for holder, number in holders.items():
         warn(f"{holder.folder} has {number} of these logs already; they are not stored again.")

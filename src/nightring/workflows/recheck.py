@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from nightring import hostlist
-from nightring.errors import Refused, Unreachable, UserError
-from nightring.model import Node, Task
+from nightring import hostlist, node_commands
+from nightring.errors import Refused, SchedulerError, Unreachable, UserError
+from nightring.model import Node, Service, Task
 from nightring.planning import hunts
+from nightring.runs.history import load_fleet
 from nightring.runs.store import RunStore
 from nightring.schedulers import client
 from nightring.schedulers.discover import discover
 from nightring.workflows import drain
-from nightring.workflows.hunt import Hunter, HuntResult, NothingToHunt
-from nightring.workflows.report import load_fleet_state
+from nightring.workflows.hunt import Hunter, NothingToHunt
 
 ROUNDS = 5
 QUEUE_S = 300.0  # the nodes are reserved, and out of their drain while the job waits
 
 
 class Rechecker(Hunter):
-    def recheck(self, nodes: str | None, resuming: bool) -> HuntResult:
+    def recheck(self, nodes: str | None, resuming: bool) -> RunStore:
         self._need_slurm("--recheck")
         drained = self._drained(nodes)
         names = [node.name for node in drained]
@@ -33,14 +33,24 @@ class Rechecker(Hunter):
         tasks = self._tasks(hosts, self.rounds or self._rounds_for(names, ROUNDS), {})
         if len(hosts) < len(names) + 2 or not tasks:
             raise NothingToHunt("Fewer than two nodes are idle to compare with. Try again later.")
-        result = self._run_on_drained(drained, hosts, tasks)
-        still_open = {fault.part.name for fault in load_fleet_state(result.store).open}
-        cleared = (n for n in names if any(drain.cleared(report, n) for report in result.reports))
-        healthy = [name for name in cleared if name not in still_open]
-        mended = [node for node in drained if node.name in healthy]
-        resumed = drain.resume(mended, self.cluster) if resuming and mended else []
-        told = {"rechecked": names, "healthy": healthy, "resumed": resumed}
-        return replace(result, status=result.status or (0 if healthy == names else 3), nodes=told)
+        return self._run_on_drained(drained, hosts, tasks, resuming)
+
+    def _release(self, store: RunStore, drained: Sequence[Node], resuming: bool) -> Service:
+        """Which of the nodes passed. With `resuming`, those return to service."""
+        reports = store.hunt_reports().values()
+        still_open = load_fleet(self.runs, store.run.info.site)[0].bad_nodes()
+        cleared = (node for node in drained if any(drain.cleared(r, node.name) for r in reports))
+        healthy = [node for node in cleared if node.name not in still_open]
+        resumed: list[str] = []
+        try:
+            resumed = drain.resume(healthy, self.cluster) if resuming and healthy else []
+        except SchedulerError as error:
+            self._warn(f"no node was returned to service, because {drain.explained(error)}.")
+        return Service(
+            rechecked=tuple(node.name for node in drained),
+            healthy=tuple(node.name for node in healthy),
+            resumed=tuple(resumed),
+        )
 
     def _drained(self, nodes: str | None) -> list[Node]:
         """Those named, or else those that nightring drained, even if the site excludes them."""
@@ -56,8 +66,8 @@ class Rechecker(Hunter):
         return [known[name] for name in named]
 
     def _run_on_drained(
-        self, drained: Sequence[Node], hosts: Sequence[str], tasks: Sequence[Task]
-    ) -> HuntResult:
+        self, drained: Sequence[Node], hosts: Sequence[str], tasks: Sequence[Task], resuming: bool
+    ) -> RunStore:
         """Slurm starts no job on them. So they are reserved, and resumed until the job starts."""
         tasks = [replace(t, limits=replace(t.limits, queue_timeout_s=QUEUE_S)) for t in tasks]
         seconds = max(task.limits.timeout_s for task in tasks) + 2 * QUEUE_S
@@ -73,11 +83,16 @@ class Rechecker(Hunter):
                 raise NothingToHunt(
                     f"You may not run on {hostlist.compress(names)} while it is drained ({error}). "
                     f"This needs {drain.RIGHTS}. Have such a user run it, or "
-                    f"`{drain.resume_command(names)}` and then "
+                    f"`{shlex.join(node_commands.resume(names))}` and then "
                     f"`nightring hunt --nodes {shlex.quote(hostlist.compress(hosts))}`."
                 ) from None
             self.site = self.site.model_copy(update={"reservation": reservation})
-            return self._run(tasks, lambda store: self._once_started(store, give_back))
+
+            def act(store: RunStore) -> Service:
+                give_back()  # if no job ever started
+                return self._release(store, drained, resuming)
+
+            return self._run(tasks, lambda store: self._once_started(store, give_back), act)
 
     @contextmanager
     def _once_started(

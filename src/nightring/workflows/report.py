@@ -10,11 +10,11 @@ from nightring.analysis.summary import Summary, summarise
 from nightring.driver.launch import command_line
 from nightring.errors import UserError
 from nightring.model import FleetState
-from nightring.runs import catalogue, digest, figures
+from nightring.runs import catalogue, digest, figures, snapshots
 from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
 from nightring.workflows import fleet
-from nightring.workflows.drain import drain_command
+from nightring.workflows.node_history import histories
 
 
 def load_review(store: RunStore, closing: bool = False) -> Review:
@@ -66,6 +66,8 @@ def write_report(store: RunStore, review: Review, summary: Summary) -> None:
 
 
 def _sources(store: RunStore, review: Review) -> Sources:
+    from nightring.analysis.report import node_pages
+
     info, stored = store.run.info, figures.StoredFigures(store)
     logs = stored.by_task()
     if stored.csv_is_damaged:
@@ -79,6 +81,13 @@ def _sources(store: RunStore, review: Review) -> Sources:
         for task in info.tasks
         if task.launch and info.cluster
     }
-    drains = {r.task.name: drain_command(r.report.nodes, info.id) for r in review.hunts if r.report}
     kept = {path.relative_to(store.folder).as_posix() for path in store.folder.glob("tasks/*/*/*")}
-    return Sources(logs, kept, commands, drains)
+    faulty = node_pages.faulty_nodes(review)
+    nodes = histories(
+        store.folder.parent, review.memory, faulty, review.fleet.faults, node_pages.MOST_RUNS
+    )
+    names = (
+        [node.name for node in info.cluster.nodes] if info.cluster and info.is_acceptance else []
+    )
+    read = snapshots.of_run(store, names) if names else {}
+    return Sources(logs, kept, commands, nodes, {n: read[n].latest for n in names if n in read})

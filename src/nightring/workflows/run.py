@@ -24,7 +24,7 @@ from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
 from nightring.workflows.cluster import find_cluster
-from nightring.workflows.finish import current_site, finish
+from nightring.workflows.finish import Act, current_site, finish
 
 # Gives a function that shows how the run stands, and is called at each turn.
 Progress = Callable[[RunStore], AbstractContextManager[Callable[[], None]]]
@@ -60,7 +60,7 @@ def load_tasks(
 
 
 def run_to_completion(
-    store: RunStore, say: Say, progress: Progress | None = None
+    store: RunStore, say: Say, progress: Progress | None = None, act: Act | None = None
 ) -> Summary | None:
     """Ends with the report written. None if the run was over; lock.Busy if it is taken."""
     shown = progress(store) if progress else nullcontext(lambda: None)
@@ -74,7 +74,7 @@ def run_to_completion(
             raise damaged(store.folder / "run.json", "it is open, and names no cluster")
         fetch_images(store, say)
         Engine(store, say, guard=lambda: lock.check(held)).drive(each_turn)
-        return finish(store, say)
+        return finish(store, say, act)
 
 
 def follow(store: RunStore, progress: Progress) -> None:

@@ -1,9 +1,8 @@
 """What a vendor needs to know of one node's fault, from the stored runs."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
@@ -11,6 +10,7 @@ from nightring import hostlist
 from nightring.analysis.fleet import Fleet
 from nightring.analysis.health.layout import gpu_places, nearness
 from nightring.analysis.locate.report import HuntReport, RailResult
+from nightring.analysis.node_facts import Ticket
 from nightring.containers import runtime
 from nightring.driver import variants
 from nightring.driver.launch import srun_line
@@ -22,23 +22,17 @@ from nightring.runs.store import RunStore
 from nightring.schedulers import options
 from nightring.units import format_figure
 
-
-@dataclass
-class Ticket:
-    fault: Fault
-    identity: dict[str, str | None] = field(default_factory=dict)  # None: it was not visible
-    figures: list[str] = field(default_factory=list)
-    commands: list[str] = field(default_factory=list)  # that show the fault without nightring
+Opened = tuple[RunStore, dict[str, HuntReport]]  # a run, and its hunts by task
 
 
-def ticket(runs: Path, fleet: Fleet, fault: Fault) -> Ticket:
+def ticket(runs: Path, open_run: Callable[[str], Opened], fleet: Fleet, fault: Fault) -> Ticket:
     found, rail, leaf = Ticket(fault), None, None
     for row in fault.failed:
         found.figures += row.blame.figures if row.blame else ()
         night = next((n for n in reversed(fleet.nights) if n.at == row.at), None)
         with suppress(UserError):  # the fleet's loading has told what is damaged
-            store = RunStore(runs / (night.run if night else fault.last_run))
-            evidence = _Evidence(store, row)
+            evidence = _Evidence(*open_run(night.run if night else fault.last_run), row)
+            found.rails = found.rails or [r for r in evidence.report.rails if r.part == row.part]
             found.figures += evidence.figures()
             found.commands += filter(None, [evidence.command()])
             rail, leaf = rail or evidence.rail, leaf or evidence.leaf
@@ -49,11 +43,11 @@ def ticket(runs: Path, fleet: Fleet, fault: Fault) -> Ticket:
 class _Evidence:
     """One failed test of a fault, in the run that last showed it."""
 
-    def __init__(self, store: RunStore, row: PartResult) -> None:
+    def __init__(self, store: RunStore, hunts: dict[str, HuntReport], row: PartResult) -> None:
         self.store, self.row, self.node = store, row, row.part.name
         self.cluster = store.run.info.cluster
         self.task = next((task for task in store.run.info.tasks if task.name == row.task), None)
-        self.report = store.hunt_reports().get(row.task) or HuntReport({})
+        self.report = hunts.get(row.task) or HuntReport({})
 
     @property
     def leaf(self) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from made_runs import FACTS, Made, cluster_of, hunt_of, task_of
+from made_runs import FACTS, Made, cluster_of, hunt_of, pdf_pages, task_of
 from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 from pypdf import PdfReader
@@ -28,9 +28,7 @@ HOSTILE = [
 
 
 def pages(store):
-    """Their text, with white space made plain."""
-    reader = PdfReader(store.folder / "report.pdf")
-    return [" ".join(page.extract_text().split()) for page in reader.pages]
+    return pdf_pages(store.folder / "report.pdf")
 
 
 def csv_rows(store):
@@ -87,7 +85,8 @@ def test_the_other_pages_back_it_up(bad):
     chapters = [mark.title for mark in reader.outline if not isinstance(mark, list)]
     assert chapters == [
         "Summary",
-        "Open faults",
+        "Node worker-6",
+        "Node worker-1",
         "Hunt after reduce-8n",
         "Findings and their evidence",
         "Trends",
@@ -101,9 +100,15 @@ def test_the_other_pages_back_it_up(bad):
     assert not any(page.images for page in reader.pages), "plots are vectors"
     evidence = int(re.search(r"memory error\. \(page (\d+)\)", text[0])[1])
     assert "reduce-4n: retried" in text[evidence - 1]
-    for part in ["onset 2026-03-10", "48: uncorrectable ECC", "--exclude=worker-1", "--mpi=pmix"]:
+    for part in [
+        "onset 2026-03-10",
+        "48: uncorrectable ECC",
+        "--exclude='worker-[1,6]'",
+        "--mpi=pmix",
+    ]:
         assert part in " ".join(text)
     assert sorted(path.name for path in (bad.folder / "plots").iterdir()) == [
+        "fleet.svg",
         "pairs-hunt-after-reduce-8n.svg",
         "scaling.svg",
         "size-all_gather-nccl.svg",
@@ -224,7 +229,7 @@ def test_text_stays_text(tmp_path):
     markdown = (store.folder / "report.md").read_text("utf-8")
     inline = [t.children for t in MarkdownIt().enable("table").parse(markdown) if t.children]
     kinds = {child.type for children in inline for child in children}
-    assert kinds == {"text", "strong_open", "strong_close", "softbreak"}
+    assert kinds == {"text", "strong_open", "strong_close"}
     assert set(HOSTILE[:3]) <= {children[0].content for children in inline}
     assert "\x1b" not in markdown
 
@@ -237,8 +242,8 @@ def test_200_tasks_leave_page_1_whole_with_the_bad_ones_on_it(tmp_path):
     rewrite_report(store)
     first, *rest = pages(store)
     assert "t199-2n 2 ✗ failed gpu-ecc on worker-6" in first
-    assert "the whole table follows" in first and rest[0].startswith("All tasks")
-    assert all(f"{task.name} 2 " in " ".join(rest[:5]) for task in tasks)
+    assert "All tasks" in rest[int(re.search(r"whole table \(page (\d+)", first)[1]) - 2]
+    assert all(f"{task.name} 2 " in " ".join(rest[:7]) for task in tasks)
 
 
 def test_a_hunt_on_1024_nodes_is_mapped_by_switch(tmp_path):
@@ -253,10 +258,13 @@ def test_a_hunt_on_1024_nodes_is_mapped_by_switch(tmp_path):
     store = made.end()
     rewrite_report(store)
     text = pages(store)
-    assert "1 culprit among 1,024 nodes At fault: node worker-700." in text[0]
+    assert (
+        "1 culprit among 1,024 nodes 1,024 of 1,024 nodes tested. At fault: node worker-700."
+        in text[0]
+    )
     assert len(text) <= 3 and csv_rows(store) == []
     for test in report.findings[0].tests:
-        assert " + ".join(test.nodes) in " ".join(text)
+        assert all(node in text[1] for node in test.nodes)
 
 
 def test_a_hunt_that_was_cut_short_is_no_pass(tmp_path):

@@ -1,3 +1,5 @@
+import time
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -12,13 +14,22 @@ from nightring.cli.host import host_option
     "--reason", required=True, metavar="TEXT", help="Why this is acceptable. Reports show it."
 )
 @click.option(
+    "--until",
+    "last_day",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="YYYY-MM-DD",
+    help="The last day (UTC) on which it is accepted.  [default: until it gets worse]",
+)
+@click.option(
     "--run", metavar="RUN", help="The run that shows it.  [default: the latest to measure it]"
 )
 @runs_option
 @ignored_site_options
 @json_option
 @host_option
-def command(task: str, reason: str, run: str | None, runs: Path, as_json: bool) -> None:
+def command(
+    task: str, reason: str, last_day: datetime | None, run: str | None, runs: Path, as_json: bool
+) -> None:
     """Accept a node's fault, or a task's regression, until it gets worse.
 
     NAME is a node, a switch, `fabric` for a fault of the whole fabric, a task, or a benchmark for
@@ -27,23 +38,28 @@ def command(task: str, reason: str, run: str | None, runs: Path, as_json: bool) 
     the folder `accepted` among the runs.
 
     \b
-      nightring accept worker-13 --reason "the new NIC comes on Friday"
+      nightring accept worker-13 --reason "the new NIC comes on Friday" --until 2027-01-08
       nightring accept all-reduce --reason "adaptive routing is off until the firmware is fixed"
     """
+    from nightring.analysis import fault_words
     from nightring.cli import faults
     from nightring.errors import UserError
+    from nightring.units import DAY, start_of_day
     from nightring.workflows.fleet import accept_faults
     from nightring.workflows.history import accept
 
     if not reason.strip():
         raise UserError("--reason is empty. Say why it is acceptable, for those who come after.")
-    if taken := accept_faults(runs, task, reason.strip(), run):
+    until = start_of_day(last_day) + DAY if last_day else None
+    if until and until <= time.time():
+        raise UserError(f"--until {last_day:%Y-%m-%d} is in the past. Give today or a later day.")
+    if taken := accept_faults(runs, task, reason.strip(), run, until):
         if as_json:
             print_json([faults.entry(fault) | {"reason": reason} for fault in taken])
         for fault in () if as_json else taken:
-            echo(f"Accepted until it gets worse: {fault.text}")
+            echo(fault_words.acceptance(fault))
         return
-    trends = accept(runs, task, reason, run)
+    trends = accept(runs, task, reason, run, until)
     accepted = [
         {
             "task": trend.points[-1].reading.task,

@@ -69,6 +69,7 @@ def command(logs: tuple[str, ...], site_file: Path | None, as_json: bool) -> Non
 def _show(path: Path, found: "Diagnosis") -> None:
     if found.status == "healthy":
         echo(f"{path}: no failure")
+        echo("  Its speed is not judged here. If it was slow, run `nightring hunt --job ID`.")
         return
     if found.status == "cannot-tell":
         echo(f"{path}: cannot tell. It shows no error, and no run that ended well.")

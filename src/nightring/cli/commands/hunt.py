@@ -92,7 +92,7 @@ def command(
     """
     from nightring.cli import hunts, progress
     from nightring.suites.load import load_site
-    from nightring.workflows.hunt import Hunter, HuntResult, NothingToHunt
+    from nightring.workflows.hunt import Hunter, NothingToHunt
     from nightring.workflows.hunt_logs import hunt_logs
     from nightring.workflows.recheck import Rechecker
 
@@ -102,23 +102,23 @@ def command(
             [*first_logs, *more_logs], topology, runs, load_site(site_file), common.warn
         )
         common.say(f"Run folder: {store.folder}")
-        hunts.print_and_exit(HuntResult.of(store), as_json)
+        hunts.print_and_exit(store, as_json)
     kind = Rechecker if recheck else Hunter
     hunter = kind(
         suite, rounds, all_pairs, runs, site_file, backend, common.say, progress.announced
     )
     try:
         if isinstance(hunter, Rechecker):
-            result = hunter.recheck(nodes, resume)
+            store = hunter.recheck(nodes, resume)
         elif here:
-            result = hunter.here(drain)
+            store = hunter.here(drain)
         elif job is not None:
-            result = hunter.job(job, drain)
+            store = hunter.job(job, drain)
         else:
-            result = hunter.hunt(nodes, drain)
+            store = hunter.hunt(nodes, drain)
     except NothingToHunt as reason:
         hunts.explain_and_exit(reason, hunter.untouched(), as_json)
-    hunts.print_and_exit(result, as_json)
+    hunts.print_and_exit(store, as_json)
 
 
 def _check_options(context: click.Context) -> None:

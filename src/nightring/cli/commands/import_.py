@@ -19,6 +19,11 @@ from nightring.cli import common
     metavar="NAME",
     help="The collective of tables that do not name theirs, such as all_reduce.",
 )
+@click.option(
+    "--benchmark",
+    metavar="NAME",
+    help="The benchmark whose history they are.  [default: by each file's name]",
+)
 @common.runs_option
 @common.site_option
 @common.json_option
@@ -26,6 +31,7 @@ def command(
     logs: tuple[str, ...],
     date: datetime | None,
     collective: str | None,
+    benchmark: str | None,
     runs: Path,
     site_file: Path | None,
     as_json: bool,
@@ -47,5 +53,5 @@ def command(
     from nightring.workflows.importer import import_logs
 
     site, collective = load_site(site_file), check_collective(collective)
-    store, summary = import_logs(logs, runs, site, common.warn, date and date.date(), collective)
+    store, summary = import_logs(logs, runs, site, common.warn, date, collective, benchmark)
     show.print_and_exit(store, as_json, summary)

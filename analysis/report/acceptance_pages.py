@@ -1,0 +1,146 @@
+"""The pages that make a report an acceptance document, and inventory.csv."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from statistics import median
+
+from nightring.analysis import acceptance, verdicts
+from nightring.analysis.logs import measurements
+from nightring.analysis.node_facts import UNSEEN
+from nightring.analysis.report.blocks import (
+    Badge,
+    Block,
+    Bullet,
+    Bullets,
+    Cell,
+    Heading,
+    Signatures,
+    Text,
+    figure,
+    section,
+    table,
+)
+from nightring.analysis.report.front import node_states
+from nightring.analysis.review import Review
+from nightring.analysis.summary import Summary
+from nightring.hardware import NodeSnapshot
+from nightring.units import format_date
+from nightring.wording import clip, hosts
+
+Snapshots = Mapping[str, NodeSnapshot]
+INVENTORY_COLUMNS = ("node", "part", "device", "model", "id", "version", "pci_address")
+_SIGNS = {"healthy": "passed", "bad": "failed"}
+
+
+def to_sign(review: Review, summary: Summary, snapshots: Snapshots) -> Iterator[Block]:
+    yield Heading("Left out, or not visible")
+    yield Bullets([Bullet(Text(text)) for text in acceptance.left_out(review)])
+    yield from _inventory(review, snapshots)
+    yield Heading("Sign-off")
+    yield Text(
+        f"Run {review.info.id} of {format_date(review.info.started_at)} ended as "
+        f"{summary.verdict.upper()}. {summary.headline}.",
+        quiet=True,
+    )
+    yield Signatures(["For the supplier", "For the customer"])
+
+
+def records(review: Review, snapshots: Snapshots) -> Iterator[Block]:
+    yield from _speeds(review)
+    yield from _nodes(review, snapshots)
+
+
+def inventory_rows(snapshots: Snapshots) -> Iterator[dict[str, measurements.Cell]]:
+    for node, snapshot in snapshots.items():
+        for gpu in snapshot.gpus or ():
+            row = "GPU", gpu.device, gpu.name, gpu.serial or gpu.uuid, snapshot.driver
+            yield dict(zip(INVENTORY_COLUMNS, (node, *row, gpu.pcie.address), strict=True))
+        for port in snapshot.ports or ():
+            row = "NIC", f"{port.card}:{port.number}", port.board, port.guid, port.firmware
+            yield dict(zip(INVENTORY_COLUMNS, (node, *row, port.pcie.address), strict=True))
+
+
+def _kinds(snapshot: NodeSnapshot | None) -> Iterator[tuple[str, str]]:
+    """A description of each of a node's parts."""
+    gpus, ports = (snapshot.gpus, snapshot.ports) if snapshot else (None, None)
+    yield from (("GPU", gpu.name or UNSEEN) for gpu in gpus or ())
+    for port in ports or ():
+        state = f"{port.gbps:g} Gb/s" if port.is_active and port.gbps else port.state or UNSEEN
+        yield (
+            "NIC port",
+            f"{port.board or 'model ' + UNSEEN}, firmware {port.firmware or UNSEEN}, {state}",
+        )
+    yield from ((name, UNSEEN) for name, own in [("GPU", gpus), ("NIC port", ports)] if not own)
+    yield "Driver", (snapshot and snapshot.driver) or UNSEEN
+    yield "Kernel", (snapshot and snapshot.kernel) or UNSEEN
+
+
+def _inventory(review: Review, snapshots: Snapshots) -> Iterator[Block]:
+    holders = defaultdict[tuple[str, str], list[str]](list)
+    for node in review.info.cluster.nodes if review.info.cluster else ():
+        for kind in _kinds(snapshots.get(node.name)):
+            holders[kind].append(node.name)
+    rows = [
+        {
+            "Part": part,
+            "Kind": kind,
+            "Count": "" if kind == UNSEEN else f"{len(nodes):,}",
+            "On": hosts(set(nodes), 160),
+        }
+        for (part, kind), nodes in sorted(holders.items())
+    ]
+    note = "inventory.csv, beside this file, has the serial number or GUID of each part."
+    return section(Heading("Inventory"), table("lWrw", rows), note=note)
+
+
+def _speeds(review: Review) -> Iterator[Block]:
+    rows: list[dict[str, Cell]] = []
+    for result in (result for result in review.results if verdicts.width(result.task) > 1):
+        figures, held = review.figures.get(result.task.name), acceptance.figure_and_floor(result)
+        measured = held[0] if held else figures.curve.busbw[-1] if figures else None
+        badge = Badge("skipped", "no floor" if measured else result.state)
+        if held:
+            badge = Badge("passed", "met") if held[0] >= held[1] else Badge("failed", "not met")
+        share = figures.share.share if figures and figures.share else None
+        share = result.report.line_share if result.report else share
+        rows.append(
+            {
+                "Test": clip(result.task.name, 120),
+                "Nodes": f"{verdicts.width(result.task):,}",
+                "Required\n(GB/s)": figure(held[1] if held else None),
+                "Measured\n(GB/s)": figure(measured),
+                "Of line\nrate": f"{share:.0%}" if share else "",
+                "Result": badge,
+            }
+        )
+    note = "Bus bandwidth at the largest size. For the survey, that of a good pair."
+    return section(Heading("The speed of each test"), table("wrrrrl", rows), note=note)
+
+
+def _nodes(review: Review, snapshots: Snapshots) -> Iterator[Block]:
+    cluster, alone = review.info.cluster, acceptance.passes_alone(review)
+    names = [node.name for node in cluster.nodes] if cluster else []
+    switch = {n: name for name, under in cluster.switches.items() for n in under} if cluster else {}
+    figures = defaultdict[tuple[str, int], list[float]](list)  # by node and the nodes in a test
+    for report in (r.report for r in review.hunts if r.task.is_survey and r.report):
+        for test in report.tests:
+            for node in (node for node in test.nodes if not report.has_other_cause(test, node)):
+                figures[node, len(test.nodes)].append(test.busbw or 0.0)
+    rows: list[dict[str, Cell]] = []
+    for node, state in node_states(review, names).items():
+        snapshot, own = snapshots.get(node, NodeSnapshot(0.0)), list(alone.get(node, {}).values())
+        active = sum(port.is_active for port in snapshot.ports or ())
+        rows.append(
+            {
+                "Node": clip(node, 80),
+                "Switch": clip(switch.get(node, ""), 40),
+                "State": Badge(_SIGNS.get(state, state), state),
+                "In pairs\n(GB/s)": figure(median(figures[node, 2] or [0]) or None),
+                "Alone\n(GB/s)": figure(median(figures[node, 1] or [0]) or None),
+                "One-node\ntests passed": f"{own.count(True)} of {len(own)}" if own else "none ran",
+                "GPUs": str(len(snapshot.gpus)) if snapshot.gpus else UNSEEN,
+                "Active\nports": f"{active} of {len(snapshot.ports)}" if snapshot.ports else UNSEEN,
+            }
+        )
+    note = "The figures are the medians of its tests in the survey, less those with a bad partner."
+    return section(Heading("Every node"), table("wwlrrrrr", rows), note=note)

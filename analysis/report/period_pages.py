@@ -1,0 +1,141 @@
+"""The report of a period."""
+
+from collections.abc import Iterator, Sequence
+
+from nightring.analysis import fault_words
+from nightring.analysis.period import Period, repair_s
+from nightring.analysis.report.blocks import (
+    Badge,
+    Block,
+    Bullet,
+    Bullets,
+    Cell,
+    Front,
+    Grid,
+    Heading,
+    Panel,
+    Text,
+    figure,
+    grid,
+    section,
+    table,
+)
+from nightring.analysis.report.pdf import typeset
+from nightring.analysis.report.records import offender_rows
+from nightring.model import Fault
+from nightring.units import DAY, count, format_date, format_duration
+from nightring.wording import clip, hosts, listing
+
+
+def period_pdf(period: Period) -> bytes:
+    subject = f"{clip(period.site, 50)}, {format_date(period.start)} to {format_date(period.end)}"
+    is_bad = any(fault.fails_the_night for fault in period.standing)
+    still_open = [fault for fault in period.standing if fault.accepted is None]
+    panels = [
+        Panel("In figures", _figures(period), least=6),
+        Panel("Still open", _faults(period, still_open), least=3),
+        Panel("Closed", _faults(period, period.closed), least=3, rank=3),
+        Panel(
+            "Repeat offenders", grid("wrW", offender_rows(period.repeat_offenders)), least=2, rank=2
+        ),
+        Panel("Accepted", _accepted(period), least=2, rank=2),
+        Panel("Notes", Bullets([Bullet(Text(text)) for text in period.damaged[:3]]), rank=4),
+    ]
+    front = Front(
+        "Interconnect health over a period",
+        subject,
+        "",
+        "failed" if is_bad else "passed" if period.tested else "incomplete",
+        headline(period),
+        [],
+        "",
+        [panel for panel in panels if not panel.is_empty],
+        count(len(still_open), "open fault") if still_open or period.tested else "untested",
+    )
+    return typeset(front, list(_runs(period)), f"nightring report on {subject}")
+
+
+def headline(period: Period) -> str:
+    nights = f"{period.nights['passed']:,} of {count(period.nights.total(), 'night')} passed"
+    return (
+        f"{nights}. {count(len(period.opened), 'fault')} opened, and {len(period.closed):,} closed"
+    )
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds / DAY:.1f} days" if seconds >= DAY else format_duration(seconds)
+
+
+def _figures(period: Period) -> Grid:
+    nights, members = period.nights, period.fleet.members
+    coverage = f"{len(period.tested):,} of {count(len(members), 'node')} tested at least once."
+    if never := members - period.tested:
+        coverage += f" Never: {hosts(never, 160)}."
+    tested = sorted(run.tested for run in period.runs if run.kind == "suite")
+    if tested:
+        coverage += f" A typical night tested {tested[len(tested) // 2]:,}."
+    days = len({format_date(run.at) for run in period.runs if run.kind == "suite"})
+    verdicts = listing([f"{number:,} {verdict}" for verdict, number in nights.most_common()], 4)
+    repair, used = period.median_repair_s, figure(period.node_hours_used, 3)
+    lines = {
+        "Nights": f"{verdicts}, on {count(days, 'day')}." if nights else "No suite ran.",
+        "Coverage": coverage,
+        "Time to repair": "No fault closed." if repair is None else f"{_span(repair)} (median).",
+        "Node-hours used": f"{used}, by {count(len(period.runs), 'run')}.",
+        "Node-hours lost": f"{figure(period.node_hours_lost, 3)}, in which a node had a fault.",
+    }
+    if not period.repeat_offenders:
+        lines["Repeat offenders"] = "None."
+    return grid("lW", [{"": Text("", name), " ": text} for name, text in lines.items()])
+
+
+def _faults(period: Period, faults: Sequence[Fault]) -> Grid:
+    rows: list[dict[str, Cell]] = []
+    for fault in faults:
+        sign = "passed" if fault.closed_at else "failed" if fault.in_service else "drained"
+        row: dict[str, Cell] = {
+            "Part": Badge(sign, fault_words.part(fault)),
+            "What was wrong" if fault.closed_at else "What is wrong": clip(fault.text, 300),
+            "Opened": format_date(fault.since),
+        }
+        if fault.closed_at:
+            row |= {
+                "Closed": format_date(fault.closed_at),
+                "Time to\nrepair": _span(repair_s(fault)),
+            }
+        else:
+            row |= {
+                "State": fault_words.standing(fault),
+                "Open for": _span(period.end - fault.since),
+            }
+        rows.append(row)
+    return grid("pWllr", rows)
+
+
+def _accepted(period: Period) -> Grid:
+    entries = [
+        (f"{fault_words.part(fault)}: {fault.kind}", fault.accepted, fault.accepted_until)
+        for fault in period.standing
+        if fault.accepted is not None
+    ]
+    entries += [(f"{a.subject}: a lower speed", a.reason, a.until) for a in period.accepted_tasks]
+    rows = [
+        {"What": what, "Why": why, "For how long": fault_words.until(end)}
+        for what, why, end in entries
+    ]
+    return grid("wWl", rows)
+
+
+def _runs(period: Period) -> Iterator[Block]:
+    rows: list[dict[str, Cell]] = [
+        {
+            "Date": format_date(run.at),
+            "Suite": clip(run.suite, 60),
+            "Verdict": Badge(run.verdict, run.verdict),
+            "Nodes\ntested": f"{run.tested:,}",
+            "Node-\nhours": figure(run.node_hours, 3),
+            "Run": run.name,
+        }
+        for run in reversed(period.runs)
+    ]
+    return section(Heading("Every run"), table("lwlrrW", rows))

@@ -1,0 +1,22 @@
+"""The scontrol commands that take nodes out of service and return them."""
+
+from collections.abc import Collection
+
+from nightring import hostlist
+
+# soperator replaces or reboots a machine on certain words in a reason. So our reason holds only
+# this mark, fixed words and a run's id.
+MARK = "nightring:"
+
+
+def set_state(nodes: Collection[str], state: str, reason: str = "") -> list[str]:
+    words = ["scontrol", "update", f"NodeName={hostlist.compress(nodes)}", f"State={state}"]
+    return [*words, f"Reason={reason}"] if reason else words
+
+
+def drain(nodes: Collection[str], run_id: str) -> list[str]:
+    return set_state(nodes, "DRAIN", f"{MARK} bad in its tests, run {run_id}")
+
+
+def resume(nodes: Collection[str]) -> list[str]:
+    return set_state(nodes, "RESUME")

@@ -1,0 +1,50 @@
+"""What an acceptance asks beyond its benchmarks: a floor for each, and a test of every node."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from nightring.analysis.figures.ceiling import RINGS
+from nightring.model import Cluster, Hunt, Task
+from nightring.planning import hunts
+from nightring.suites.site import Site
+from nightring.suites.slurm_options import under_other_limits
+
+
+def stricter(tasks: Iterable[Task], site: Site, cluster: Cluster) -> Iterator[Task]:
+    for task in tasks:
+        if task.nodes > 1:
+            yield replace(task, min_line_share=_line_share(task, site, cluster))
+        else:
+            yield task
+            yield from _on_each_node(task, site, cluster)
+
+
+def _line_share(task: Task, site: Site, cluster: Cluster) -> float | None:
+    """Only NCCL's rings are known to come close to the line rate. The others get half the floor.
+
+    JAX builds its other collectives out of several operations, so no floor fits them.
+    """
+    share = hunts.min_line_share(task, cluster.pool[0].name if cluster.pool else "", site, cluster)
+    is_ring = task.collective in (*RINGS, None)
+    if share is None or (task.tool == "jax" and not is_ring):
+        return None
+    return share if is_ring and task.tool != "jax" else share / 2
+
+
+def _on_each_node(task: Task, site: Site, cluster: Cluster) -> Iterator[Task]:
+    """One job runs the test on all nodes at once, each by itself, and compares them.
+
+    A node with one GPU, or none, has nothing inside it to test.
+    """
+    hosts = [node.name for node in cluster.pool if node.usable]
+    if task.settled or task.gpus_per_node < 2 or len(hosts) < 2:
+        return
+    cap = under_other_limits(cluster, task.sbatch_options).caps.nodes
+    size = max(2, min(len(hosts), cap.value if cap else len(hosts)))
+    # The last job overlaps the one before it, so that its nodes have as many peers.
+    starts = sorted({min(start, len(hosts) - size) for start in range(0, len(hosts), size)})
+    for number, start in enumerate(starts, 1):
+        name = f"{task.name} on each node" + (f", part {number}" if len(starts) > 1 else "")
+        hunt = Hunt(task.limits, rounds=0, after=task.name)
+        probe = replace(task, name=name)
+        yield hunts.hunt_task(probe, hosts[start : start + size], site, cluster, hunt, None)
