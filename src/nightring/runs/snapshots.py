@@ -3,6 +3,7 @@
 import gzip
 import re
 import zlib
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from nightring.hardware import FILE, Readings
 from nightring.runs.records import adapter, damaged
 from nightring.runs.store import RunStore
 
+_MOST_TRIES = 3  # runs that are opened for a node whose snapshots are missing or damaged
 _NODE = re.compile(rb'\{"node":"([^"]*)"')
 
 
@@ -47,10 +49,13 @@ def of_run(store: RunStore, nodes: Collection[str]) -> dict[str, Readings]:
 def latest(runs: Path, nights: Sequence[FleetNight], nodes: Collection[str]) -> dict[str, Readings]:
     """Each node's latest in these nights, which are oldest first."""
     found: dict[str, Readings] = {}
+    left, tries = set(nodes), Counter[str]()
     for night in reversed(nights):
-        if len(found) == len(nodes):
+        if not left:
             break
-        if wanted := night.nodes_in("snapshot").intersection(nodes).difference(found):
+        if wanted := night.nodes_in("snapshot") & left:
             with suppress(UserError):  # the history says which runs are damaged
                 found |= of_run(RunStore(runs / night.run), wanted)
+            tries.update(wanted)
+            left = {node for node in left if node not in found and tries[node] < _MOST_TRIES}
     return found
