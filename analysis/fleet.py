@@ -10,7 +10,7 @@ from typing import Literal
 from nightring.analysis import faults
 from nightring.analysis.locate import evidence
 from nightring.analysis.trends.nights import ACROSS, Acceptance, FleetNight, unpack
-from nightring.hostlist import natural
+from nightring.hostlist import in_order, natural
 from nightring.model import Fault, FleetState, Memory, NodeWarning, Part, Suspicion
 from nightring.units import DAY
 
@@ -94,8 +94,7 @@ class Fleet:
             if node in self.members:
                 alike[kind, device, text][node] = at
         return [
-            NodeWarning(*key, tuple(sorted(nodes, key=natural)), min(nodes.values()))
-            for key, nodes in alike.items()
+            NodeWarning(*key, in_order(nodes), min(nodes.values())) for key, nodes in alike.items()
         ]
 
     @cached_property
@@ -202,7 +201,7 @@ class Fleet:
             tuple(standing),
             tuple(recovered),
             self.suspects,
-            tuple(sorted(tested, key=natural)),
+            in_order(tested),
             tuple(node for node in unpack(tonight.members) if node not in tested),
             tuple(self.warnings),
         )

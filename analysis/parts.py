@@ -12,6 +12,7 @@ from nightring.analysis.locate import wording
 from nightring.analysis.locate.blame import MOSTLY
 from nightring.analysis.locate.evidence import RAISED
 from nightring.analysis.locate.report import HuntReport
+from nightring.analysis.locate.trials import by_node, group_of, median_busbw
 from nightring.analysis.trends.nights import Alike, pack
 from nightring.model import (
     MEASURED,
@@ -141,7 +142,7 @@ class _Hunted:
         culprits = {culprit.node: culprit for culprit in report.culprits}
         raised = (node for node, held in report.suspicion.items() if held.total >= RAISED)
         suspects = {*report.suspects, *report.remote, *raised} - set(report.nodes)
-        for node, tests in _by_node(report.pairs).items():
+        for node, tests in by_node(report.pairs).items():
             part = Part("node", node)
             if culprit := culprits.get(node):
                 worst = [test for test in tests if test.low] or tests
@@ -156,7 +157,7 @@ class _Hunted:
         report = self.report
         # The first release kept such a fault only as the place of a culprit.
         inside = {c.node: c for c in (*report.culprits, *report.bad_alone) if c.where == "node"}
-        for node, tests in _by_node(report.singles).items():
+        for node, tests in by_node(report.singles).items():
             part, figure = Part("node", node), _middle(test.busbw for test in tests)
             if culprit := inside.get(node):
                 nvlink = "nvlink" if figure and not self.run.on_cpus else None
@@ -168,7 +169,7 @@ class _Hunted:
 
     def _uplinks(self) -> Iterator[PartResult]:
         report, blamed = self.report, {culprit.node for culprit in self.report.all_culprits}
-        leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
+        leaf = group_of(report.topology)
         crossing = defaultdict[str, list[Trial]](list)
         for test in (test for test in report.pairs if blamed.isdisjoint(test.nodes)):
             a, b = (leaf[node] for node in test.nodes)
@@ -197,7 +198,7 @@ class _Hunted:
         part = fabric(self.run.info, self.task, report.hosts[0])
         if found := self.findings["islands"]:
             finding = found[0]
-            gap = _middle(test.busbw or 0.0 for test in finding.tests) or 0.0
+            gap = median_busbw(finding.tests)
             blame = replace(self._blame(finding, 1 - gap / report.level), islands=report.islands)
             yield replace(self._row(part, "islands", "islands", gap), blame=blame)
         elif self.clears and not report.remote:
@@ -219,7 +220,7 @@ class _Hunted:
     def _racks(self) -> Iterator[PartResult]:
         if not (racks := self.report.racks) or not racks.level:
             return
-        own = _by_node(racks.tests)
+        own = by_node(racks.tests)
         tests_of = {Part("node", node): tests for node, tests in own.items()}
         for name, nodes in racks.domains.items():
             tests_of[Part("switch", name)] = [test for node in nodes for test in own[node]]
@@ -231,11 +232,3 @@ class _Hunted:
                 yield replace(row, blame=blame, device=found.device or "nvlink")
             elif figure := _middle(test.busbw for test in tests if not test.low):
                 yield self._row(part, "rack", "passed", figure)
-
-
-def _by_node(tests: Iterable[Trial]) -> dict[str, list[Trial]]:
-    own = defaultdict[str, list[Trial]](list)
-    for test in tests:
-        for node in test.nodes:
-            own[node].append(test)
-    return own

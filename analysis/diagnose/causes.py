@@ -54,8 +54,8 @@ class Cause:
     context: Sequence[str] = ()  # lines that prove nothing alone, but belong in its evidence
     needs_context: bool = False  # it is the cause only if the log has such a line too
     decisive: bool = False  # a failure even if the benchmark ran to its end
-    prevents_start: bool = False  # so it befell another program if the benchmark then started
-    not_after: Sequence[str] = ()  # only an echo if it follows one of these causes or signs
+    prevents_start: bool = False  # so it was another program's, if the benchmark then started
+    not_after: Sequence[str] = ()  # only an effect if it follows one of these causes or signs
     void: bool = False  # the test did not run to its end, through no fault of its nodes
 
     def codes(self) -> Iterator[Code]:

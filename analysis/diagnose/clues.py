@@ -36,7 +36,7 @@ class Clues:
         self._good_runs: list[range] = []  # their lines
         self._number = 0
         self._hosts: set[str] = set()  # of the current run
-        self._use = NetworkUse()  # likewise
+        self._network = NetworkUse()  # likewise
         self._rank_zero: tuple[Line, str, int] | None = None  # the latest, its pid, endings by then
         self._lone_ranks: list[Line] = []  # two processes that each think they are rank 0
         self._zero_pids: set[str] = set()
@@ -67,7 +67,7 @@ class Clues:
         if "job" not in self.first:
             self.note_sign("job", text)
         if " via " in text:
-            self._use.hear_channel(text)
+            self._network.note_channel(text)
             if "Socket" not in text:
                 return
         if (
@@ -77,13 +77,13 @@ class Clues:
             or "No dev" in text
             or "libibverbs" in text
         ):
-            self._use.hear(text)
+            self._network.note_line(text)
             self._note(text, informational=True)
         elif "anks " in text:
-            self._use.hear(text)
-            self.places.hear_rank(text)
+            self._network.note_line(text)
+            self.places.note_rank(text)
         elif "MNNVL" in text or "rovider is" in text:
-            self._use.hear(text)
+            self._network.note_line(text)
             self._note(text, informational=True)
         elif "not open XML" in text or "local Net devices" in text:
             self._note(text)
@@ -154,14 +154,14 @@ class Clues:
         """Notice what no one line shows: a missing footer, a slow path, and a second rank 0."""
         if "debug" in signs:
             self._hosts.update([line.host] if line.host else [])
-            self._use.hear_choice(line)
+            self._network.note_choice(line)
         if signs & _OPENINGS:
             if not self._unfinished or "banner" in signs:
                 self._began = line.number, self.count["death"]
             self._unfinished.update(signs & _OPENINGS)
         if "device" in signs and (device := _DEVICE.search(line.text)):
             self._device(line, *device.groups(""))
-            self._use.hear_device(line.text)
+            self._network.note_device(line.text)
         if "footer" in signs:
             first, deaths = self._began
             if deaths == self.count["death"] and len(self._good_runs) < MOST_SOURCES:
@@ -189,7 +189,7 @@ class Clues:
         self._rank_zero = line, process, endings
 
     def _end_run(self) -> None:
-        use = self._use
+        use = self._network
         for cause, text in use.degraded(self._in_rack) if len(self._hosts) > 1 else ():
             self._number += 1
             # A host is to blame only if another is known to do better.
@@ -198,4 +198,4 @@ class Clues:
         for line in use.disagreement():
             self._hit("ranks-disagree", line)
         self.facts |= use.facts
-        self._hosts, self._use = set(), NetworkUse()
+        self._hosts, self._network = set(), NetworkUse()

@@ -104,7 +104,7 @@ def diagnose(
     """
     clues = Clues(task_hosts, in_rack)
     if memlock:
-        clues.read([f"(memlock: {memlock})"])
+        clues.read([f"(memlock: {memlock})"])  # causes.toml has a pattern for this line
         clues.tail.clear()
     for path in paths:
         _read(clues, path, log)
@@ -114,12 +114,12 @@ def diagnose(
         allowed |= {"socket-fallback", "no-gpudirect"}
     if on_cpus:
         allowed.add("jax-cpu-fallback")
-    found = _conclude(clues, log, allowed, exit_status)
+    found = _diagnosis_of(clues, log, allowed, exit_status)
     last_line = evidence.quote(clues.tail[-1]) if clues.tail else ""
     return replace(found, last_line=last_line, facts=clues.facts)
 
 
-def _conclude(
+def _diagnosis_of(
     clues: Clues, log: Log | None, allowed: set[str], exit_status: int | None
 ) -> Diagnosis:
     in_tables = dict(tables.faults(log, clues.count["footer"])) if log else {}
@@ -137,7 +137,7 @@ def _conclude(
         recognised = bool(clues.first.keys() - {"complaint"} or (log and log.tables))
         return Diagnosis(recognised=recognised, ended_well=finished)
     if cause is None or cause.id == "unknown":
-        return Diagnosis("unknown", "unknown", evidence=evidence.telling_lines(clues, exit_status))
+        return Diagnosis("unknown", "unknown", evidence=evidence.first_errors(clues, exit_status))
     return _explain(cause, clues, log, in_tables.get(cause.id, []))
 
 
@@ -182,17 +182,17 @@ def _sent_nothing(clues: Clues, log: Log | None) -> bool:
 def _is_shown(cause: Cause, clues: Clues, log: Log | None) -> bool:
     if cause.needs_context and not clues.context[cause.id]:
         return False
-    if log and log.tables and _befell_another(cause, clues):
+    if log and log.tables and _is_of_another_command(cause, clues):
         return False
-    return not _is_echo(cause, clues)
+    return not _follows_another_cause(cause, clues)
 
 
-def _is_echo(cause: Cause, clues: Clues) -> bool:
+def _follows_another_cause(cause: Cause, clues: Clues) -> bool:
     earlier = (clues.first[name] for name in cause.not_after if name in clues.first)
     return any(line.number < clues.first[cause.id].number for line in earlier)
 
 
-def _befell_another(cause: Cause, clues: Clues) -> bool:
+def _is_of_another_command(cause: Cause, clues: Clues) -> bool:
     """Whether a script's other command met the cause, before a benchmark that did start."""
     if not (cause.prevents_start and (start := clues.first.get("start"))):
         return False

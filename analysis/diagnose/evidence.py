@@ -39,7 +39,7 @@ def _notes(line: Line, quoted: str) -> list[str]:
     return notes
 
 
-def telling_lines(clues: Clues, exit_status: int | None) -> tuple[str, ...]:
+def first_errors(clues: Clues, exit_status: int | None) -> tuple[str, ...]:
     """The first complaint of each sort, or else how the output ends."""
     has_error = not clues.first.keys().isdisjoint(_ERRORS)
     sorts = ("nccl-warning", *(_ERRORS if has_error else ("complaint", "stop")))

@@ -33,7 +33,7 @@ class NetworkUse:
         self.on_rdma: dict[str, Line] = {}
         self.without_rdma: dict[str, Line] = {}  # it found no device
 
-    def hear_channel(self, text: str) -> None:
+    def note_channel(self, text: str) -> None:
         """A large log has millions of these."""
         self.has_channels = True
         if "via NET/" not in text:
@@ -48,7 +48,7 @@ class NetworkUse:
             elif len(self.staged) < _MOST_HOSTS:
                 self.staged.setdefault(host, text)
 
-    def hear(self, text: str) -> None:
+    def note_line(self, text: str) -> None:
         for pattern, found in (
             (_NETWORK, self.networks),
             (_PROVIDER, self.providers),
@@ -58,7 +58,7 @@ class NetworkUse:
                 found.setdefault(match[1], text)
         self.wants_mnnvl |= "NCCL_MNNVL_ENABLE set by environment to 1" in text
 
-    def hear_choice(self, line: Line) -> None:
+    def note_choice(self, line: Line) -> None:
         """Of the network that one host uses."""
         if line.host is None or len(self.on_sockets) + len(self.on_rdma) >= _MOST_HOSTS:
             return
@@ -68,7 +68,7 @@ class NetworkUse:
         elif _NO_RDMA.search(line.text) and len(self.without_rdma) < _MOST_HOSTS:
             self.without_rdma.setdefault(line.host, line)
 
-    def hear_device(self, text: str) -> None:
+    def note_device(self, text: str) -> None:
         self.has_lesser_gpus |= _LESSER_GPU.search(text) is not None
 
     def degraded(self, in_rack: bool) -> Iterator[tuple[str, str]]:

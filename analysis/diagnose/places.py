@@ -107,7 +107,7 @@ class Places:
             self._listed[self._processes.setdefault((host, pid), len(self._processes))].add(host)
         return host
 
-    def hear_rank(self, text: str) -> None:
+    def note_rank(self, text: str) -> None:
         if (found := _RANK_IN_GROUP.search(text)) and (host := host_of(text)):
             self._ranks[int(found[1])].add(_short(host))
             self._group_sizes.add(int(found[2]))
@@ -140,7 +140,7 @@ class Places:
         node = None
         if cause.node == "reporter":
             node = self._reporter(lines)
-            if cause.suspect and node in self._bystanders:  # it fell while it ended for a peer
+            if cause.suspect and node in self._bystanders:  # it crashed because a peer had exited
                 return None
         elif cause.node == "rank":
             node = self._host_of_ranks(lines)

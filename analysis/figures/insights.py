@@ -139,14 +139,14 @@ def jax_against_nccl(readings: Iterable[Reading]) -> list[Versus]:
     for (tool, *shape), measured in alike.items():
         for task, curve in measured if tool == "jax" else ():
             for size, busbw in zip(curve.sizes, curve.busbw, strict=True):
-                rivals = [
+                matches = [
                     (abs(other / size - 1), name, rate)
-                    for name, rival in alike.get(("nccl", *shape), ())
-                    for other, rate in zip(rival.sizes, rival.busbw, strict=True)
+                    for name, nccl in alike.get(("nccl", *shape), ())
+                    for other, rate in zip(nccl.sizes, nccl.busbw, strict=True)
                     if rate and abs(other / size - 1) <= 0.05
                 ]
-                if busbw and rivals:
-                    _, name, rate = min(rivals)
+                if busbw and matches:
+                    _, name, rate = min(matches)
                     found.append(
                         Versus(task, name, curve.collective, curve.nodes, size, busbw, rate)
                     )

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-HOUR, DAY = 3600, 86400
+from nightring.units import DAY, HOUR
+
 _NVSENTINEL = "NVIDIA's NVSentinel"
 _AZURE = "Azure's link validation"
 _AWS = "AWS's cluster health check"

@@ -12,8 +12,9 @@ from nightring.analysis.health.ports import check_ports
 from nightring.analysis.health.setting import Setting
 from nightring.analysis.health.unseen import unseen
 from nightring.analysis.health.versions import check_versions
+from nightring.analysis.locate.trials import group_of
 from nightring.hardware import Readings, is_gpu
-from nightring.hostlist import natural
+from nightring.hostlist import in_order
 from nightring.model import Blame, Health, NodeWarning, Part, PartResult
 from nightring.wording import clip, hosts
 
@@ -22,7 +23,7 @@ _OF_A_LINK = ("port-down", "link-rate", "link-flaps")
 _SHARED_ADVICE = "The nodes are not to blame. Check the switch that these ports lead to."
 
 
-def judge(tonight: Sequence[Readings], setting: Setting) -> Health:
+def health_of(tonight: Sequence[Readings], setting: Setting) -> Health:
     layout = _layout(tonight, setting)
     nodes = [_view(readings, setting) for readings in tonight]
     checks = [check for node in nodes for check in check_ports(node, layout)]
@@ -86,7 +87,7 @@ def _of_switches(checks: Sequence[Check], setting: Setting) -> tuple[list[PartRe
 
     Links that all flapped together are only a warning: their switch was restarted.
     """
-    group = {node: part for part, nodes in setting.groups.items() for node in nodes}
+    group = group_of(setting.groups)
     alike = defaultdict[tuple[Part, str | None, str], list[Check]](list)
     for check in checks:
         if check.is_fault and check.result in _OF_A_LINK:
@@ -106,7 +107,7 @@ def _of_switches(checks: Sequence[Check], setting: Setting) -> tuple[list[PartRe
         where = f"Under switch {part.name}" if part.kind == "switch" else "Across the fleet"
         text = f"{where}, {_text(first)} on {hosts(nodes, 120)}."
         blame = Blame(text, _SHARED_ADVICE, figures=first.figures, command=first.command)
-        blame = replace(blame, nodes=tuple(sorted(nodes, key=natural)))
+        blame = replace(blame, nodes=in_order(nodes))
         rows.append(replace(_row(first, setting), part=part, blame=blame))
     return rows, [new for check in checks for new in replaced.get(check, [check])]
 
@@ -137,4 +138,4 @@ def _warnings(checks: Iterator[Check]) -> Iterator[NodeWarning]:
     for check in checks:
         alike[check.result, check.device, clip(_text(check), 300)][check.node] = None
     for key, nodes in alike.items():
-        yield NodeWarning(*key, tuple(sorted(nodes, key=natural)))
+        yield NodeWarning(*key, in_order(nodes))

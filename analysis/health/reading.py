@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from nightring.analysis.health import counters
-from nightring.analysis.health.smi import read_gpus
+from nightring.analysis.health.smi import read_count, read_gpus
 from nightring.hardware import NodeSnapshot, Pcie, Port, Xid
 from nightring.hostlist import natural
 
@@ -62,10 +62,6 @@ def _number(text: str | None) -> float | None:
     return float(found[0]) if found else None
 
 
-def _count(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"[0-9]{1,20}", text) else None
-
-
 def _word(text: str | None) -> str | None:
     """ACTIVE, of "4: ACTIVE"."""
     return text and text.rpartition(": ")[2]
@@ -83,7 +79,7 @@ def _port(folders: Folders, name: str, number: int) -> Port:
     folder, device = f"{top}/ports/{number}", f"{top}/device"
     card, port = folders.get(top, {}), folders[folder]
     texts = {**folders.get(f"{folder}/hw_counters", {}), **folders.get(f"{folder}/counters", {})}
-    counts = {key: _count(text) for key, text in texts.items() if key in counters.KEPT}
+    counts = {key: read_count(text) for key, text in texts.items() if key in counters.KEPT}
     return Port(
         card=name,
         number=number,
@@ -106,9 +102,9 @@ def _pcie(folders: Folders, device: str) -> Pcie:
     path = re.search(r"/(pci[0-9a-f]{4,}:[0-9a-f]{2}/.*)", files.get("path", ""))
     return Pcie(
         path=tuple(path[1].split("/")) if path else (),
-        width=_count(files.get("current_link_width")) or None,  # a virtual function shows 0
+        width=read_count(files.get("current_link_width")) or None,  # a virtual function shows 0
         speed=_number(files.get("current_link_speed")) or None,
-        numa=_count(files.get("numa_node")),
+        numa=read_count(files.get("numa_node")),
     )
 
 

@@ -66,13 +66,13 @@ def _is_given(text: str) -> bool:
     return text not in ("", "N/A", "Not Supported") and not text.startswith("[")
 
 
-def _count(text: str | None) -> int | None:
+def read_count(text: str | None) -> int | None:
     found = re.fullmatch(r"([0-9]{1,20})( us)?", text or "")
     return int(found[1]) if found else None
 
 
 def _flag(text: str | None) -> bool | None:
-    count = _count(text)
+    count = read_count(text)
     return {"yes": True, "no": False}.get((text or "").lower()) if count is None else count > 0
 
 
@@ -98,7 +98,7 @@ def _gpu(
     unknown: Device = Pcie((address,) if address else ()), {}
     pcie, pcie_errors = next((d for d in devices if d[0].address == address), unknown)
     slowdowns = {
-        name: _count(row.get(f"clocks_event_reasons_counters.{name}")) for name in _SLOWDOWNS
+        name: read_count(row.get(f"clocks_event_reasons_counters.{name}")) for name in _SLOWDOWNS
     }
     reasons = row.get("clocks_event_reasons.active") or row.get("clocks_throttle_reasons.active")
     return Gpu(
@@ -107,9 +107,9 @@ def _gpu(
         uuid=row.get("uuid"),
         serial=row.get("serial"),
         place=_place(row),
-        pcie=replace(pcie, width=_count(row.get("pcie.link.width.current")) or pcie.width),
+        pcie=replace(pcie, width=read_count(row.get("pcie.link.width.current")) or pcie.width),
         throttle=_bits(reasons),
-        ecc_errors=_count(row.get("ecc.errors.uncorrected.volatile.total")),
+        ecc_errors=read_count(row.get("ecc.errors.uncorrected.volatile.total")),
         sram_worn=_flag(row.get("ecc.errors.uncorrected.aggregate.sram.thresholdExceeded")),
         remap_pending=_flag(row.get("remapped_rows.pending")),
         remap_failed=_flag(row.get("remapped_rows.failure")),

@@ -8,7 +8,7 @@ from nightring.analysis.health.checks import NodeView
 from nightring.analysis.health.layout import Layout
 from nightring.analysis.health.setting import Setting
 from nightring.hardware import NodeSnapshot
-from nightring.hostlist import natural
+from nightring.hostlist import in_order
 
 
 def unseen(
@@ -20,7 +20,7 @@ def unseen(
     for node in nodes:
         for what in _gaps(node.now, layout, setting.gpus):
             missing[what].append(node.name)
-    return {what: tuple(sorted(names, key=natural)) for what, names in missing.items() if names}
+    return {what: in_order(names) for what, names in missing.items() if names}
 
 
 def _gaps(node: NodeSnapshot, layout: Layout, gpus: int) -> Iterator[str]:

@@ -1,13 +1,13 @@
 """Single-node tests, which show a fault inside a node, such as slow NVLink."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median, median_high
 
 from nightring.analysis.locate.report import Culprit, HuntReport, by_switch
 from nightring.analysis.locate.scores import MAD_TO_SIGMA, SIGMAS
-from nightring.hostlist import natural
+from nightring.analysis.locate.trials import by_node, median_busbw
+from nightring.hostlist import in_order
 from nightring.model import Trial
 
 REFERENCES = 3  # healthy nodes that are tested for comparison
@@ -32,16 +32,9 @@ def worth_repeating(report: HuntReport) -> list[str]:
     named = set(report.nodes)
     return [
         node
-        for node, own in _by_node(report.singles).items()
+        for node, own in by_node(report.singles).items()
         if node not in named and len(own) < MOST_TESTS and all(test.low for test in own)
     ]
-
-
-def _by_node(singles: Sequence[Trial]) -> dict[str, list[Trial]]:
-    own = defaultdict[str, list[Trial]](list)
-    for test in singles:
-        own[test.nodes[0]].append(test)
-    return own
 
 
 def with_singles(
@@ -60,7 +53,7 @@ def with_singles(
     singles = [
         replace(t, low=t.busbw is None or t.busbw < usual * (1 - tolerance)) for t in singles
     ]
-    tests = _by_node(singles)
+    tests = by_node(singles)
     low = {node: own for node, own in tests.items() if all(test.low for test in own)}
     culprits = [
         replace(c, where="node" if c.node in low else "network")
@@ -87,7 +80,7 @@ def with_singles(
         culprits=tuple(culprits),
         bad_alone=tuple(bad),
         level_alone=usual or None,
-        suspects=tuple(sorted(suspects, key=natural)),
+        suspects=in_order(suspects),
     )
 
 
@@ -109,6 +102,6 @@ def _is_proof(lows: Sequence[Trial], margin: float) -> bool:
 
 
 def _culprit(node: str, lows: Sequence[Trial], usual: float) -> Culprit:
-    figure = median(test.busbw or 0.0 for test in lows)
+    figure = median_busbw(lows)
     loss = 1 - figure / usual if figure else 1.0
     return Culprit(node, "slow" if figure else "dead", len(lows), len(lows), loss, "node")

@@ -1,7 +1,7 @@
 """What explains the low tests: switches first, then islands, then nodes. The rest is doubt."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -17,7 +17,8 @@ from nightring.analysis.locate.report import (
     by_switch,
 )
 from nightring.analysis.locate.scores import RISK, Background, Level, Score, score
-from nightring.hostlist import natural
+from nightring.analysis.locate.trials import group_of
+from nightring.hostlist import in_order, natural
 from nightring.model import Memory, Suspicion, Trial
 
 PARTNERS = 3  # different ones, with which a node must be low to be blamed
@@ -31,7 +32,7 @@ def explain(
 ) -> HuntReport:
     """The verdict on some tests of pairs, whoever chose them."""
     topology = by_switch([node for nodes in switches.values() for node in nodes], switches)
-    leaf = {node: switch for switch, nodes in topology.items() for node in nodes}
+    leaf = group_of(topology)
     scores, level, cost = score(pairs, leaf)
     split = cost is not None and cost > SMALL_COST
     report = HuntReport(
@@ -57,19 +58,19 @@ def explain(
     blame = _Blame(scores, leaf, level, memory)
     blame.set_islands_aside([set(nodes) for nodes in topology.values()] if split else None)
     blame.find_culprits()
-    islands = [_in_order(island - blame.culprits.keys()) for island in blame.islands]
+    islands = [in_order(island - blame.culprits.keys()) for island in blame.islands]
     return replace(
         report,
         level=level.busbw,
         tolerance=level.tolerance,
         cross_switch_cost=cost,
-        culprits=tuple(blame.culprits[node] for node in _in_order(blame.culprits)),
+        culprits=tuple(blame.culprits[node] for node in in_order(blame.culprits)),
         switches=tuple(bad),
         islands=tuple(sorted(filter(None, islands), key=lambda nodes: natural(nodes[0]))),
-        suspects=_in_order(blame.suspects - excused),
+        suspects=in_order(blame.suspects - excused),
         slow_pairs=blame.slow_pairs(),
         doubt=_shared_node(pairs) or (SCATTERED if level.is_wide else ""),
-        remote=_in_order(level.remote),
+        remote=in_order(level.remote),
         suspicion=blame.to_carry(),
     )
 
@@ -78,10 +79,6 @@ def _shared_node(pairs: Sequence[Trial]) -> str:
     shared = (node for node in pairs[0].nodes if all(node in test.nodes for test in pairs))
     names = " and ".join(shared)
     return names and f"Every test holds {names}, so there is nothing to compare with."
-
-
-def _in_order(nodes: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(nodes, key=natural))
 
 
 def _crossings(
@@ -197,7 +194,7 @@ class _Blame:
             quiet = (s for s in self.scores if s.a in sound and s.b in sound)
             background = Background(quiet, self.tolerance)
             self.suspects = leaf.keys() - group.keys()
-            telling = {
+            usable = {
                 node: [
                     s
                     for s in self.tests_of[node]
@@ -205,7 +202,7 @@ class _Blame:
                 ]
                 for node in self.tests_of.keys() - self.culprits.keys()
             }
-            for node, own in self._weigh_all(telling, background).items():
+            for node, own in self._weigh_all(usable, background).items():
                 self._name_if_proven(node, own, len(sound))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
         # More likely, the others are of a faster kind, or one node's figures are unreal.
@@ -220,7 +217,7 @@ class _Blame:
         return len(passed) > 1 and others_are_low and bool(frozenset.intersection(*passed))
 
     def _weigh_all(
-        self, telling: Mapping[str, list[Score]], background: Background
+        self, usable: Mapping[str, list[Score]], background: Background
     ) -> dict[str, list[Score]]:
         """Sets each node's suspicion, and returns the tests that it rests on.
 
@@ -229,14 +226,14 @@ class _Blame:
 
         def weigh(node: str, own: list[Score]) -> Suspicion:
             counted = self._inside_own_island(node, own)
-            included = telling[node] if node in self.group else []
+            included = usable[node] if node in self.group else []
             earlier = self.memory.suspicion.get(node)
             return evidence.weigh(earlier, counted, background.without(included), self.sigma)
 
-        first = {node: weigh(node, own) for node, own in telling.items()}
+        first = {node: weigh(node, own) for node, own in usable.items()}
         odds = {node: suspicion.total for node, suspicion in first.items()}
         rests_on = {}
-        for node, own in telling.items():
+        for node, own in usable.items():
             least = max(evidence.RAISED, odds[node])
             rests_on[node] = kept = [s for s in own if odds.get(s.b, 0) <= least]
             self.suspicion[node] = first[node] if len(kept) == len(own) else weigh(node, kept)
@@ -264,7 +261,7 @@ class _Blame:
             node: evidence.after_blame(self.suspicion[node], culprit)
             for node, culprit in self.culprits.items()
         }
-        return {node: held[node] for node in _in_order(held) if held[node].total > evidence.KEPT}
+        return {node: held[node] for node in in_order(held) if held[node].total > evidence.KEPT}
 
     def _inside_own_island(self, node: str, own: list[Score]) -> list[Score]:
         """A node's tests, less those that may be low only because they left its island."""
@@ -313,7 +310,7 @@ class _Blame:
             return len(shares) > 2 or (len(shares) == 2 and agree)
 
         left = (
-            _in_order(pair)
+            in_order(pair)
             for pair, shares in lows.items()
             if pair not in passed_later and (is_repeated(shares) or not strays)
         )

@@ -1,9 +1,9 @@
 """Which device is behind a slow node or switch, by the tests of its rails and by its snapshot."""
 
 from dataclasses import dataclass
-from statistics import median
 from typing import TYPE_CHECKING
 
+from nightring.analysis.locate.trials import median_busbw
 from nightring.hardware import is_gpu
 from nightring.model import READINGS, Part, PartResult
 from nightring.units import count, format_figure
@@ -52,7 +52,7 @@ def _is_of_gpu(row: PartResult) -> bool:
 
 def _of_rail(report: "HuntReport", result: "RailResult") -> Behind:
     rail, gpu = result.rail, f"gpu{result.rail.gpu}"
-    figure = median(test.busbw or 0.0 for test in result.tests)
+    figure = median_busbw(result.tests)
     gives = f"gives {format_figure(figure)} GB/s" if figure else "fails"
     against = f"by itself it {gives}, and its peers give {format_figure(result.usual or 0)}"
     if result.part.kind == "switch":

@@ -9,7 +9,6 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from random import Random
-from statistics import median
 
 from nightring.analysis.locate.blame import NOISY
 from nightring.analysis.locate.evidence import is_mild, is_worth_a_test
@@ -22,6 +21,7 @@ from nightring.analysis.locate.report import (
     HuntReport,
     Pair,
 )
+from nightring.analysis.locate.trials import group_of, median_busbw, passed_nodes
 
 WINDOW = 10  # partners considered from each pool, which keeps a round linear in the nodes
 FULL_LOAD = 0.85  # of a switch's nodes, crossing its uplink at once
@@ -91,7 +91,7 @@ def _in_doubt(report: HuntReport) -> set[str]:
     has_shallow_lows = any(test.low and (test.busbw or 0) > shallow for test in report.pairs)
     if len(report.topology) == 1 and has_shallow_lows:
         return everyone  # other pairs may show that a longer path costs this much
-    passed = {node for test in report.pairs if not test.low for node in test.nodes}
+    passed = passed_nodes(report.pairs)
     sound = passed - set(report.nodes)
     excused = {node for switch in report.switches for node in report.topology[switch]}
     lows = (test.nodes for test in report.pairs if test.low)
@@ -111,8 +111,8 @@ def _uplinks_in_doubt(report: HuntReport) -> set[str]:
     """Those that have not yet passed with nearly all of their sound nodes crossing at once."""
     if len(report.topology) == 1 or not any(test.low for test in report.pairs):
         return set()
-    leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
-    sound = {n for test in report.pairs if not test.low for n in test.nodes} - set(report.nodes)
+    leaf = group_of(report.topology)
+    sound = passed_nodes(report.pairs) - set(report.nodes)
     load, lows = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
     for test in (test for test in report.pairs if sound.issuperset(test.nodes)):
         ends = {leaf[node] for node in test.nodes}
@@ -134,7 +134,7 @@ class _Round:
 
     def __init__(self, report: HuntReport, last: bool) -> None:
         self.report, self.last = report, last
-        self.leaf = leaf = {n: switch for switch, nodes in report.topology.items() for n in nodes}
+        self.leaf = leaf = group_of(report.topology)
         good = [test.nodes for test in report.tests if not test.low]
         self.planned = Groups(good)  # the groups as they will be if this round passes
         self.group = group = self.planned.members()  # of the nodes that have passed
@@ -144,14 +144,14 @@ class _Round:
         self.has_large_group = self.large >= LARGE and len(good) >= 0.75 * len(report.tests)
         self.small_islands = set(chain(*sorted(report.islands, key=len)[:-1]))
         leaving = (t for t in report.tests if len(self.small_islands.intersection(t.nodes)) == 1)
-        self.gap = median([t.busbw or 0.0 for t in leaving] or [0.0])  # GB/s between islands
+        self.gap = median_busbw(leaving)  # GB/s between islands
         self.met: dict[str, list[str]] = defaultdict(list)
         self.low_with: dict[str, dict[str, float]] = defaultdict(dict)  # and the figure
         self.low_groups: set[tuple[str, str]] = set()  # groups with a low test between them
         self.links: set[tuple[str, str]] = set()  # switches with any test between them
         # Switches whose uplink is known to work.
-        self.open = {leaf[n] for a, b in good if leaf[a] != leaf[b] for n in (a, b)}
-        self.open -= set(report.switches)
+        self.working = {leaf[n] for a, b in good if leaf[a] != leaf[b] for n in (a, b)}
+        self.working -= set(report.switches)
         self.to_load = _uplinks_in_doubt(report) if report.rounds >= 2 else set()
         for test in report.tests:
             for a, b in (test.nodes, test.nodes[::-1]):
@@ -249,7 +249,7 @@ class _Round:
         if (held := self.report.suspicion.get(node)) and is_mild(held):
             return False
         return len(self.report.topology) > 1 and (
-            self.report.rounds % 2 == 1 or switch not in self.open or switch in self.to_load
+            self.report.rounds % 2 == 1 or switch not in self.working or switch in self.to_load
         )
 
     def _explores(self, node: str) -> bool:
@@ -269,14 +269,14 @@ class _Round:
         may_choose = unproven and self.has_large_group
         explores = may_choose and self._explores(node)
         joined = self.size[group.get(node, node)] > len(leaf) / 2
-        is_unproven = home not in self.open or home in self.to_load
+        is_unproven = home not in self.working or home in self.to_load
         best, least = None, None
         for other in choices:
             crosses = leaf[other] != home
             drawbacks = (
                 met.count(other),
                 other not in group,  # a low test could be the partner's fault,
-                unproven and crosses and not {home, leaf[other]} <= self.open,  # or an uplink's
+                unproven and crosses and not {home, leaf[other]} <= self.working,  # or an uplink's
                 may_choose and (self._weight(other) == self.large) == explores,
                 not joined and (group.get(node, node), group.get(other, other)) in self.low_groups,
                 not joined and self.planned.of(other) == mine,  # it would join no groups

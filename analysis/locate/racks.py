@@ -10,7 +10,8 @@ from statistics import median, median_high
 from nightring.analysis.locate.alone import TOLERANCE
 from nightring.analysis.locate.pairing import round_robin
 from nightring.analysis.locate.report import NO_SWITCH, Culprit, HuntReport, Pair, Racks
-from nightring.hostlist import natural
+from nightring.analysis.locate.trials import group_of, passed_nodes
+from nightring.hostlist import in_order
 from nightring.model import Trial
 
 ROUNDS = 4
@@ -25,7 +26,7 @@ def find_domains(report: HuntReport, ids: Mapping[str, str | None], size: int) -
     """
     dead = {culprit.node for culprit in report.all_culprits if culprit.loss == 1}
     blocks = {name: nodes for name, nodes in report.topology.items() if name != NO_SWITCH}
-    block_of = {node: name for name, nodes in blocks.items() for node in nodes}
+    block_of = group_of(blocks)
     if not any(ids.values()):
         ids = {node: name for node, name in block_of.items() if len(blocks[name]) <= size}
     members = defaultdict[str, list[str]](list)
@@ -44,7 +45,7 @@ def find_domains(report: HuntReport, ids: Mapping[str, str | None], size: int) -
 
 def next_round(racks: Racks, number: int) -> list[Pair]:
     """A node that has not passed gets a partner that has. `number` counts from 0."""
-    passed, met = _passed(racks.tests), {frozenset(test.nodes) for test in racks.tests}
+    passed, met = passed_nodes(racks.tests), {frozenset(test.nodes) for test in racks.tests}
     settled = {*racks.slow, *(culprit.node for culprit in racks.culprits)}
     pairs: list[Pair] = []
     for name, nodes in racks.domains.items():
@@ -60,12 +61,8 @@ def next_round(racks: Racks, number: int) -> list[Pair]:
     return pairs
 
 
-def _passed(tests: Sequence[Trial]) -> set[str]:
-    return {node for test in tests if not test.low for node in test.nodes}
-
-
 def explain(domains: Domains, tests: Sequence[Trial]) -> Racks:
-    home = {node: name for name, nodes in domains.items() for node in nodes}
+    home = group_of(domains)
     figures = defaultdict[str, list[float]](list)
     for test in tests:
         figures[home[test.nodes[0]]] += [test.busbw] if test.busbw else []
@@ -75,7 +72,7 @@ def explain(domains: Domains, tests: Sequence[Trial]) -> Racks:
     level = median_high(levels) if levels else None
     floor = level * (1 - TOLERANCE) if level else float("inf")
     tests = [replace(test, low=(test.busbw or 0) < floor) for test in tests]
-    passed = _passed(tests)
+    passed = passed_nodes(tests)
     slow = [
         name
         for name, nodes in domains.items()
@@ -109,7 +106,7 @@ def with_racks(report: HuntReport, racks: Racks) -> HuntReport:
     """A node's own GPUs meet in its rack's switches too. So a slow rack excuses its nodes alone."""
     excused = {node for name in racks.slow for node in racks.domains[name]}
     named = {culprit.node for culprit in (*report.all_culprits, *racks.culprits)}
-    passed = _passed(racks.tests)
+    passed = passed_nodes(racks.tests)
     lows = {node for test in racks.tests if test.low and racks.level for node in test.nodes}
     in_pairs = {node for test in report.pairs if test.low for node in test.nodes}
     suspects = {*report.suspects, *(lows - passed)} - named - (excused - in_pairs)
@@ -117,5 +114,5 @@ def with_racks(report: HuntReport, racks: Racks) -> HuntReport:
         report,
         racks=racks,
         bad_alone=tuple(culprit for culprit in report.bad_alone if culprit.node not in excused),
-        suspects=tuple(sorted(suspects, key=natural)),
+        suspects=in_order(suspects),
     )

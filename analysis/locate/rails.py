@@ -11,6 +11,7 @@ from itertools import pairwise, zip_longest
 from statistics import median
 
 from nightring.analysis.locate.report import HuntReport, Pair, Rail, RailResult
+from nightring.analysis.locate.trials import group_of, passed_nodes
 from nightring.model import Part, Trial
 
 TRIES = 2
@@ -81,8 +82,8 @@ class _Subject:
 class RailTests:
     def __init__(self, report: HuntReport, rails: Rails) -> None:
         self.report, self.rails = report, rails
-        self.leaf = {node: switch for switch, nodes in report.topology.items() for node in nodes}
-        passed = {node for test in report.pairs if not test.low for node in test.nodes}
+        self.leaf = group_of(report.topology)
+        passed = passed_nodes(report.pairs)
         doubted = {*report.nodes, *report.suspects, *report.remote}
         self.healthy = [node for node in report.hosts if node in passed and node not in doubted]
         self.used = Counter[str]()

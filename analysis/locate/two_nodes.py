@@ -1,10 +1,10 @@
 """A hunt on two nodes has no other pair to compare with. It goes by what good pairs gave lately."""
 
 from dataclasses import replace
-from statistics import median
 
 from nightring.analysis.locate.report import NO_SWITCH, SMALL_COST, Culprit, HuntReport
 from nightring.analysis.locate.scores import LEAST_TOLERANCE
+from nightring.analysis.locate.trials import median_busbw
 from nightring.model import Memory
 
 _PROOF = 3  # low tests
@@ -22,7 +22,7 @@ def against_memory(report: HuntReport, memory: Memory, is_survey: bool) -> HuntR
     tests = tuple(replace(test, low=(test.busbw or 0) < floor) for test in report.pairs)
     if not all(test.low for test in tests):
         return replace(report, doubt="")
-    loss = 1 - median(test.busbw or 0.0 for test in tests) / usual
+    loss = 1 - median_busbw(tests) / usual
     doubt = (
         f"The pair is {loss:.0%} slower than good pairs were lately, and either may be the cause."
     )

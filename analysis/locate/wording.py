@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 from typing import TYPE_CHECKING, Literal
 
 from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate.devices import behind
+from nightring.analysis.locate.trials import median_busbw
 from nightring.model import READINGS, Finding, Part, Trial
 from nightring.units import count, format_figure
 from nightring.wording import hosts, listing
@@ -136,7 +136,7 @@ def _switch(report: "HuntReport", switch: str) -> Iterator[Finding]:
     tests = [t for t in report.pairs if len(under.intersection(t.nodes)) == 1]
     inside = [t for t in report.pairs if under.issuperset(t.nodes)]
     tally = f"{sum(t.low for t in tests)} of {count(len(tests), 'test')}"
-    figure = median([test.busbw or 0.0 for test in tests if test.low] or [0.0])
+    figure = median_busbw(test for test in tests if test.low)
     how = f"were {1 - figure / report.level:.0%} slow" if figure and report.level else "failed"
     for cause in behind(report, part):
         if all(t.low for t in inside):
@@ -165,7 +165,7 @@ def of_racks(report: "HuntReport") -> Iterator[Finding]:
     for name in racks.slow:
         nodes = racks.domains[name]
         tests = tuple(test for test in racks.tests if test.nodes[0] in nodes)
-        figure = median(test.busbw or 0.0 for test in tests)
+        figure = median_busbw(tests)
         gives = f"give {format_figure(figure)} GB/s" if figure else "fail"
         text = (
             f"In the NVLink domain {name} ({hosts(nodes, 120)}) all pairs {gives}, and in the "

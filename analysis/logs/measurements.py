@@ -72,12 +72,12 @@ def write_csv(
     writer.writerow(columns)
     count = 0
     for row in rows:
-        writer.writerow([_inert(row.get(column)) for column in columns])
+        writer.writerow([_harmless(row.get(column)) for column in columns])
         count += 1
     return count
 
 
-def _inert(cell: Cell) -> Cell:
+def _harmless(cell: Cell) -> Cell:
     """Text as a spreadsheet will not run it, nor a terminal obey it."""
     if not isinstance(cell, str):
         return cell

@@ -50,13 +50,13 @@ def _read(log: Log, blocks: Iterator[str]) -> None:
         return
     reader = Reader(log)
     try:
-        for task, number, line in _by_task(_telling_lines(log, chain([first], blocks))):
+        for task, number, line in _by_task(_table_lines(log, chain([first], blocks))):
             reader.read(task, number, line)
     finally:
         reader.finish()
 
 
-def _telling_lines(log: Log, blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
+def _table_lines(log: Log, blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Numbered lines with their newlines, less the debug lines that hold no part of a table."""
     count = 1
     for block in blocks:
@@ -69,7 +69,7 @@ def _telling_lines(log: Log, blocks: Iterable[str]) -> Iterator[tuple[int, str]]
             for number, line in enumerate(whole, count)
             if "#" in line
             or ("  " in line and _PIECE.search(line))
-            or (" NCCL " not in line and (tagged or _may_tell(line)))
+            or (" NCCL " not in line and (tagged or _may_be_of_a_table(line)))
             or (tagged and line.count("<std") > 1)  # chunks of several tasks
         ]
         count += len(whole)
@@ -77,7 +77,7 @@ def _telling_lines(log: Log, blocks: Iterable[str]) -> Iterator[tuple[int, str]]
             yield count, rest
 
 
-def _may_tell(line: str) -> bool:
+def _may_be_of_a_table(line: str) -> bool:
     """A quick sieve for lines without a `#`: few of those in a large log are a table's."""
     return (
         "  " in line

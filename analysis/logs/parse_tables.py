@@ -144,10 +144,10 @@ class Reader:
         ended = _longest(tables)
         tables[:] = [each for each in tables if each is not ended]
         ended.table.avg_busbw = average
-        # Some builds measure one placement under the usual header. Their footer bears that out.
+        # Some builds measure one placement under the usual header. Their footer shows that.
         halved = replace(ended.table, measurements=[row.measurements[0] for row in ended.halves])
-        borne_out = average is not None and not any(halved.disagreements())
-        if ended.halves and not ended.table.measurements and borne_out:
+        footer_agrees = average is not None and not any(halved.disagreements())
+        if ended.halves and not ended.table.measurements and footer_agrees:
             self._doubt("rows lack the second placement that their header names", ended.line)
             ended.table.measurements = halved.measurements
         else:

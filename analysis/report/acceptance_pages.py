@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from statistics import median
 
 from nightring.analysis import acceptance, verdicts
+from nightring.analysis.locate.trials import group_of
 from nightring.analysis.logs import measurements
 from nightring.analysis.node_facts import UNSEEN
 from nightring.analysis.report.blocks import (
@@ -120,7 +121,7 @@ def _speeds(review: Review) -> Iterator[Block]:
 def _nodes(review: Review, snapshots: Snapshots) -> Iterator[Block]:
     cluster, alone = review.info.cluster, acceptance.passes_alone(review)
     names = [node.name for node in cluster.nodes] if cluster else []
-    switch = {n: name for name, under in cluster.switches.items() for n in under} if cluster else {}
+    switch = group_of(cluster.switches) if cluster else {}
     figures = defaultdict[tuple[str, int], list[float]](list)  # by node and the nodes in a test
     for report in (r.report for r in review.hunts if r.task.is_survey and r.report):
         for test in report.tests:

@@ -67,7 +67,9 @@ def curves(review: Review) -> Iterator[Block]:
             title = f"{curve.collective or 'unnamed collective'} ({curve.tool})"
             groups[title].append((figures, curve))
     titles = list(groups)[:MOST_CURVES]
-    shown = [title for title in titles if any(is_telling(review, f) for f, _ in groups[title])]
+    shown = [
+        title for title in titles if any(is_worth_showing(review, f) for f, _ in groups[title])
+    ]
     if shown:
         text = "Bus bandwidth allows for the number of ranks, so it compares across node counts."
         if len(shown) < len(groups):
@@ -83,7 +85,7 @@ def curves(review: Review) -> Iterator[Block]:
         yield Picture(f"size-{slug}.svg", picture, is_routine=title not in shown)
 
 
-def is_telling(review: Review, figures: Figures) -> bool:
+def is_worth_showing(review: Review, figures: Figures) -> bool:
     """Whether a task's figures are worth a place in the PDF beyond its line on page 1.
 
     They are if something is wrong, or if no history or floor says that all is well.
@@ -128,7 +130,7 @@ def scaling(review: Review) -> Iterator[Block]:
     if not lines:
         return
     picture = Picture("scaling.svg", svg(plots.against_nodes(lines)))
-    if not any(is_telling(review, figures) for figures in review.in_order):
+    if not any(is_worth_showing(review, figures) for figures in review.in_order):
         yield replace(picture, is_routine=True)
         return
     rows = [

@@ -5,24 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from nightring.analysis.figures import insights
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.report.blocks import Block, Heading, figure, section, size_name, table
-from nightring.analysis.report.charts import is_telling
+from nightring.analysis.report.charts import is_worth_showing
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Figures, Review
 from nightring.wording import listing
 
 
 def comparisons(review: Review, sources: Sources) -> Iterator[Block]:
-    telling = [figures for figures in review.in_order if is_telling(review, figures)]
+    shown = [figures for figures in review.in_order if is_worth_showing(review, figures)]
     logs = {
         figures.name: sources.logs[figures.name]
-        for figures in telling
+        for figures in shown
         if figures.name in sources.logs
     }
-    parts = _ceilings(telling), _floors(review), _tools(review), _sweeps(telling), _steps(logs)
+    parts = _ceilings(shown), _floors(review), _tools(review), _sweeps(shown), _steps(logs)
     return section(Heading("The figures in detail"), *parts)
 
 
-def _ceilings(telling: Sequence[Figures]) -> Iterator[Block]:
+def _ceilings(shown: Sequence[Figures]) -> Iterator[Block]:
     rows = [
         {
             "Task": figures.name,
@@ -31,7 +31,7 @@ def _ceilings(telling: Sequence[Figures]) -> Iterator[Block]:
             "Share": f"{share.share:.0%}",
             "Basis": share.basis,
         }
-        for figures in telling
+        for figures in shown
         if (share := figures.share)
     ]
     note = "The largest size against what the NICs allow. NCCL can beat 100% by a shorter way."
@@ -65,9 +65,9 @@ def _tools(review: Review) -> Iterator[Block]:
     return section(Heading("JAX against NCCL", 2), table("wwrrrr", rows))
 
 
-def _sweeps(telling: Sequence[Figures]) -> Iterator[Block]:
+def _sweeps(shown: Sequence[Figures]) -> Iterator[Block]:
     rows = []
-    for figures in telling:
+    for figures in shown:
         several = len(figures.reading.curves) > 1
         for curve in figures.reading.curves:
             fit, dips = insights.fit(curve), insights.dips(curve)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate.report import FILE, HuntReport
+from nightring.analysis.locate.trials import group_of
 from nightring.analysis.report import anchors, heatmap
 from nightring.analysis.report.blocks import (
     Badge,
@@ -81,7 +82,7 @@ def _badge(test: Trial) -> Badge:
 
 def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
     """Of very many tests, most of those shown are bad ones, and some are good ones to compare."""
-    switch = {node: name for name, nodes in report.topology.items() for node in nodes}
+    switch = group_of(report.topology)
     bad, good = [t for t in tests if t.low], [t for t in tests if not t.low]
     good = good[: max(MOST_TRIALS // 4, MOST_TRIALS - len(bad))]
     shown = sorted([*bad[: MOST_TRIALS - len(good)], *good], key=lambda test: test.round)

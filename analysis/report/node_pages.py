@@ -1,10 +1,10 @@
 """One page for each faulty node, which can go to its vendor as it is."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from nightring.analysis import fault_words, node_facts
 from nightring.analysis.locate.report import RailResult
+from nightring.analysis.locate.trials import median_busbw
 from nightring.analysis.node_facts import NodeHistory, NodeTest, Ticket
 from nightring.analysis.report import anchors
 from nightring.analysis.report.blocks import (
@@ -86,7 +86,7 @@ def _ticket(ticket: Ticket) -> Iterator[Block]:
 def rail_table(results: Sequence[RailResult]) -> Iterator[Block]:
     rows: list[dict[str, Cell]] = []
     for result in (result for result in results if result.tests):
-        own = median(test.busbw or 0.0 for test in result.tests)
+        own = median_busbw(result.tests)
         partners = dict.fromkeys(n for t in result.tests for n in t.nodes if n != result.part.name)
         rows.append(
             {
@@ -108,9 +108,9 @@ def rail_table(results: Sequence[RailResult]) -> Iterator[Block]:
 def _tests(tests: Sequence[NodeTest]) -> Iterator[Block]:
     """Less those of single rails. Of very many, the latest run's low ones are shown first."""
     whole = [test for test in tests if test.device in (None, "nvlink")]
-    telling = sorted(whole, key=lambda test: (-test.at, test.result == "passed"))[:_MOST_TESTS]
+    shown = sorted(whole, key=lambda test: (-test.at, test.result == "passed"))[:_MOST_TESTS]
     rows: list[dict[str, Cell]] = []
-    for test in (test for test in whole if any(test is other for other in telling)):
+    for test in (test for test in whole if any(test is other for other in shown)):
         sign = "passed" if test.result == "passed" else "failed"
         sign = "skipped" if test.result.endswith(node_facts.NOT_COUNTED) else sign
         rows.append({**test.row(), "result": Badge(sign, clip(test.result, 70))})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from nightring import hostlist
 from nightring.analysis.figures.curves import Reading
+from nightring.hostlist import in_order
 
 _NAMES = {
     "gpu": "the GPU model",
@@ -95,4 +96,4 @@ def shared_nodes(readings: Sequence[Reading], slow: Sequence[int]) -> tuple[str,
     shared = set.intersection(*(set(readings[night].hosts) for night in slow))
     for night in set(range(max(0, slow[0] - 1), len(readings))).difference(slow):
         shared.difference_update(readings[night].hosts)
-    return tuple(sorted(shared, key=hostlist.natural))
+    return in_order(shared)

@@ -19,6 +19,7 @@ class Side:
     hosts: tuple[str, ...]
     facts: Mapping[str, str]
     curves: tuple[Curve, ...]
+    has_started: bool  # its job, which alone records all of its settings
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Pair:
     def changes(self) -> tuple[Change, ...]:
         if not (self.old and self.new):
             return ()
-        changes = between(self.old.facts, self.new.facts)
+        changes = between(
+            self.old.facts, self.new.facts, self.old.has_started and self.new.has_started
+        )
         was, now = (hostlist.compress(side.hosts) for side in (self.old, self.new))
         return (*changes, Change("nodes", was, now)) if was and now and was != now else changes
 
@@ -74,7 +77,11 @@ def sides(run: Run, readings: Mapping[str, Reading]) -> Iterator[Side]:
         attempt, reading = run.standing(task), readings.get(task.name)
         hosts, facts = (attempt.hosts, attempt.facts) if attempt else ((), {})
         facts = {"nightring": run.info.versions.get("nightring", "unknown"), **facts}
-        yield Side(task, run.outcome(task).verdict, hosts, facts, reading.curves if reading else ())
+        curves, has_started = (
+            reading.curves if reading else (),
+            bool(attempt and attempt.started_at),
+        )
+        yield Side(task, run.outcome(task).verdict, hosts, facts, curves, has_started)
 
 
 # Imported logs are named afresh each night, so names are only the first way to match tasks.

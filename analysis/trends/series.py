@@ -175,7 +175,7 @@ class History:
             accepted = (a for a in self.accepted if a.series == series and a.holds_at(night.at))
             points = (_point(then, measured, metric, size) for then, measured in nights)
             trend = Trend(series, metric, size, tuple(filter(None, points)), "unjudged")
-            return _judged(replace(trend, accepted=tuple(accepted)), min_change)
+            return _with_status(replace(trend, accepted=tuple(accepted)), min_change)
 
         ends = list(followed(curve))
         trends = [follow(*end) for end in ends]
@@ -223,7 +223,7 @@ def _point(
     return sorted(points, key=lambda point: point.value)[len(points) // 2] if points else None
 
 
-def _judged(trend: Trend, min_change: float) -> Trend:
+def _with_status(trend: Trend, min_change: float) -> Trend:
     points = trend.points
     values, is_latency = [point.value for point in points], trend.metric == "latency"
     accepted = {sum((p.at, p.run) <= (a.run_at, a.run) for p in points) for a in trend.accepted}

@@ -74,3 +74,8 @@ def compress(hosts: Iterable[str]) -> str:
                 spans.append([number])
         words.append(f"{stem}[{','.join('-'.join(span) for span in spans)}]")
     return ",".join(words)
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """worker-2 comes before worker-10."""
+    return tuple(sorted(names, key=natural))

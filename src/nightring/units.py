@@ -11,7 +11,7 @@ from typing import cast
 from nightring.compat import re
 from nightring.errors import UserError, nearest
 
-DAY = 86400
+HOUR, DAY = 3600, 86400
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([^\d\s.]*)"
 _BYTES = {"B": 1} | {f"{p}B": 1000 ** (i + 1) for i, p in enumerate("kMGT")}
 _BYTES |= {f"{p}iB": 1024 ** (i + 1) for i, p in enumerate("KMGT")}

@@ -11,11 +11,11 @@ LIMITS = Limits(timeout_s=1000, startup_timeout_s=50, stall_timeout_s=10)
 def listen(template, first="0: # nThread 1"):
     """The limit passed, and when, by a program that prints such a line each second."""
     watchdog = Watchdog(LIMITS)
-    watchdog.hear(first)
+    watchdog.note_line(first)
     for second in range(1, 2000):
         if limit := watchdog.tick(1):
             return limit, second
-        watchdog.hear(template.format(second) + "\n")
+        watchdog.note_line(template.format(second) + "\n")
     return None
 
 

@@ -113,10 +113,10 @@ def test_a_sweep_on_a_slow_network_is_no_hang_but_its_end_would_be():
     watchdog = Watchdog(Limits(timeout_s=9999, stall_timeout_s=300))
     for power in range(25, 34):
         assert watchdog.tick(2**power / 1e7) is None  # the last row takes 860 s
-        watchdog.hear(f"{2**power} {2**power // 4} float sum -1 1.0 1.0 1.0 0\n")
+        watchdog.note_line(f"{2**power} {2**power // 4} float sum -1 1.0 1.0 1.0 0\n")
     assert watchdog.tick(3500) == "stall"
     fast = Watchdog(Limits(stall_timeout_s=300))
     for size in 1024, 2048:
         fast.tick(1)
-        fast.hear(f"{size} 256 float sum -1 1.0 1.0 1.0 0\n")
+        fast.note_line(f"{size} 256 float sum -1 1.0 1.0 1.0 0\n")
     assert fast.tick(301) == "stall"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightring.analysis.health.judge import judge
+from nightring.analysis.health.judge import health_of
 from nightring.analysis.health.layout import Layout
 from nightring.analysis.health.reading import read_snapshot
 from nightring.analysis.health.setting import Setting
@@ -81,7 +81,7 @@ def node(tmp_path, monkeypatch):
 
 def judged(snapshot, gpus):
     nodes = [Readings(name, snapshot, snapshot) for name in "abc"]
-    return judge(nodes, Setting("fleet", {Part("switch", "leaf"): "abc"}, gpus))
+    return health_of(nodes, Setting("fleet", {Part("switch", "leaf"): "abc"}, gpus))
 
 
 def test_a_real_h100_node_has_eight_rails_no_fault_and_two_kinds_of_full_counter(node, shared):

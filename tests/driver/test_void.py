@@ -46,9 +46,11 @@ def test_a_capped_log_keeps_its_start_its_end_its_tables_and_an_error(tmp_path):
 def test_the_clock_stands_still_while_srun_waits_for_its_step():
     job = Job("local", "run", task(), 1, "tag", Path(), ".", ("n0", "n1"))
     start = Readiness(job, job.hosts, ask_after_s=2)
-    start.hear("srun: Job 1 step creation still disabled, retrying (Requested nodes are busy)\n")
+    start.note_line(
+        "srun: Job 1 step creation still disabled, retrying (Requested nodes are busy)\n"
+    )
     assert not start.ready and start.trouble[0] == "step-not-started"
-    start.hear("srun: Step created for job 1\n")
+    start.note_line("srun: Step created for job 1\n")
     assert start.ready
 
 

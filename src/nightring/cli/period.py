@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nightring.analysis.period import Period, repair_s
 from nightring.cli import faults
-from nightring.hostlist import natural
+from nightring.hostlist import in_order
 from nightring.model import FleetState
 from nightring.units import format_date
 
@@ -13,8 +13,8 @@ def as_data(period: Period, report: Path) -> dict[str, object]:
     tested, untested = period.tested, period.fleet.members - period.tested
     state = FleetState(
         tuple(period.standing),
-        tested=tuple(sorted(tested, key=natural)),
-        untested=tuple(sorted(untested, key=natural)),
+        tested=in_order(tested),
+        untested=in_order(untested),
     )
     closed = [
         faults.entry(fault)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nightring.analysis import parts
-from nightring.analysis.health.judge import judge
+from nightring.analysis.health.judge import health_of
 from nightring.analysis.health.layout import Layout
 from nightring.analysis.health.setting import Setting
 from nightring.analysis.locate.report import NO_SWITCH, by_switch
@@ -15,8 +15,9 @@ from nightring.hardware import Readings
 from nightring.model import Attempt, Health, Part, Task
 from nightring.runs import snapshots
 from nightring.runs.store import RunStore
+from nightring.units import DAY
 
-_OLDEST_S = 30 * 86400  # counts that are older than this are no baseline
+_OLDEST_S = 30 * DAY  # counts that are older than this are no baseline
 
 
 def with_health(store: RunStore, history: History, task: Task, attempt: Attempt) -> Attempt:
@@ -48,7 +49,7 @@ def with_health(store: RunStore, history: History, task: Task, attempt: Attempt)
     )
     readings = list(tonight.values())
     cards = Layout(readings, setting.gpus, setting.rule).facts
-    return replace(attempt, health=judge(readings, setting), facts=cards | attempt.facts)
+    return replace(attempt, health=health_of(readings, setting), facts=cards | attempt.facts)
 
 
 def _were_out_of_service(nights: Sequence[FleetNight], earlier: Mapping[str, Readings]) -> set[str]:

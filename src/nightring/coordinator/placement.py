@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nightring import hostlist
 from nightring.analysis import parts, verdicts
 from nightring.analysis.fleet import Fleet
 from nightring.analysis.locate.report import by_switch
+from nightring.hostlist import in_order
 from nightring.model import Attempt, Outcome, Run, Task
 from nightring.planning import batches, hunts
 from nightring.units import count
@@ -64,7 +64,7 @@ def for_survey(
         first = [node for node in nodes if node in doubted][: task.nodes // 2]
         rest = sorted((node for node in nodes if node not in first), key=doubted.__contains__)
         chosen = [*first, *rest][: task.nodes]
-    return replace(attempt, nodelist=tuple(sorted(chosen, key=hostlist.natural)))
+    return replace(attempt, nodelist=in_order(chosen))
 
 
 def for_busy_node(run: Run, node: str, attempt: Attempt, fleet: Fleet, now: float) -> Placed:

@@ -38,11 +38,11 @@ class Output:
                 self._end.append(line)
                 self._end_bytes += len(line)
             while self._end_bytes > self._limit // 4 and len(self._end) > 1:
-                self._sift(self._end.popleft())
+                self._keep_or_drop(self._end.popleft())
         self._file.flush()
 
-    def _sift(self, line: bytes) -> None:
-        """Keep or drop a line that is no longer part of the end."""
+    def _keep_or_drop(self, line: bytes) -> None:
+        """For a line that is no longer part of the end."""
         self._end_bytes -= len(line)
         start = line[:_LOOKED_AT].decode(errors="replace")
         kind = hash(start.translate(_DIGITS))

@@ -80,6 +80,11 @@ class Ranks:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
 
+    def wait_for_output_to_end(self) -> None:
+        """For a second at most. That gives srun time to tell Slurm that its step is over."""
+        for _ in self.rest(1.0):
+            pass
+
     def close(self) -> None:
         self.signal(signal.SIGKILL)
         for process in self.processes:

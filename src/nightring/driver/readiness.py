@@ -49,12 +49,10 @@ class RollCall:
             self._sruns = Ranks(on_each_node(_ANSWER, self.absent, os.environ, together), None)
 
     def close(self) -> None:
-        """srun is given time to tell Slurm that its step is over."""
         if self._sruns:
             if self.absent:
                 self._sruns.signal(signal.SIGTERM)
-            for _ in self._sruns.rest(1.0):
-                pass
+            self._sruns.wait_for_output_to_end()
             self._sruns.close()
 
     @property
@@ -97,7 +95,7 @@ class Readiness:
         """Some rank of our JAX program has yet to say that it has started."""
         return self._ranks_to_come > 0 and not self._has_row
 
-    def hear(self, line: str) -> bool:
+    def note_line(self, line: str) -> bool:
         """Returns whether the line belongs in the log."""
         self._srun_waits = line.strip() if _SRUN_WAITS.match(line) else ""
         if line.endswith("started\n") and _JAX_STARTED.match(line):

@@ -22,7 +22,7 @@ from nightring.units import count, format_figure
 
 AT_ONCE = 512  # sruns, each a process on this node
 STAGGER_S = 0.02  # between their starts, to spare Slurm's controller
-SIGNAL_LAG_S = 3.0  # by which other nodes may hear of the job's end before this one
+SIGNAL_LAG_S = 3.0  # by which other nodes may note_line of the job's end before this one
 PATIENCE_S, PATIENCE_TIMES = 20.0, 2  # of silence, once it is known how long a good test takes
 _LATE_S = 5.0  # after which a test that takes longer than the good ones gets a roll call
 Group = tuple[str, ...]

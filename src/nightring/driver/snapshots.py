@@ -73,17 +73,12 @@ def _ask(
             patience = START_S + (limit_s if ended < len(printed) else 0)
             if (done and not lines) or time.monotonic() > latest_start + patience:
                 break
-        _let_go(ranks, has_ended=ended == nodes)
+        if ended == nodes:
+            ranks.wait_for_output_to_end()
+        if not ranks.done:
+            ranks.signal(signal.SIGTERM)
+            ranks.wait_for_output_to_end()
     return dict(_snapshots(printed.values()))
-
-
-def _let_go(ranks: Ranks, has_ended: bool) -> None:
-    """srun is given time to tell Slurm that its step is over."""
-    if has_ended:
-        list(ranks.rest(1.0))
-    if not ranks.done:
-        ranks.signal(signal.SIGTERM)
-        list(ranks.rest(1.0))
 
 
 def _snapshots(printed: Iterable[list[str]]) -> Iterable[tuple[str, NodeSnapshot]]:

@@ -80,7 +80,7 @@ def run_step(job: Job, step: Step, stop: Event) -> Exit:
             ranks.signal(signal.SIGTERM)
             for line in ranks.rest(_GRACE_S):
                 # What the ranks say as the watchdog kills them would only mislead the diagnosis.
-                if not by_watchdog and start.hear(line):
+                if not by_watchdog and start.note_line(line):
                     output.add([line])
             return replace(ended, at=time.time())
 
@@ -93,17 +93,17 @@ def _watch(
     ready_by = looked + step.wait_s
     while True:
         done = ranks.done
-        lines = list(filter(start.hear, ranks.read(0 if done else 0.25)))
+        lines = list(filter(start.note_line, ranks.read(0 if done else 0.25)))
         output.add(lines)
         for line in lines:
-            watchdog.hear(line)
+            watchdog.note_line(line)
         if watchdog.began and first_output is None:
             first_output = time.time()
         before, looked = looked, SUSPENSIONS.clock()
         if not status:
             status, message = ranks.failure()
             output.add(message)
-            # As --kill-on-bad-exit does, once the other ranks have had their say.
+            # As --kill-on-bad-exit does, once the other ranks could print their errors.
             give_up = looked + _GRACE_S if status else give_up
         if stop.is_set() and (status or not done):
             return Exit(time.time(), None, "signal", first_output)

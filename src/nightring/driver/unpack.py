@@ -65,7 +65,7 @@ def _failure(sruns: Sequence[Command], limit_s: float, give_up: Callable[[], boo
                 status = ranks.failure()[0]
                 return f"srun ended with status {status}" if status else ""
             ranks.signal(signal.SIGTERM)
-            list(ranks.rest(1.0))
+            ranks.wait_for_output_to_end()
     except OSError as error:
         return str(error)
     return "it did not end in time"

@@ -30,7 +30,7 @@ class Watchdog:
         self._row: tuple[int, float] | None = None  # the latest: its size, and when it came
         self._next_row_s = 0.0  # how long the next should take
 
-    def hear(self, line: str) -> None:
+    def note_line(self, line: str) -> None:
         """Progress is a table row, or a new line that is not a library's or launcher's chatter.
 
         A line that differs only in its numbers is not new, unless it counts steps.

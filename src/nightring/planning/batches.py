@@ -15,16 +15,16 @@ from nightring.model import Memory, Run, Task
 from nightring.planning import hunts
 
 MOST = 32  # in a night, before those that test again; the other nodes go first the next night
-_MOST_AGAIN = 8
+_MOST_RETESTS = 8
 _ENOUGH = 4  # nodes, to tell a bad one from its partners
 
 
-def _family(run: Run, task: Task) -> list[Task]:
+def _batches_of(run: Run, task: Task) -> list[Task]:
     assert task.hunt
     return [t for t in run.info.hunts if t.hunt and t.hunt.batch_of == task.hunt.batch_of]
 
 
-def _held(run: Run, tasks: Sequence[Task]) -> set[str]:
+def _nodes_used(run: Run, tasks: Sequence[Task]) -> set[str]:
     return {host for task in tasks for a in run.tried(task) if a.started_at for host in a.hosts}
 
 
@@ -35,15 +35,15 @@ def nodes_for(run: Run, task: Task, free: Sequence[str]) -> list[str]:
     more under each, or a bad uplink would look like a bad node.
     """
     assert run.info.cluster
-    family = _family(run, task)
-    done = _held(run, [other for other in family if other.name != task.name])
+    all_batches = _batches_of(run, task)
+    done = _nodes_used(run, [other for other in all_batches if other.name != task.name])
     order = {node: i for i, node in enumerate(sorted(free, key=done.__contains__))}
     leaves = [
         sorted(nodes, key=order.__getitem__)
         for nodes in by_switch(free, run.info.cluster.switches).values()
     ]
     leaves.sort(key=lambda nodes: order[nodes[0]])
-    if family[0].hunt and family[0].hunt.batches * task.nodes >= len(free):
+    if all_batches[0].hunt and all_batches[0].hunt.batches * task.nodes >= len(free):
         # All will have their turn. It takes the fewest batches if no switch is left over.
         leaves.sort(key=lambda nodes: -sum(node not in done for node in nodes))
     size, enough = task.nodes, min(task.nodes, _ENOUGH)
@@ -67,12 +67,12 @@ def following(
     run: Run, task: Task, reports: Mapping[str, HuntReport], free: Collection[str]
 ) -> Task | None:
     """The batch after `task`, which has just ended; None if the survey is over."""
-    family = _family(run, task)
-    if task.name != family[-1].name:
+    all_batches = _batches_of(run, task)
+    if task.name != all_batches[-1].name:
         return None  # it was added before the coordinator was restarted
-    first, held = family[0], _held(run, family)
+    first, held = all_batches[0], _nodes_used(run, all_batches)
     assert first.hunt
-    name = f"{first.name} batch {len(family) + 1}"
+    name = f"{first.name} batch {len(all_batches) + 1}"
     batch = replace(
         first,
         name=name,
@@ -84,16 +84,21 @@ def following(
     batch = replace(batch, limits=replace(batch.limits, timeout_s=seconds))
     has_new = any(node in free and node not in held for node in first.hosts)
     is_paid_for = seconds >= min(hunts.USEFUL_S, first.limits.timeout_s)
-    if has_new and is_paid_for and len(family) < MOST and not any(map(_is_again, family)):
+    if (
+        has_new
+        and is_paid_for
+        and len(all_batches) < MOST
+        and not any(map(_is_retest, all_batches))
+    ):
         return batch
-    again = _again(run, batch, [reports[t.name] for t in family if t.name in reports], free)
+    again = _retest(run, batch, [reports[t.name] for t in all_batches if t.name in reports], free)
     if again and seconds < hunts.SHORTEST_S:
         why = "max_node_hours leaves no time to test the nodes of a bad batch again"
         return replace(again, settled=verdicts.no_capacity(why))
     return again
 
 
-def _is_again(task: Task) -> bool:
+def _is_retest(task: Task) -> bool:
     return bool(task.hunt and task.hunt.memory.healthy)
 
 
@@ -106,12 +111,12 @@ def _seconds_left(run: Run, first: Task) -> float:
     return max(0.0, min(first.limits.timeout_s, left * 3600 / first.nodes))
 
 
-def _again(
+def _retest(
     run: Run, batch: Task, reports: Sequence[HuntReport], free: Collection[str]
 ) -> Task | None:
     """Good nodes outnumber the doubted ones, where the size of a batch allows that."""
-    repeats = [task for task in _family(run, batch) if _is_again(task)]
-    if not (top := batches.best(reports)) or len(repeats) >= _MOST_AGAIN:
+    repeats = [task for task in _batches_of(run, batch) if _is_retest(task)]
+    if not (top := batches.best(reports)) or len(repeats) >= _MOST_RETESTS:
         return None
     blamed = {node for report in reports for node in report.nodes}
     doubted: list[str] = []

@@ -51,7 +51,7 @@ def script(site: Site, cluster: Cluster, root: str = "") -> str:
 
 
 def read(answers: Mapping[str, str], site: Site) -> Look:
-    """From each node's answer. What one of them lacks may be its fault, so the most counts."""
+    """From each node's answer. A broken node may lack things, so the best one counts."""
     said = defaultdict[str, list[str]](list)
     rates, gpu_nodes = [0.0], []
     for node, answer in answers.items():

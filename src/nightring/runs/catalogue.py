@@ -22,9 +22,9 @@ from nightring.runs.store import RunStore
 from nightring.suites.load import storable
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
+from nightring.units import DAY
 
 IMPORTED_SITE = "imported"  # for logs whose site has no name
-_DAY = 86400
 
 
 def new_id(name: str, at: float) -> str:
@@ -116,7 +116,7 @@ def _latest(runs: Path) -> Path:
     newest, *others = _newest_first(runs)
     if not (logs := _stored_logs(newest)):
         return newest
-    day_before = order.stamp(min(logs.started_at, time.time()) - _DAY)
+    day_before = order.stamp(min(logs.started_at, time.time()) - DAY)
     recent = takewhile(lambda folder: order.place(folder)[0] >= day_before, others)
     return next((folder for folder in recent if not _stored_logs(folder)), newest)
 

@@ -1,4 +1,4 @@
-"""How a schedule stands: its entry, its next start, its last night, and what is amiss."""
+"""How a schedule stands: its entry, its next start, its last night, and what is wrong."""
 
 import socket
 import time
@@ -45,13 +45,17 @@ def examine(folder: Path, tables: Tables, now: float) -> Health:
             f"an entry names {folder}, which holds no schedule, so no night starts. "
             "Run `nightring schedule install` again, or `nightring schedule remove`."
         )
-    night, fault = schedule.last_night(), _entry_fault(schedule, tables)
-    problems = [*filter(None, [fault]), *_night_faults(schedule, night, now), *_drift(schedule)]
+    night, fault = schedule.last_night(), _entry_problem(schedule, tables)
+    problems = [
+        *filter(None, [fault]),
+        *_night_problems(schedule, night, now),
+        *_suite_problems(schedule),
+    ]
     next_start = None if fault else schedule.next_slot(now)
     return Health(schedule, next_start, night, tuple(problems))
 
 
-def _entry_fault(schedule: Schedule, tables: Tables) -> str | None:
+def _entry_problem(schedule: Schedule, tables: Tables) -> str | None:
     if schedule.kind == "crontab" and schedule.host != socket.gethostname():
         return None  # that table cannot be read from here, but its nights can be counted
     text = tables.get(schedule.kind, "")
@@ -69,7 +73,7 @@ def _entry_fault(schedule: Schedule, tables: Tables) -> str | None:
     return None
 
 
-def _night_faults(schedule: Schedule, night: RunStore | None, now: float) -> Iterator[str]:
+def _night_problems(schedule: Schedule, night: RunStore | None, now: float) -> Iterator[str]:
     log = f"See {schedule.folder / 'schedule.log'}."
     if night and night.run.info.ended_at is None:
         info = night.run.info
@@ -89,17 +93,17 @@ def _night_faults(schedule: Schedule, night: RunStore | None, now: float) -> Ite
     if night and night.run.info.cluster is None:
         reason = next(iter(night.run.results.values())).reason
         yield f"On {utc(night.run.info.started_at)} {reason}"
-    if (slot := _awaited(schedule, now)) and not served(slot, night):
+    if (slot := _last_due_slot(schedule, now)) and not served(slot, night):
         yield f"The night of {utc(slot)} is missing. {log}"
 
 
-def _awaited(schedule: Schedule, now: float) -> float | None:
+def _last_due_slot(schedule: Schedule, now: float) -> float | None:
     """The latest slot that is past its grace, or has been followed by another."""
     slot = schedule.last_slot(now)
     return schedule.last_slot(slot - 1) if slot and now < slot + GRACE_S else slot
 
 
-def _drift(schedule: Schedule) -> Iterator[str]:
+def _suite_problems(schedule: Schedule) -> Iterator[str]:
     try:
         times = load_suite(schedule.suite_file).schedule
     except UserError as error:

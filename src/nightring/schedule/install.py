@@ -83,13 +83,13 @@ def prepare(
         schedule.next_slot(time.time())
     except StopIteration:
         raise UserError(f"{suite.file}: key 'schedule': that time never comes.") from None
-    _try(schedule, own)
+    _check_with_slurm(schedule, own)
     if say:
-        _try_for_real(schedule)
+        _submit_trial_job(schedule)
     return schedule, [
         *plan.warnings(tasks, cluster),
-        *_of_limits(own, suite),
-        *_doubts(schedule, site),
+        *_warnings_of_limits(own, suite),
+        *_other_warnings(schedule, site),
     ]
 
 
@@ -109,7 +109,7 @@ def _own_cluster(site: Site, cluster: Cluster) -> Cluster:
         raise UserError(str(error).replace("key 'partition'", "key 'schedule_partition'")) from None
 
 
-def _try(schedule: Schedule, own: Cluster) -> None:
+def _check_with_slurm(schedule: Schedule, own: Cluster) -> None:
     why = own.caps.closed.partition(". ")[0]
     try:
         options = jobs.batch_options(schedule, schedule.job_name)
@@ -123,8 +123,8 @@ def _try(schedule: Schedule, own: Cluster) -> None:
         )
 
 
-def _try_for_real(schedule: Schedule) -> None:
-    """The trial says yes to a job that would wait for ever. A real one shows Slurm's reason."""
+def _submit_trial_job(schedule: Schedule) -> None:
+    """--test-only accepts a job that would wait for ever. A real one shows Slurm's reason."""
     name = f"{schedule.job_name}-trial"
     options = jobs.batch_options(schedule, name, jobs.FIRST_TURN_MINUTES)
     try:
@@ -142,7 +142,7 @@ def _try_for_real(schedule: Schedule) -> None:
             client.cancel(name)
 
 
-def _of_limits(own: Cluster, suite: Suite) -> Iterator[str]:
+def _warnings_of_limits(own: Cluster, suite: Suite) -> Iterator[str]:
     needed = suite.max_parallel + _OWN_JOBS
     if (cap := own.caps.jobs) and cap.value < needed:
         yield (
@@ -158,7 +158,7 @@ def _of_limits(own: Cluster, suite: Suite) -> Iterator[str]:
         )
 
 
-def _doubts(schedule: Schedule, site: Site) -> Iterator[str]:
+def _other_warnings(schedule: Schedule, site: Site) -> Iterator[str]:
     if not (site.notify.urls or site.notify.heartbeat or site.textfile_dir):
         yield f"nobody will hear of a bad night. Add [notify] urls to {site.file}."
     elif site.notify.urls and os.stat(schedule.site_file).st_mode & 0o004:

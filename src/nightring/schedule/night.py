@@ -50,7 +50,7 @@ def is_stopped(night: RunStore) -> bool:
 
 
 def is_overdue(run: Run, now: float) -> bool:
-    """Open past its deadline and past all that its latest attempt could explain."""
+    """Still open, although its deadline and the limits of its latest attempt have passed."""
     limits = [task.limits for task in run.info.tasks]
     sent = max((a.submitted_at for tried in run.attempts.values() for a in tried), default=0)
     last_start = max(_deadline(run.info), sent + max(limit.queue_timeout_s for limit in limits))

@@ -36,7 +36,9 @@ def discover(site: Site, backend: str = "auto", patience_s: float = 0) -> Cluste
             "Slurm's commands on PATH, or pass --backend local to use this machine alone."
         )
     else:
-        cluster = _patiently(site, time.monotonic() + min(patience_s, site.controller_timeout))
+        cluster = _slurm_once_it_answers(
+            site, time.monotonic() + min(patience_s, site.controller_timeout)
+        )
     names = (f"{collective}_perf{suffix}" for collective in COLLECTIVES for suffix in ("", "_mpi"))
     return replace(
         cluster,
@@ -64,7 +66,7 @@ def _local(site: Site) -> Cluster:
     )
 
 
-def _patiently(site: Site, until: float) -> Cluster:
+def _slurm_once_it_answers(site: Site, until: float) -> Cluster:
     fix = "Check `sinfo`, or pass --backend local to use this machine alone."
     while True:
         try:

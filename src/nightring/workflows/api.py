@@ -117,7 +117,7 @@ class Coordinator:
             raise UserError("this Coordinator is closed. Make a new one.")
         if not callable(function) or not _is_count(nodes, 1):
             raise UserError("schedule() takes a function, and nodes=1 or more.")
-        self._raise_news()
+        self._raise_new_failure()
         try:
             benchmarks.check_room(nodes, self._cluster)
         except Skip as skip:
@@ -150,12 +150,12 @@ class Coordinator:
     def join(self, timeout: float | None = None) -> None:
         """Wait for every call. When this returns, or raises a call's error, none is running."""
         self._wait(self._all_done, timeout)
-        self._raise_news()
+        self._raise_new_failure()
 
     def done(self) -> bool:
         """Whether every call has ended, without waiting."""
         ended = self._all_done()
-        self._raise_news()
+        self._raise_new_failure()
         return ended
 
     def close(self) -> None:
@@ -208,7 +208,7 @@ class Coordinator:
         if self._broken and not ready():
             raise self._broken
 
-    def _raise_news(self) -> None:
+    def _raise_new_failure(self) -> None:
         if self._broken:
             raise self._broken
         for task in self._tasks:

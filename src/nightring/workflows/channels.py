@@ -1,4 +1,4 @@
-"""The ways out: Apprise's channels and the heartbeat. Their URLs are secrets, and never shown."""
+"""Sending to Apprise's channels and the heartbeat. Their URLs are secrets, and never shown."""
 
 import hashlib
 import time

@@ -95,12 +95,12 @@ def import_logs(
             )
         with lock.importing(runs):
             store, placed = _place(copies, runs, site, at, inputs.dropped, warn, benchmark)
-            _judge(store, placed)
+            _store_results(store, placed)
             store.run.info = replace(store.run.info, ended_at=store.run.info.started_at)
             return store, finish(store)
 
 
-def _judge(store: RunStore, placed: Sequence[tuple[Task, _Copy]]) -> None:
+def _store_results(store: RunStore, placed: Sequence[tuple[Task, _Copy]]) -> None:
     history = load_history(store)
     for task, copy in placed:
         output = store.path(task, 1, "output.log")

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
 from nightring import hostlist
 from nightring.analysis.fleet import Fleet
 from nightring.analysis.health.layout import gpu_places, nearness
 from nightring.analysis.locate.report import HuntReport, RailResult
+from nightring.analysis.locate.trials import median_busbw
 from nightring.analysis.node_facts import Ticket
 from nightring.containers import runtime
 from nightring.driver import variants
@@ -79,7 +79,7 @@ class _Evidence:
             series.append((list(rail.tests), rail.usual, "on that rail by itself"))
         for tests, usual, where in series:
             if tests and usual:
-                figure = median(test.busbw or 0.0 for test in tests)
+                figure = median_busbw(tests)
                 own = f"{format_figure(figure)} GB/s" if figure else "no result"
                 yield f"{own} {where}; its peers {format_figure(usual)} GB/s ({self.report.probe})"
 
