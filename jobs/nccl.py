@@ -46,14 +46,12 @@ def _check(benchmark: Benchmark) -> None:
 
 def _start(request: Request, needs_mpi: bool) -> list[str]:
     name, folder = f"{request.benchmark.collective}_perf", request.site.nccl_tests
-    if request.in_image:
-        return nccl_test(f"{folder}/{name}" if folder else name)
     # Where both are installed, as on soperator, only `_mpi` is built with MPI.
     names = [f"{name}_mpi", name] if needs_mpi else [name, f"{name}_mpi"]
     for candidate in names:
-        if candidate in request.cluster.nccl_programs:
+        if candidate in request.cluster.nccl_programs and not request.in_image:
             return [request.cluster.nccl_programs[candidate]]
-    # Compute nodes may have programs that this one lacks. If not, the task fails and says so.
+    # The image or the compute nodes may have it. If not, the task fails and says so.
     return nccl_test(f"{folder}/{name}" if folder else name)
 
 

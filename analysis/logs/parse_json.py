@@ -45,7 +45,7 @@ def read(log: Log, blocks: Iterable[str]) -> None:
         for key, value, end in _members(source, at):
             at = end
             try:
-                _take(log, table, key, value)
+                _read_member(log, table, key, value)
             except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
                 unread += 1
         if not (closing := _REPORT_END.match(source, at)):
@@ -79,7 +79,7 @@ def _members(source: str, at: int) -> Iterator[tuple[str, Any, int]]:
                 yield key[1].replace("bandwidith", "bandwidth"), value, at
 
 
-def _take(log: Log, table: Table, key: str, value: Any) -> None:
+def _read_member(log: Log, table: Table, key: str, value: Any) -> None:
     match key:
         case "start_time":
             note_date(log, value)

@@ -174,10 +174,8 @@ def measure(args: argparse.Namespace, size: int, progress: Progress) -> tuple[fl
     def rank() -> Any:
         return lax.axis_index(AXIS).astype(jnp.uint32)
 
-    new_data, in_place = (
-        on_each_device(lambda: make(rank()).astype(dtype)),
-        args.collective in IN_PLACE,
-    )
+    new_data = on_each_device(lambda: make(rank()).astype(dtype))
+    in_place = args.collective in IN_PLACE
     data = new_data()
     check = on_each_device(lambda y: jnp.sum(y != expect(rank()).astype(dtype))[None])
     step = on_each_device(collective, donate=in_place).lower(data).compile()
@@ -281,7 +279,7 @@ def settings() -> list[str]:
     return [f"# setting: {name}={' '.join(os.environ[name].split())}" for name in names]
 
 
-def introduce(collective: str) -> None:
+def print_banner(collective: str) -> None:
     me = json.dumps([os.getpid(), os.environ.get("SLURMD_NODENAME") or socket.gethostname()])
     rows = gather(list(me.encode().ljust(320)), np.uint8).reshape(-1, 320)
     lines = [
@@ -318,7 +316,7 @@ def main() -> int:
     args = parser.parse_args()
     announce_start()
     connect(args.gpus)
-    introduce(args.collective)
+    print_banner(args.collective)
     progress = Progress()
     progress.start()
     rows = [measure(args, int(size), progress) for size in args.sizes.split(",")]

@@ -27,7 +27,7 @@ def test_the_nightly_runs_its_twelve_nccl_tasks(model):
         (nodes, "passed") for _ in range(4) for nodes in (1, 4, 8)
     ]
     page = " ".join(PdfReader(done.json["report"]).pages[0].extract_text().split())
-    assert "8 of 8 nodes of main tested" in page and "All 12 tasks passed" in page
+    assert "8 of 8 nodes tested" in page and "All 12 tasks passed" in page
 
 
 @pytest.mark.full
