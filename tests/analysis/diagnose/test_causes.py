@@ -50,11 +50,13 @@ def test_each_pattern_has_a_message():
 
 def test_the_table_is_consistent_and_documented():
     manual = (Path(__file__).parents[3] / "docs/causes.md").read_text()
-    assert re.findall(r"(?m)^\| `([\w-]+)` \| \w+ \| (?:yes|no|elsewhere) \|", manual) == [*CAUSES]
+    rows = re.findall(r"(?m)^\| (\w+) \| (yes|no|elsewhere) \| (\w+) \| (.*) \|", manual)
+    listed = {name: row[:3] for row in rows for name in re.findall(r"[\w-]+", row[3])}
+    assert listed.keys() == CAUSES.keys()
     for cause in CAUSES.values():
         retry = "elsewhere" if cause.only_elsewhere else "yes" if cause.retry else "no"
-        node = "" if not cause.node else "suspect" if cause.suspect else "yes"
-        assert f"| `{cause.id}` | {cause.kind} | {retry} | {node} | {cause.summary} |" in manual
+        node = "no" if not cause.node else "suspect" if cause.suspect else "yes"
+        assert listed[cause.id] == (cause.kind, retry, node)
         assert set(cause.not_after) <= {*CAUSES, *matching.SIGNS}
     assert CAUSES.keys().isdisjoint(matching.SIGNS)
     numbers = [code.pattern for cause in CAUSES.values() for code in cause.codes()]
