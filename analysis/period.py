@@ -20,10 +20,12 @@ class PastRun:
     verdict: RunVerdict
     node_hours: float
     tested: int  # nodes
+    on_cpus: bool
 
 
 @dataclass(frozen=True)
 class Period:
+    site: str
     fleet: Fleet
     start: float
     end: float
@@ -32,13 +34,20 @@ class Period:
     damaged: Sequence[str] = ()
 
     @property
-    def site(self) -> str:
-        return self.fleet.nights[-1].site
+    def nights(self) -> list[PastRun]:
+        return [run for run in self.runs if run.kind in ("suite", "import")]
 
     @property
-    def nights(self) -> Counter[RunVerdict]:
-        """The runs of suites, by verdict."""
-        return Counter(run.verdict for run in self.runs if run.kind == "suite")
+    def nights_by_verdict(self) -> Counter[RunVerdict]:
+        return Counter(night.verdict for night in self.nights)
+
+    @property
+    def verdict(self) -> RunVerdict:
+        """How it ends. A night can fail and leave no fault, so the last one must pass too."""
+        if any(fault.fails_the_night for fault in self.standing):
+            return "failed"
+        last = self.nights[-1].verdict if self.nights else "passed"
+        return "passed" if self.tested and last == "passed" else "incomplete"
 
     @cached_property
     def closed(self) -> list[Fault]:

@@ -1,6 +1,7 @@
 """The report of a period."""
 
 from collections.abc import Iterator, Sequence
+from statistics import median_high
 
 from nightring.analysis import fault_words
 from nightring.analysis.period import Period, repair_s
@@ -26,10 +27,11 @@ from nightring.model import Fault
 from nightring.units import DAY, count, format_date, format_duration
 from nightring.wording import clip, hosts, listing
 
+_CPUS = "These runs used CPUs, and say nothing about GPUs or their interconnect."
+
 
 def period_pdf(period: Period) -> bytes:
     subject = f"{clip(period.site, 50)}, {format_date(period.start)} to {format_date(period.end)}"
-    is_bad = any(fault.fails_the_night for fault in period.standing)
     still_open = [fault for fault in period.standing if fault.accepted is None]
     panels = [
         Panel("In figures", _figures(period), least=6),
@@ -45,10 +47,10 @@ def period_pdf(period: Period) -> bytes:
         "Interconnect health over a period",
         subject,
         "",
-        "failed" if is_bad else "passed" if period.tested else "incomplete",
+        period.verdict,
         headline(period),
-        [],
-        "",
+        list(_last_night(period)),
+        _CPUS if period.runs and all(run.on_cpus for run in period.runs) else "",
         [panel for panel in panels if not panel.is_empty],
         count(len(still_open), "open fault") if still_open or period.tested else "untested",
     )
@@ -56,30 +58,42 @@ def period_pdf(period: Period) -> bytes:
 
 
 def headline(period: Period) -> str:
-    nights = f"{period.nights['passed']:,} of {count(period.nights.total(), 'night')} passed"
+    passed = period.nights_by_verdict["passed"]
+    nights = f"{passed:,} of {count(len(period.nights), 'night')} passed"
     return (
         f"{nights}. {count(len(period.opened), 'fault')} opened, and {len(period.closed):,} closed"
     )
+
+
+def _last_night(period: Period) -> Iterator[str]:
+    if period.nights and (last := period.nights[-1]).verdict != "passed":
+        yield f"The last night did not pass. See the report of run {last.name}."
 
 
 def _span(seconds: float) -> str:
     return f"{seconds / DAY:.1f} days" if seconds >= DAY else format_duration(seconds)
 
 
-def _figures(period: Period) -> Grid:
-    nights, members = period.nights, period.fleet.members
-    coverage = f"{len(period.tested):,} of {count(len(members), 'node')} tested at least once."
+def _coverage(period: Period) -> str:
+    members = period.fleet.members
+    if not members:
+        return "No node of a cluster was tested."
+    words = f"{len(period.tested):,} of {count(len(members), 'node')} tested at least once."
     if never := members - period.tested:
-        coverage += f" Never: {hosts(never, 160)}."
-    tested = sorted(run.tested for run in period.runs if run.kind == "suite")
-    if tested:
-        coverage += f" A typical night tested {tested[len(tested) // 2]:,}."
-    days = len({format_date(run.at) for run in period.runs if run.kind == "suite"})
+        words += f" Never: {hosts(never, 160)}."
+    if period.nights:
+        words += f" A typical night tested {median_high(n.tested for n in period.nights):,}."
+    return words
+
+
+def _figures(period: Period) -> Grid:
+    nights = period.nights_by_verdict
+    days = len({format_date(night.at) for night in period.nights})
     verdicts = listing([f"{number:,} {verdict}" for verdict, number in nights.most_common()], 4)
     repair, used = period.median_repair_s, figure(period.node_hours_used, 3)
     lines = {
         "Nights": f"{verdicts}, on {count(days, 'day')}." if nights else "No suite ran.",
-        "Coverage": coverage,
+        "Coverage": _coverage(period),
         "Time to repair": "No fault closed." if repair is None else f"{_span(repair)} (median).",
         "Node-hours used": f"{used}, by {count(len(period.runs), 'run')}.",
         "Node-hours lost": f"{figure(period.node_hours_lost, 3)}, in which a node had a fault.",

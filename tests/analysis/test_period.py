@@ -1,12 +1,14 @@
 """A month of make-believe nights, and acceptances that expire."""
 
+from datetime import date
 from pathlib import Path
 
 import pytest
-from made_runs import pdf_pages
+from made_runs import log_text, pdf_pages, task_of
 from pretend_fleet import DAY, PretendFleet, named
 
 from nightring.units import format_date
+from nightring.workflows.period import load_period
 
 
 @pytest.fixture
@@ -47,11 +49,29 @@ def test_a_period_with_no_run_is_not_healthy(fleet):
     assert "UNTESTED" in page and "0 of 8 nodes" in page
 
 
+def test_a_period_is_not_green_if_its_last_night_failed_with_no_fault(fleet):
+    sweep = {"name": "sweep", "tool": "nccl", "nodes": 2}
+    fleet.night(sweep)
+    assert load_period(fleet.runs, None, date(2020, 1, 1)).verdict == "passed"
+    night = fleet.night(sweep | {"min_busbw": "9000GB/s"})
+    assert (night["exit"], night["faults"]) == (1, [])
+    assert load_period(fleet.runs, None, date(2020, 1, 1)).verdict == "incomplete"
+    page = pdf_pages(Path(fleet.ask("report", "--since", "2020-01-01")["report"]))[0]
+    assert "The last night did not pass" in page
+
+
+def test_imports_are_nights_of_a_period(fleet, tmp_path):
+    for days, busbw in ((-2, 380), (-1, 381)):
+        (tmp_path / "a.log").write_text(log_text(task_of(nodes=2), ["w0", "w1"], busbw))
+        assert fleet.call("import", "a.log", "--date", day(fleet, days)).exit_code == 0
+    assert fleet.ask("report", "--since", "2020-01-01")["nights"] == {"passed": 2}
+
+
 @pytest.mark.parametrize(
     ("words", "says"),
     [
         (["report", "--since", "2999-01-01"], "is in the future"),
-        (["report", "--since", "2020-01-01"], "no run in"),
+        (["report", "--since", "2020-01-01"], "there is no run"),
         (["report", "latest", "--since", "2020-01-01"], "covers many runs"),
         (["accept", "w1", "--reason", "x", "--until", "2020-01-01"], "is in the past"),
     ],

@@ -202,3 +202,10 @@ def test_a_flood_of_output_is_capped_and_keeps_its_table(folder):
     status, run = finish(start("run", "s.toml"))
     assert (status, run["tasks"][0]["busbw_GBps"]) == (0, 100)
     assert (folder / "runs/latest/tasks/flood-2n/1/output.log").stat().st_size <= 64_000_000
+
+
+def test_a_period_of_runs_on_one_machine_counts_them_and_tests_no_cluster(folder):
+    suite(folder, good=PRINT)
+    assert finish(start("run", "s.toml"))[0] == 0
+    status, period = finish(start("report", "--since=2020-01-01"))
+    assert (status, period["nights"], period["coverage"]["tested"]) == (0, {"passed": 1}, [])

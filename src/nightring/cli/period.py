@@ -28,7 +28,7 @@ def as_data(period: Period, report: Path) -> dict[str, object]:
         "report": str(report),
         "since": format_date(period.start),
         "until": format_date(period.end),
-        "nights": dict(period.nights),
+        "nights": dict(period.nights_by_verdict),
         "opened": list(map(faults.entry, period.opened)),
         "closed": closed,
         "node_hours": round(period.node_hours_used, 4),

@@ -34,6 +34,11 @@ def load_fleet(runs: Path, site: str | None) -> tuple[Fleet, list[str]]:
     return Fleet(nights, _acceptances(runs, damaged), time.time()), damaged
 
 
+def load_local_nights(runs: Path, site: str | None) -> list[FleetNight]:
+    """The runs on one machine, which are part of no fleet."""
+    return [night for night in _load(digest.load_parts, runs, site)[0] if night.origin == "local"]
+
+
 def _load(
     read: Callable[[Path], N], runs: Path, site: str | None, skip: str = ""
 ) -> tuple[list[N], list[str]]:

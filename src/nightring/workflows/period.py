@@ -8,7 +8,7 @@ from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.period import PastRun, Period
 from nightring.errors import UserError
-from nightring.runs.history import load_fleet
+from nightring.runs.history import load_fleet, load_local_nights
 from nightring.runs.store import RunStore
 from nightring.units import format_date, start_of_day
 from nightring.workflows.fleet import standing_faults
@@ -19,19 +19,32 @@ def load_period(runs: Path, site: str | None, since: date) -> Period:
     if start > end:
         raise UserError(f"--since {since} is in the future. Give today or an earlier day.")
     fleet, damaged = load_fleet(runs, site)
-    if not fleet.nights:
-        raise UserError(f"no run in {runs} has tested a cluster. Start one, or name --runs.")
+    nights = fleet.nights or load_local_nights(runs, site)
+    if not nights:
+        of_site = f" of the site {site}" if site else ""
+        raise UserError(f"there is no run{of_site} in {runs}. Start one, or name --runs.")
     past = []
-    for night in (night for night in fleet.nights if night.at >= start):
+    for night in (night for night in nights if night.at >= start):
         try:
             run = RunStore(runs / night.run).run
         except UserError as error:
             damaged.append(f"Run {night.run} is not counted: {error}")
             continue
         if (verdict := verdicts.of_run(run)) != "running":
-            info, hours, tested = run.info, run.node_hours(), len(night.tested)
-            past.append(PastRun(night.run, night.at, info.kind, info.suite, verdict, hours, tested))
-    return Period(fleet, start, end, past, standing_faults(fleet, ask_slurm=True), damaged)
+            past.append(
+                PastRun(
+                    name=night.run,
+                    at=night.at,
+                    kind=run.info.kind,
+                    suite=run.info.suite,
+                    verdict=verdict,
+                    node_hours=run.node_hours(),
+                    tested=len(night.tested),
+                    on_cpus=run.on_cpus,
+                )
+            )
+    standing = standing_faults(fleet, ask_slurm=True)
+    return Period(nights[-1].site, fleet, start, end, past, standing, damaged)
 
 
 def write_period(runs: Path, period: Period) -> Path:
