@@ -73,6 +73,7 @@ def night(lab):
     return Night(lab)
 
 
+@pytest.mark.full
 def test_a_killed_slurmd_is_retried_away_from_its_node(lab, night):
     night.begin(WAITING, retries=1)
     night.under_way()
@@ -130,6 +131,7 @@ def test_a_silent_hang_ends_with_evidence_and_no_coordinator(lab, night):
     night.nothing_runs()
 
 
+@pytest.mark.full
 def test_a_stopped_rank_is_a_hang_on_its_node(lab, night):
     night.begin(JAX)
     night.under_way()
@@ -157,6 +159,7 @@ def test_preemption_is_retried(lab, night):
     night.nothing_runs()
 
 
+@pytest.mark.full
 def test_a_restarted_controller_changes_nothing(lab, night):
     night.begin(WAITING)
     night.under_way()

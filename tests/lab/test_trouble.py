@@ -60,7 +60,8 @@ def test_a_first_node_whose_prolog_outlasts_slurms_patience_is_left_out_and_not_
     assert done.json["tested"] == troubled.nodes[1:] and "At fault" not in page_one(done)
 
 
-@pytest.mark.parametrize("seconds", [12, pytest.param(100, marks=pytest.mark.full)])
+@pytest.mark.parametrize("seconds", [12, 100])
+@pytest.mark.full
 def test_a_slow_prolog_is_not_charged_to_a_benchmarks_limits(troubled, seconds):
     troubled.prolog("worker-1", f"sleep {seconds}")
     troubled.write(
@@ -162,6 +163,7 @@ def test_a_hunt_whose_first_node_dies_names_it_and_goes_on(troubled):
     assert (list(done.json["untested"]), len(done.json["tested"])) == (["worker-0"], 5)
 
 
+@pytest.mark.full
 def test_a_first_node_that_cannot_see_our_python_is_named_with_the_error(troubled):
     troubled.sh("stop", "worker-0")
     time.sleep(0.5)
