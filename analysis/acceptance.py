@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nightring.analysis import fault_words, verdicts
+from nightring.analysis.health.unseen import GPUS, PORTS
 from nightring.analysis.locate.alone import TOLERANCE
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.review import Result, Review, reason
-from nightring.model import FINDINGS, MEASURED
+from nightring.model import FINDINGS, MEASURED, Health, PartResult
 from nightring.units import count, format_figure
 from nightring.wording import clip, hosts, listing
 
@@ -33,7 +34,7 @@ def criteria(review: Review) -> tuple[Criterion, ...]:
     return (
         _coverage(review),
         _faults(review),
-        _snapshots(review),
+        *_snapshots(review),
         _pairs(surveys),
         _each_node(review),
         *_speeds(review),
@@ -53,16 +54,33 @@ def _faults(review: Review) -> Criterion:
     return Criterion("Open faults", "none", measured, "not met" if review.fleet.open else "met")
 
 
-def _snapshots(review: Review) -> Criterion:
-    name, required = "Ports, links and GPUs", "no defect on any node"
+def _snapshots(review: Review) -> Iterator[Criterion]:
     healths = [a.health for result in review.results for a in result.attempts if a.health]
-    read = {node for health in healths for node in health.read}
-    if not read:
-        return Criterion(name, required, "no node was read", "not tested")
     accepted = {fault.key for fault in review.fleet.faults if fault.accepted is not None}
-    defects = {row.fault_key for health in healths for row in health.faults} - accepted
-    measured = f"{count(len(defects), 'defect')} in what {count(len(read), 'node')} showed"
-    return Criterion(name, required, measured, "not met" if defects else "met")
+    rows = [row for health in healths for row in health.faults if row.fault_key not in accepted]
+    defects = {row.fault_key for row in rows}
+    of_gpus = {row.fault_key for row in rows if _is_of_a_gpu(row)}
+    yield _devices("Ports and links", defects - of_gpus, healths, PORTS)
+    if not review.run.on_cpus:
+        yield _devices("GPUs", of_gpus, healths, GPUS)
+
+
+def _is_of_a_gpu(row: PartResult) -> bool:
+    return row.result == "gpu" or (row.device or "").startswith("gpu")
+
+
+def _devices(name: str, defects: set[str], healths: list[Health], what: str) -> Criterion:
+    """Met only if every node that gave a snapshot showed those devices."""
+    required = "no defect on any node"
+    read = {node for health in healths for node in health.read}
+    shown = {node for h in healths for node in set(h.read).difference(h.unseen.get(what, ()))}
+    if not (shown or defects):
+        return Criterion(name, required, "not visible", "not tested")
+    measured = f"{count(len(defects), 'defect')} on {count(len(shown), 'node')}"
+    if hidden := read - shown:
+        measured += f"; not visible on {len(hidden):,}"
+    result: Met = "not met" if defects else "not tested" if hidden else "met"
+    return Criterion(name, required, measured, result)
 
 
 def _pairs(surveys: list[HuntReport]) -> Criterion:

@@ -194,10 +194,10 @@ def _ended_by_slurm(attempt: Attempt, ended: Exit | None, out: Sequence[Node]) -
     lost = [node for node in out if node.lost and (node.state == "down" or not was_silent)]
     if nodes := lost or [node for node in out if "prolog" in node.reason.lower()]:
         cause = "node-failure" if lost else "prolog-failed"
-        evidence += [f"Slurm shows {node.name} as {_condition(node)}" for node in nodes[:4]]
+        evidence += [f"Slurm shows {node.name} as {node.condition}" for node in nodes[:4]]
         outcome = caused_by(cause, nodes[0].name if len(nodes) == 1 else None, evidence)
         names = hostlist.compress(node.name for node in nodes)
-        reason = f"{outcome.reason.removesuffix('.')}: {names} is {_condition(nodes[0])}."
+        reason = f"{outcome.reason.removesuffix('.')}: {names} is {nodes[0].condition}."
         return replace(outcome, reason=reason, avoid=tuple(node.name for node in nodes))
     if attempt.state == "NODE_FAIL" and attempt.started_at is None and attempt.hosts:
         # No node is down. Slurm also ends a job so when its first node's prolog is slow.
@@ -208,11 +208,6 @@ def _ended_by_slurm(attempt: Attempt, ended: Exit | None, out: Sequence[Node]) -
     if cause == "time-limit" and (is_void or attempt.started_at is None):
         return None if is_void else caused_by("step-not-started", evidence=evidence)
     return caused_by(cause, evidence=evidence) if cause else None
-
-
-def _condition(node: Node) -> str:
-    state = "not responding" if node.lost and node.state != "down" else node.state
-    return f"{state} ({node.reason})" if node.reason else state
 
 
 def _left_no_record(attempt: Attempt, found: Diagnosis, shown: Outcome | None) -> Outcome:

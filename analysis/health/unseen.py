@@ -10,6 +10,8 @@ from nightring.analysis.health.setting import Setting
 from nightring.hardware import NodeSnapshot
 from nightring.hostlist import in_order
 
+PORTS, GPUS = "RDMA ports", "GPUs"
+
 
 def unseen(
     nodes: Sequence[NodeView], layout: Layout, setting: Setting
@@ -28,7 +30,7 @@ def _gaps(node: NodeSnapshot, layout: Layout, gpus: int) -> Iterator[str]:
     active = [port for port in ports if port.is_active]
     judged = {name for name, rule in counters.RULES.items() if rule.kind.startswith("link")}
     if (not ports and (gpus or layout.rails)) or any(port.state is None for port in ports):
-        yield "RDMA ports"
+        yield PORTS
     if not all(port.gbps for port in active):
         yield "link rates"
     if any(judged.isdisjoint(port.counters) for port in active):
@@ -38,7 +40,7 @@ def _gaps(node: NodeSnapshot, layout: Layout, gpus: int) -> Iterator[str]:
     if not all("aer_dev_fatal" in port.counters for port in active):
         yield "PCIe errors"
     if gpus and node.gpus is None:
-        yield "GPUs"
+        yield GPUS
     if gpus and any(None in (g.ecc_errors, g.remap_pending) for g in node.gpus or ()):
         yield "GPU memory errors"
     if gpus and any(gpu.links_up is None for gpu in node.gpus or ()):

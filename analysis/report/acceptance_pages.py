@@ -114,7 +114,10 @@ def _speeds(review: Review) -> Iterator[Block]:
                 "Result": badge,
             }
         )
-    note = "Bus bandwidth at the largest size. For the survey, that of a good pair."
+    note = (
+        "Bus bandwidth at the largest size. For the survey, that of a good pair. "
+        "The line rate is that of a ring. NCCL can beat it by a shorter way."
+    )
     return section(Heading("The speed of each test"), table("wrrrrl", rows), note=note)
 
 

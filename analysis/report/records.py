@@ -53,7 +53,7 @@ def coverage(review: Review) -> Iterator[Block]:
             label = next((label for label, most in _AGES.items() if days <= most), "Earlier")
         ages[label].append(node.name)
         if not node.usable and node.name not in review.run.service.resumed:
-            down[node.state, node.reason].append(node.name)
+            down[node.shown_state, node.reason].append(node.name)
     covered = [
         {
             "Last tested": label,

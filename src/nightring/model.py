@@ -64,6 +64,14 @@ class Node:
         """Slurm gives it jobs, or will once it is free."""
         return not (self.lost or self.state.startswith(("down", "drain", "fail", "inval")))
 
+    @property
+    def shown_state(self) -> str:
+        return "not responding" if self.lost and self.state != "down" else self.state
+
+    @property
+    def condition(self) -> str:
+        return f"{self.shown_state} ({self.reason})" if self.reason else self.shown_state
+
 
 @dataclass(frozen=True)
 class Cluster:

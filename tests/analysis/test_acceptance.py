@@ -1,6 +1,7 @@
 """An acceptance holds every node and every width to something. The cluster is make-believe."""
 
 import csv
+from dataclasses import replace
 
 import pytest
 from pretend_fleet import PretendFleet, named
@@ -25,7 +26,7 @@ def accept(fleet, **keys):
 def test_a_healthy_cluster_gets_a_document_to_sign(fleet):
     night = accept(fleet)
     assert (
-        night["exit"] == 0 and "PASSED: 9 of 9 criteria met. 8 of 8 nodes tested" in night["text"]
+        night["exit"] == 0 and "PASSED: 10 of 10 criteria met. 8 of 8 nodes tested" in night["text"]
     )
     assert len(night["tasks"]) == 1 + 8
     first, *rest = fleet.pages()
@@ -78,3 +79,27 @@ def test_a_node_that_was_not_tested_leaves_it_incomplete(fleet):
 def test_the_key_decides_and_the_name_is_its_default(fleet):
     assert "criteria" in accept(fleet, name="handover", acceptance=True)["text"]
     assert "criteria" not in accept(fleet, acceptance=False)["text"]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "measured"), [(8, "not visible"), (3, "0 defects on 5 nodes; not visible on 3")]
+)
+def test_gpus_that_are_not_visible_meet_no_criterion(fleet, hidden, measured):
+    for name in fleet.names[:hidden]:
+        fleet.hardware[name].fields["gpus"] = None
+    night = accept(fleet)
+    assert night["exit"] == 0 and "9 of 10 criteria met, 1 not tested" in night["text"]
+    assert f"GPUs no defect on any node {measured}" in fleet.pages()[0]
+
+
+def test_a_defect_counts_against_its_own_kind_of_device(fleet):
+    del fleet.hardware["w1"].gpus["gpu3"]
+    text = accept(fleet)["text"]
+    assert "GPUs: not met" in text and "Ports and links: met" in text
+
+
+def test_a_node_that_does_not_answer_is_not_listed_as_idle(fleet, monkeypatch):
+    nodes = [replace(n, usable=False, lost=True) if n.name == "w2" else n for n in fleet.nodes()]
+    monkeypatch.setattr(fleet, "nodes", lambda: nodes)
+    accept(fleet, fit=True)
+    assert "w2 not responding" in " ".join(fleet.pages())

@@ -53,7 +53,8 @@ def test_a_healthy_cluster_is_accepted(model):
     statuses, output = shell(model, *SECTIONS["Accept a new cluster"])
     assert statuses == [0, 0], output
     first, second, *_ = latest_pages(model)
-    assert "PASSED 9 of 9 criteria met. 6 benchmarks left out" in first
+    assert "PASSED 9 of 10 criteria met, 1 not tested. 6 benchmarks left out" in first
+    assert "GPUs no defect on any node not visible" in first  # the model has no nvidia-smi
     assert "jax-all-reduce" in second and "Signature" in second
 
 

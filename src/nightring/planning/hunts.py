@@ -46,12 +46,9 @@ def named_nodes(names: Sequence[str], cluster: Cluster) -> tuple[list[str], dict
         """One with fewer GPUs than most is no use to a benchmark, but may have peers."""
         return node.usable or (node.in_service and 0 < node.gpus < cluster.gpus_per_node)
 
-    out = {name: _why_unusable(known[name]) for name in names if not takes_jobs(known[name])}
+    unusable = [known[name] for name in names if not takes_jobs(known[name])]
+    out = {node.name: f"Slurm shows it as {node.condition}" for node in unusable}
     return [name for name in names if name not in out], out
-
-
-def _why_unusable(node: Node) -> str:
-    return f"Slurm shows it as {node.state}" + (f" ({node.reason})" if node.reason else "")
 
 
 def by_gpu_type(hosts: Sequence[str], cluster: Cluster) -> dict[str, list[str]]:
