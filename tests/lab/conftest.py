@@ -179,6 +179,10 @@ class Lab:
         for line in self.root("bash", "-c", script, "reset", *self.nodes).splitlines():
             self.sh(*line.split())
         self.until(lambda: "UP" in self.root("scontrol", "ping", check=False))
+        for node, reason in self.drained().items():
+            if reason == "Prolog error":  # its slurmd may report that again every 15 s, for ever
+                self.sh("stop", node)
+                self.sh("start", node)
         self.root("scontrol", "update", "PartitionName=main", "State=UP")
         for job in self.root("squeue", "--noheader", "--all", "--format=%i").split():
             self.root("scancel", job, check=False)
