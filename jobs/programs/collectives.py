@@ -175,7 +175,7 @@ def measure(args: argparse.Namespace, size: int, progress: Progress) -> tuple[fl
         return lax.axis_index(AXIS).astype(jnp.uint32)
 
     new_data = on_each_device(lambda: make(rank()).astype(dtype))
-    in_place = args.collective in IN_PLACE
+    in_place = args.collective in IN_PLACE and (args.gpus > 0 or args.in_place)
     data = new_data()
     check = on_each_device(lambda y: jnp.sum(y != expect(rank()).astype(dtype))[None])
     step = on_each_device(collective, donate=in_place).lower(data).compile()
@@ -312,6 +312,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--warmup", type=int, default=5)
     parser.add_argument("--gpus", type=int, default=0, help="for each process; 0: use the CPU")
+    parser.add_argument("--in-place", action="store_true", help="also on CPUs, where it is slower")
     parser.add_argument("--max-seconds", type=float, help="take fewer steps to stay within this")
     args = parser.parse_args()
     announce_start()

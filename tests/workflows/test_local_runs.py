@@ -11,6 +11,7 @@ import time
 
 import psutil
 import pytest
+from checkout import ROOT
 from pretend import table
 from rich.console import Console
 from rich.live import Live
@@ -86,6 +87,17 @@ def test_every_jax_collective_is_measured_checked_and_reported(folder):
     assert finish(start("report"))[0] == 0
     assert all((folder / "runs/latest" / name).exists() for name in outputs)
     assert (folder / "runs/latest/measurements.csv").read_text() == stored
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "broadcast"])
+def test_steps_in_place_as_on_gpus_give_right_values(folder, collective):
+    words = [f"--collective={collective}", "--sizes=100000", "--steps=7", "--in-place"]
+    command = json.dumps([sys.executable, str(ROOT / "jobs/programs/collectives.py"), *words])
+    keys = f"name = 'a'\ntool = 'command'\nnodes = 2\ncommand = {command}\n"
+    (folder / "s.toml").write_text(f"[[benchmark]]\n{keys}")
+    assert finish(start("run", "s.toml"))[0] == 0
+    (row,) = csv.DictReader((folder / "runs/latest/measurements.csv").read_text().splitlines())
+    assert (row["collective"], row["wrong"], row["steps"]) == (collective, "0", "7")
 
 
 def test_jax_finds_wrong_values(folder):

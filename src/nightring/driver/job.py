@@ -73,7 +73,7 @@ def _run(job: Job, stop: Event, start: Start) -> Exit:
 
 def _with_addresses(job: Job) -> Job:
     """A node's name in Slurm need not be a host name. MPI finds its ranks by itself."""
-    if job.backend != "slurm" or job.task.tool == "nccl":
+    if job.backend != "slurm" or job.task.tool == "nccl" or job.launch.mpi != "none":
         return job
     nodes = f"--nodes={hostlist.compress(job.hosts)}"
     listing = _ask(["sinfo", "--all", "--noheader", "--Node", nodes, "--format=%N %o"], _SINFO_S)
