@@ -8,9 +8,10 @@ from typing import Literal
 from nightring.analysis import fault_words, verdicts
 from nightring.analysis.health.unseen import GPUS, PORTS
 from nightring.analysis.locate.alone import TOLERANCE
+from nightring.analysis.locate.devices import is_of_gpu
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.review import Result, Review, reason
-from nightring.model import FINDINGS, MEASURED, Health, PartResult
+from nightring.model import FINDINGS, MEASURED, Health
 from nightring.units import count, format_figure
 from nightring.wording import clip, hosts, listing
 
@@ -59,14 +60,10 @@ def _snapshots(review: Review) -> Iterator[Criterion]:
     accepted = {fault.key for fault in review.fleet.faults if fault.accepted is not None}
     rows = [row for health in healths for row in health.faults if row.fault_key not in accepted]
     defects = {row.fault_key for row in rows}
-    of_gpus = {row.fault_key for row in rows if _is_of_a_gpu(row)}
+    of_gpus = {row.fault_key for row in rows if is_of_gpu(row)}
     yield _devices("Ports and links", defects - of_gpus, healths, PORTS)
     if not review.run.on_cpus:
         yield _devices("GPUs", of_gpus, healths, GPUS)
-
-
-def _is_of_a_gpu(row: PartResult) -> bool:
-    return row.result == "gpu" or (row.device or "").startswith("gpu")
 
 
 def _devices(name: str, defects: set[str], healths: list[Health], what: str) -> Criterion:

@@ -39,14 +39,14 @@ def behind(report: "HuntReport", part: Part, is_slow_alone: bool = False) -> lis
         for row in sorted(report.defects, key=lambda row: READINGS.index(row.test))
         if row.part == part and (row.device is None or row.device not in passed)
     )
-    if defect := next((row for row in defects if _is_of_gpu(row) or not is_slow_alone), None):
+    if defect := next((row for row in defects if is_of_gpu(row) or not is_slow_alone), None):
         return [Behind(defect.device, is_defect=True)]
     if rails and all(result.result == "passed" for result in rails):
         return [Behind(None, f"none of its {count(len(rails), 'rail')} is slow by itself")]
     return [Behind()]
 
 
-def _is_of_gpu(row: PartResult) -> bool:
+def is_of_gpu(row: PartResult) -> bool:
     return row.result == "gpu" or is_gpu(row.device)
 
 
