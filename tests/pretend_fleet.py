@@ -5,6 +5,7 @@ Only Slurm and the measurements are made up. A job runs at once if its nodes are
 
 import json
 import time
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import count
 from threading import Event
@@ -66,6 +67,9 @@ class PretendFleet:
         self.in_rack, self.kept, self.facts = {}, None, FACTS
         self.hardware = {name: MadeNode(name) for name in self.names}
         self.busy, self.drained, self.knows_line_rate = set(), set(), True
+        self.reasons = {}  # why a node is drained
+        self.reservations = {}  # the nodes of each, by its name
+        self.errors = {}  # a line with which a node fails every task but a hunt
         self.caps = Caps()
         self.before_submit = self.each_second = lambda: None
         self.now, self.ids = time.time() - 100 * DAY, count(1)
@@ -77,7 +81,8 @@ class PretendFleet:
         monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", self._drive)
         monkeypatch.setattr(driver.snapshots, "of_nodes", self.snapshots)
         monkeypatch.setattr(driver, "shrink", self.shrink)
-        monkeypatch.setattr("nightring.workflows.drain.current", lambda _: self.nodes())
+        monkeypatch.setattr("nightring.workflows.recheck.discover", lambda *_, **__: self.cluster)
+        monkeypatch.setattr("nightring.workflows.drain.call", self.scontrol)
         monkeypatch.setattr("nightring.schedulers.client.call", self.scontrol)
         listed = "nightring.schedulers.client.list_nodes"
         monkeypatch.setattr(listed, lambda *_, **__: [Listed(n, "main") for n in self.nodes()])
@@ -145,9 +150,11 @@ class PretendFleet:
 
     def _drive(self, store, say=None, progress=None, act=None):
         engine = Engine(store, scheduler=self, clock=lambda: self.now)
-        while not store.run.finished:
-            self.now += 1 if engine.turn() else 10
-            self.each_second()
+        with progress(store) if progress else nullcontext(lambda: None) as each_turn:
+            while not store.run.finished:
+                self.now += 1 if engine.turn() else 10
+                each_turn()
+                self.each_second()
         return finish.finish(store, act=act)
 
     # What the coordinator asks of Slurm.
@@ -157,13 +164,29 @@ class PretendFleet:
             state = "drained" if name in self.drained else "idle"
             state = "allocated" if name in self.busy and state == "idle" else state
             gpus, kind = self.kinds[name]
-            return Node(name, state, state != "drained", gpus, gpu_type=kind)
+            reason = self.reasons.get(name, "") if state == "drained" else ""
+            return Node(name, state, state != "drained", gpus, reason=reason, gpu_type=kind)
 
         return list(map(node, self.names))
 
     def scontrol(self, words):
-        assert words[:2] == ["scontrol", "update"] and words[3] == "State=DRAIN"
-        self.drained.update(hostlist.expand(words[2].removeprefix("NodeName=")))
+        assert words[0] == "scontrol"
+        keys = dict(word.split("=", 1) for word in words if "=" in word)
+        if words[1] == "create":
+            self.reservations[keys["ReservationName"]] = hostlist.expand(keys["Nodes"])
+        elif words[1] == "delete":
+            del self.reservations[keys["ReservationName"]]
+        elif keys["State"] == "RESUME":
+            self.drained.difference_update(hostlist.expand(keys["NodeName"]))
+        else:
+            assert keys["State"] == "DRAIN"
+            for name in hostlist.expand(keys["NodeName"]):
+                self.drain(name, keys["Reason"])
+        return ""
+
+    def drain(self, name, reason):
+        self.drained.add(name)
+        self.reasons[name] = reason
 
     def submit(self, job, attempt, secrets):
         self.before_submit()
@@ -184,15 +207,21 @@ class PretendFleet:
     def _run(self, job):
         status = self.jobs[job.tag]
         save_record(job.folder / "start.json", Start(self.now, status.id, job.hosts, self.facts))
+        errors = [self.errors[host] for host in job.hosts if host in self.errors]
+        code = 0
         if job.task.hunt:
             rounds = Measured(job, Event(), self.facts)
             rounds.world = self
             driver.Hunter(rounds).run()
+        elif errors:
+            files.write(job.folder / "output.log", "\n".join(errors) + "\n")
+            code = 1
         else:
             text = log_text(job.task, job.hosts, self.figure(job.hosts))
             files.write(job.folder / "output.log", text)
-        files.write(job.folder / "exit.json", json.dumps(asdict(Exit(self.now + 1, 0))))
-        self.jobs[job.tag] = replace(status, state="COMPLETED", hosts=job.hosts)
+        files.write(job.folder / "exit.json", json.dumps(asdict(Exit(self.now + 1, code))))
+        state = "FAILED" if code else "COMPLETED"
+        self.jobs[job.tag] = replace(status, state=state, hosts=job.hosts)
 
     def cancel(self, attempt):
         if self.waiting.pop(attempt.tag, None):
