@@ -18,6 +18,7 @@ from pathlib import Path
 from made_nodes import CARDS, MadeNode
 from pretend_fleet import DAY, PretendFleet
 
+import nightring
 from nightring.hardware import Xid
 
 ARCHIVES = Path(__file__).parent / "stored/format-1-faults"
@@ -34,11 +35,12 @@ def unpack(name, target):
     return json.loads(Path(target, "said.json").read_text())
 
 
-def move_schedule(folder, top):
-    """Its files then name `folder`, and the Python of `top`/venv. Stored runs are left alone."""
+def move_schedule(folder):
+    """Its files then name `folder`, and this package as the home of the bundled suite."""
+    package = f"{MADE_IN}/venv/lib/python3.11/site-packages/nightring"
     for path in [folder / "crontab", *folder.glob("runs/schedule/*/*")]:
         text = path.read_text().replace(f"{MADE_IN}/work", str(folder))
-        path.write_text(text.replace(MADE_IN, str(top)))
+        path.write_text(text.replace(package, str(Path(nightring.__file__).parent)))
 
 
 def slow_nodes(world):
