@@ -24,7 +24,7 @@ _CUDA = (
 )
 
 
-class Code(NamedTuple):
+class ErrorNumber(NamedTuple):
     pattern: str
     name: str  # such as "Xid 79"
     meaning: str
@@ -58,7 +58,7 @@ class Cause:
     not_after: Sequence[str] = ()  # only an effect if it follows one of these causes or signs
     void: bool = False  # the test did not run to its end, through no fault of its nodes
 
-    def codes(self) -> Iterator[Code]:
+    def codes(self) -> Iterator[ErrorNumber]:
         """The numbers that identify it."""
         for name, forms, meanings in (
             ("status", _STATUS, self.statuses),
@@ -67,7 +67,7 @@ class Cause:
         ):
             for number, meaning in meanings.items():
                 for form in forms:
-                    yield Code(form.replace("CODE", number), f"{name} {number}", meaning)
+                    yield ErrorNumber(form.replace("CODE", number), f"{name} {number}", meaning)
 
 
 CAUSES: dict[str, Cause] = {

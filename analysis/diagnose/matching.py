@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
-from nightring.analysis.diagnose.causes import CAUSES, Code
+from nightring.analysis.diagnose.causes import CAUSES, ErrorNumber
 
 _SHAPE = {c: None if chr(c).isdigit() else ord(chr(c).lower()) for c in range(128)}
 _POINTER = re.compile(r"0x[\da-f]+")
@@ -58,7 +58,7 @@ class Pattern(NamedTuple):
     cause: str
     role: Literal["fatal", "proof", "context"]
     source: str
-    code: Code | None = None  # the number in the message that identifies its cause
+    code: ErrorNumber | None = None  # the number in the message that identifies its cause
 
 
 class Message(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from nightring.analysis.diagnose.causes import Cause, Code
+from nightring.analysis.diagnose.causes import Cause, ErrorNumber
 
 _HOST = r"(\w[\w.-]*)"
 _LABEL = re.compile(
@@ -43,7 +43,7 @@ class Line(NamedTuple):
     task: int | None = None  # by its launcher's label
     named: str | None = None  # the host or address that its message is about
     start: int = 0  # of that message
-    code: Code | None = None  # the number in the message that identifies its cause
+    code: ErrorNumber | None = None  # the number in the message that identifies its cause
 
     @property
     def nic(self) -> str | None:

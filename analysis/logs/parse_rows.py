@@ -37,7 +37,7 @@ class _Piece:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Columns:
     lead: re.Pattern[str]  # the leading columns after the type
     pieces: tuple[_Piece, ...]
     placements: tuple[Placement, ...]
@@ -47,7 +47,7 @@ class Layout:
 
 
 @lru_cache(maxsize=64)
-def read_header(header: str, placements: tuple[Placement, ...] = ()) -> Layout | None:
+def read_header(header: str, placements: tuple[Placement, ...] = ()) -> Columns | None:
     """The layout under a line of column names that starts at `size`. None if it is unknown."""
     names = re.findall(r"#?\w+%?", header)
     starts = [i for i, name in enumerate(names) if name in ("time", "cputime")]
@@ -62,7 +62,7 @@ def read_header(header: str, placements: tuple[Placement, ...] = ()) -> Layout |
     fields = {"redop": r"(?:\s++[a-z]\w*+)?+", "root": r"\s++-?\d++"}  # a redop may be blank
     lead = (fields.get("redop" if n == "op" else n, r"\s++\S++") for n in names[3 : starts[0]])
     first_version = names[0] == "bytes"
-    return Layout(
+    return Columns(
         lead=re.compile("".join(lead)),
         pieces=tuple(pieces),
         placements=("out-of-place", "in-place") if starts[1:] else placements or ("",),
@@ -97,7 +97,7 @@ def _bounds(figure: str) -> tuple[float, float]:
 class Row:
     """A row, for as long as its pieces are arriving."""
 
-    layout: Layout
+    layout: Columns
     line: int
     size: int
     count: int

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from nightring.analysis.logs.parse_banner import MOST_AT_ONCE, Banners, note_date, note_versions
-from nightring.analysis.logs.parse_rows import ROW_START, Layout, Row, finite, read_header
+from nightring.analysis.logs.parse_rows import ROW_START, Columns, Row, finite, read_header
 from nightring.analysis.logs.tables import Log, Placement, Table
 from nightring.compat import re
 
@@ -29,7 +29,7 @@ class _Open:
     """A table whose footer has yet to come."""
 
     table: Table
-    layout: Layout | None
+    layout: Columns | None
     line: int
     assumed: bool = False  # it has no header, and stands only while its rows add up
     halves: list[Row] = field(default_factory=list)  # rows with their first placement alone
@@ -121,7 +121,7 @@ class Reader:
             return False
         return True
 
-    def _start_table(self, task: str, number: int, layout: Layout | None) -> None:
+    def _start_table(self, task: str, number: int, layout: Columns | None) -> None:
         table = Table(len(self._log.tables) + 1)
         began = self._banners.describe(task, table)
         others = self._open.get(task, [])

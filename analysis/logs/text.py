@@ -98,7 +98,7 @@ def _whole_lines(path: Path) -> Iterator[str]:
         yield rest
 
 
-class _Source:
+class _CountedFile:
     """A file or a pipe whose first bytes can be looked at, and which counts what is read."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -114,7 +114,7 @@ class _Source:
 
 
 def _unpacked(file: BinaryIO) -> Iterator[bytes]:
-    source = _Source(file)
+    source = _CountedFile(file)
     if not source.head.startswith(b"\x1f\x8b"):
         yield from iter(lambda: source.read(_BLOCK), b"")
         return

@@ -27,7 +27,7 @@ def find_built(out: Path, builds: Iterable[tuple[Entry, Arch]]) -> dict[str, lis
 
 
 @dataclass(frozen=True)
-class Release:
+class GitHubRelease:
     """One tag. It is a draft until its files are up, so an interrupted release can be repeated."""
 
     tag: str

@@ -12,7 +12,7 @@ from sshd import keygen
 
 from nightring.errors import UserError
 from nightring.remote.config import resolve
-from nightring.remote.connection import Connection, Unreachable
+from nightring.remote.connection import Connection, ConnectionFailed
 from nightring.remote.login import _load
 
 
@@ -226,6 +226,6 @@ def test_silence_is_no_failure_while_the_host_answers(laptop, login):
 def test_a_dead_connection_is_noticed(laptop, login, fault):
     with closing(Connection(resolve("login"))) as connection:
         connection.target = dataclasses.replace(connection.target, alive_interval=1, alive_count=1)
-        with pytest.raises(Unreachable, match="connection to login was lost"):
+        with pytest.raises(ConnectionFailed, match="connection to login was lost"):
             script = "echo started; while printf . >&2; do sleep 0.1; done"
             connection.run(script, lambda _: getattr(login, fault)(), len)

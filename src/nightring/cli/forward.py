@@ -20,8 +20,8 @@ from nightring.cli import verbose
 from nightring.cli.common import confirm, say, warn
 from nightring.errors import UserError
 from nightring.remote.config import resolve
-from nightring.remote.connection import Unreachable
-from nightring.remote.node import Node
+from nightring.remote.connection import ConnectionFailed
+from nightring.remote.node import LoginNode
 from nightring.wording import plain
 
 _BUNDLED = Path(__file__).parent.parent / "suites"
@@ -32,14 +32,14 @@ _NO_ANSWER, _INTERRUPTED = 3, 130
 
 def forward(context: click.Context, host: str, program: str | None) -> int:
     """Run the command of `context` on `host`, and return its exit status."""
-    with closing(Node(resolve(host))) as node:
+    with closing(LoginNode(resolve(host))) as node:
         node.find_program(program and _from_home(program))
         call = _Call(context, node)
         words = call.prepare()
         try:
             with call.cancelling():
                 return call.follow(words)
-        except Unreachable as error:
+        except ConnectionFailed as error:
             warn(str(error))
             status = _NO_ANSWER
         except KeyboardInterrupt:
@@ -62,7 +62,7 @@ class _Cancel(Exception):
 
 
 class _Call:
-    def __init__(self, context: click.Context, node: Node) -> None:
+    def __init__(self, context: click.Context, node: LoginNode) -> None:
         self.context, self.node = context, node
         self.name = context.command.name
         self.values = {
@@ -142,7 +142,7 @@ class _Call:
                 return status
             except _Cancel:
                 words, self.drives = self._on_run("cancel"), False
-            except Unreachable as error:
+            except ConnectionFailed as error:
                 if lost or not self.folder:
                     raise
                 warn(f"{error} Connecting again.")
@@ -213,9 +213,9 @@ class _Call:
                 return self.node.reconnect()
             except UserError as error:
                 failure = error
-                if not isinstance(error, Unreachable):
+                if not isinstance(error, ConnectionFailed):
                     break
-        raise Unreachable(str(failure))
+        raise ConnectionFailed(str(failure))
 
     def _fetch(self, folder: str) -> None:
         runs = Path(*_words(self.values.get("runs", "runs")))
@@ -223,7 +223,7 @@ class _Call:
         here /= Path(files.slug(self.node.target.alias), Path(folder).name)
         try:
             fetched = self.node.fetch(folder, here)
-        except Unreachable:
+        except ConnectionFailed:
             raise
         except UserError as error:  # the verdict stands without its copy
             warn(str(error))

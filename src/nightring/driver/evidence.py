@@ -32,13 +32,13 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class HangEvidence:
     text: str
     brief: list[str]
     suspect: str | None
 
 
-def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event) -> Evidence:
+def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event) -> HangEvidence:
     status = _ask_nccl(job, hosts)
     stacks = job.launch.dumps_stacks
     argv = [sys.executable, "-m", "nightring.driver.probe", step, str(stacks)]
@@ -70,7 +70,7 @@ def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event)
     return replace(found, suspect=None) if stop.is_set() else found  # it had too little time
 
 
-def _ask_nccl(job: Job, hosts: Sequence[str]) -> ras.Status | None:
+def _ask_nccl(job: Job, hosts: Sequence[str]) -> ras.RasReport | None:
     """Any program on GPUs may use NCCL. Only in nccl-tests do we know the node of each rank."""
     task, env = job.task, {**os.environ, **job.launch.env}
     if task.tool != "nccl" and not task.gpus_per_node:
@@ -88,8 +88,8 @@ def weigh(
     hosts: Sequence[str],
     answers: Mapping[str, Answer],
     printed: str,
-    nccl: ras.Status | None = None,
-) -> Evidence:
+    nccl: ras.RasReport | None = None,
+) -> HangEvidence:
     """A node is the suspect only if it alone tells of a fault, while all others answer promptly.
 
     Silence is no evidence: Slurm may not have started the probe, or its Python may be slow to load.
@@ -113,4 +113,4 @@ def weigh(
     sections += [(h, answers[h].lines or ["no process of this step"]) for h in sorted(answers)]
     sections.append(("stacks and other output of the ranks", printed.splitlines() or ["none"]))
     text = "".join(f"==> {title}\n" + "\n".join(lines) + "\n" for title, lines in sections)
-    return Evidence(text, brief[:8], suspect)
+    return HangEvidence(text, brief[:8], suspect)

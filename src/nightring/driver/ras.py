@@ -19,13 +19,13 @@ _ENOUGH_NODES = 3  # of two nodes, each may find the other missing
 
 
 @dataclass(frozen=True)
-class Status:
+class RasReport:
     text: str  # all that it said
     brief: str = ""
     suspect: str | None = None
 
 
-def ask(env: Mapping[str, str], rank_hosts: Sequence[str]) -> Status:
+def ask(env: Mapping[str, str], rank_hosts: Sequence[str]) -> RasReport:
     """`rank_hosts` has the node of each rank, if the ranks that RAS names are the job's own."""
     address = env.get("NCCL_RAS_ADDR") or _ADDRESS
     try:
@@ -35,12 +35,12 @@ def ask(env: Mapping[str, str], rank_hosts: Sequence[str]) -> Status:
             if _behind(_query(address)) == behind:
                 return _status(text, "behind the others", behind[1], rank_hosts, may_blame=False)
     except (OSError, ValueError) as error:
-        return Status(f"no answer from {address} ({error}); NCCL has RAS from 2.24")
+        return RasReport(f"no answer from {address} ({error}); NCCL has RAS from 2.24")
     if missing:
         return _status(text, "missing", missing, rank_hosts, may_blame=True)
     has_errors = re.search(r"\b(INCOMPLETE|DEAD)\b", text)
     brief = "NCCL's RAS reports errors" if has_errors else "NCCL's RAS finds no rank missing"
-    return Status(text, brief if "Communicators" in text or has_errors else "")
+    return RasReport(text, brief if "Communicators" in text or has_errors else "")
 
 
 def _query(address: str) -> str:
@@ -87,13 +87,13 @@ def _behind(text: str) -> tuple[int, list[int]] | None:
 
 def _status(
     text: str, what: str, ranks: Sequence[int], rank_hosts: Sequence[str], may_blame: bool
-) -> Status:
+) -> RasReport:
     if not ranks:
-        return Status(text, f"NCCL's RAS says that most ranks are {what}")
+        return RasReport(text, f"NCCL's RAS says that most ranks are {what}")
     nodes = {rank_hosts[rank] for rank in ranks} if max(ranks) < len(rank_hosts) else set()
     noun, verb = ("rank", "is") if len(ranks) == 1 else ("ranks", "are")
     numbers = listing([str(rank) for rank in ranks], 8)
     where = f" on {hostlist.compress(nodes)}" if nodes else ""
     brief = f"NCCL's RAS says that {noun} {numbers}{where} {verb} {what}"
     is_clear = may_blame and len(nodes) == 1 and len(set(rank_hosts)) >= _ENOUGH_NODES
-    return Status(text, brief, nodes.pop() if is_clear else None)
+    return RasReport(text, brief, nodes.pop() if is_clear else None)

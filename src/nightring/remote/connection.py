@@ -22,7 +22,7 @@ _BROKEN = (OSError, EOFError, paramiko.SSHException)
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
 
 
-class Unreachable(UserError):
+class ConnectionFailed(UserError):
     """The network's fault, so that another try may succeed."""
 
 
@@ -96,8 +96,8 @@ class Connection:
             except _BROKEN as error:
                 raise self._lost() from error
 
-    def _lost(self) -> Unreachable:
-        return Unreachable(f"the connection to {self.target.alias} was lost.")
+    def _lost(self) -> ConnectionFailed:
+        return ConnectionFailed(f"the connection to {self.target.alias} was lost.")
 
 
 class _After:
@@ -128,7 +128,7 @@ def _connect(target: Target, stack: ExitStack) -> paramiko.Transport:
         log_in(transport, target)
     except _BROKEN as error:
         reason = getattr(error, "strerror", None) or str(error) or "the connection was closed"
-        raise Unreachable(
+        raise ConnectionFailed(
             f"cannot reach {target.alias} ({target.hostname} port {target.port}): {reason}. "
             f"Check that `{shlex.join(target.ssh)}` works."
         ) from None

@@ -16,7 +16,7 @@ from nightring.remote.config import Target
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _KnownHost:
     file: Path
     line: int
     marker: str
@@ -35,13 +35,13 @@ class _Entry:
         return bool(hits) and not any(p.startswith("!") for p in hits)
 
 
-def _entries(file: Path) -> Iterator[_Entry]:
+def _entries(file: Path) -> Iterator[_KnownHost]:
     text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
     for number, line in enumerate(text.splitlines(), 1):
         words = line.split()
         marker = words.pop(0) if words and words[0].startswith("@") else ""
         if len(words) >= 3 and not words[0].startswith("#"):
-            yield _Entry(file, number, marker, *words[:3])
+            yield _KnownHost(file, number, marker, *words[:3])
 
 
 class KnownHost:
@@ -53,7 +53,7 @@ class KnownHost:
         self.revoked = [entry for entry in entries if entry.marker == "@revoked"]
         self.entries = {name: [e for e in entries if e.names(name)] for name in target.key_names}
 
-    def _keys(self, name: str) -> list[_Entry]:
+    def _keys(self, name: str) -> list[_KnownHost]:
         return [entry for entry in self.entries[name] if not entry.marker]
 
     def prefer(self, algorithms: tuple[str, ...]) -> tuple[str, ...]:

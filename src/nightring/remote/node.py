@@ -65,7 +65,7 @@ def _series(version: str) -> list[str]:
     return version.split(".")[:2]
 
 
-class Node:
+class LoginNode:
     """Relative paths on the node start in the user's home."""
 
     def __init__(self, target: Target) -> None:

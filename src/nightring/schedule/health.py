@@ -23,7 +23,7 @@ _AGAIN = "Run `nightring schedule install` again."
 
 
 @dataclass(frozen=True)
-class Health:
+class ScheduleState:
     schedule: Schedule
     next_start: float | None
     night: RunStore | None
@@ -34,12 +34,12 @@ class Health:
         return verdicts.of_run(self.night.run) if self.night else None
 
 
-def examine_all(runs: Path, anywhere: bool, suite: str | None) -> list[Health]:
+def examine_all(runs: Path, anywhere: bool, suite: str | None) -> list[ScheduleState]:
     tables = table.read_all()
     return [examine(folder, tables, time.time()) for folder in find(runs, anywhere, suite, tables)]
 
 
-def examine(folder: Path, tables: Tables, now: float) -> Health:
+def examine(folder: Path, tables: Tables, now: float) -> ScheduleState:
     if (schedule := record.load(folder)) is None:
         raise UserError(
             f"an entry names {folder}, which holds no schedule, so no night starts. "
@@ -52,7 +52,7 @@ def examine(folder: Path, tables: Tables, now: float) -> Health:
         *_suite_problems(schedule),
     ]
     next_start = None if fault else schedule.next_slot(now)
-    return Health(schedule, next_start, night, tuple(problems))
+    return ScheduleState(schedule, next_start, night, tuple(problems))
 
 
 def _entry_problem(schedule: Schedule, tables: Tables) -> str | None:

@@ -29,7 +29,7 @@ def read(
 ) -> Caps:
     """For nodes that have so many GPUs. Of several partitions, the first open one counts."""
     partition = min(partitions, key=lambda partition: bool(partition.why_closed(user)))
-    limits, options = _Limits(partition, user), as_dict(site.sbatch_options)
+    limits, options = _LimitReader(partition, user), as_dict(site.sbatch_options)
     gpu_names = ["gres/gpu", *([f"gres/gpu:{gpu_type}"] if gpu_type else [])]
     shares_nodes = "oversubscribe" in options or options.get("exclusive", True) is not True
     nodes = [limits.of_partition("MaxNodes", "PartitionMaxNodes"), *limits.whole("node", 1)]
@@ -75,7 +75,7 @@ def _memory(key: str, partition: Partition, config: Mapping[str, str]) -> int | 
     return own[key] if any(own.values()) else _number(config.get(key, "")) or None
 
 
-class _Limits:
+class _LimitReader:
     def __init__(self, partition: Partition, user: User) -> None:
         self.partition = partition
         of_job = user.qos.get(user.qos_name(partition.name), {})

@@ -26,54 +26,54 @@ _LEAST_FREE_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
-class Check:
+class Checkup:
     name: str
     status: Literal["ok", "note", "problem"]
     found: str
     fix: str = ""
 
 
-def examine(suite: Suite, site: Site, cluster: Cluster, runs: Path) -> list[Check]:
+def examine(suite: Suite, site: Site, cluster: Cluster, runs: Path) -> list[Checkup]:
     """What would stop a task of the suite takes the place of the check that has its name."""
-    checks = [Check("site file", "ok", str(site.file or "none: all is found by looking"))]
+    checks = [Checkup("site file", "ok", str(site.file or "none: all is found by looking"))]
     try:
         tasks = plan.make_tasks(suite, site, cluster)
     except UserError as error:
         tasks = []
-        checks.append(Check("suite", "problem", str(error)))
+        checks.append(Checkup("suite", "problem", str(error)))
     if cluster.backend == "slurm":
         checks.append(
-            Check("back end", "ok", f"Slurm {cluster.slurm_version}, cluster {cluster.name}")
+            Checkup("back end", "ok", f"Slurm {cluster.slurm_version}, cluster {cluster.name}")
         )
         checks += [*_partition(cluster), *_limits(cluster), *_provider(site, cluster)]
     else:
-        checks.append(Check("back end", "ok", 'this machine, with one process for each "node"'))
+        checks.append(Checkup("back end", "ok", 'this machine, with one process for each "node"'))
     checks += [_gpus(site, cluster), *_programs(site, cluster), _storage(runs.absolute(), cluster)]
     found = (obstacle for task in tasks for obstacle in obstacles.of_task(task, site, cluster))
-    problems = {o.name: Check(o.name, "problem", o.what, o.fix) for o in reversed(list(found))}
+    problems = {o.name: Checkup(o.name, "problem", o.what, o.fix) for o in reversed(list(found))}
     checks = [problems.pop(check.name, check) for check in checks] + list(problems.values())
     return [*checks, *_submitting(tasks, site, cluster)]
 
 
-def _gpus(site: Site, cluster: Cluster) -> Check:
+def _gpus(site: Site, cluster: Cluster) -> Checkup:
     if not cluster.gpus_per_node:
         fix = "If there are GPUs, set gpus_per_node in the site file."
         fix = "" if site.gpus_per_node == 0 else fix
-        return Check("GPUs", "note", "none in use: JAX runs on CPUs, nccl tasks are skipped", fix)
+        return Checkup("GPUs", "note", "none in use: JAX runs on CPUs, nccl tasks are skipped", fix)
     model = cluster.look.gpu_model or cluster.gpu_type or ("AMD" if cluster.on_amd else "")
-    return Check("GPUs", "ok", f"{cluster.gpus_per_node} on each node{model and f': {model}'}")
+    return Checkup("GPUs", "ok", f"{cluster.gpus_per_node} on each node{model and f': {model}'}")
 
 
-def _provider(site: Site, cluster: Cluster) -> Iterator[Check]:
+def _provider(site: Site, cluster: Cluster) -> Iterator[Checkup]:
     if site.gpus_per_node != 0:
         notes = " ".join(providers.table()[name].note for name in cluster.recipe.names).strip()
         is_known = cluster.look.nodes or site.provider != "auto"
-        yield Check(
+        yield Checkup(
             "provider", "ok" if is_known else "note", describe_provider(site, cluster), notes
         )
 
 
-def _limits(cluster: Cluster) -> Iterator[Check]:
+def _limits(cluster: Cluster) -> Iterator[Checkup]:
     caps, found = cluster.caps, []
     if caps.nodes:
         found.append(f"{count(caps.nodes.value, 'node')} ({caps.nodes.name})")
@@ -82,10 +82,10 @@ def _limits(cluster: Cluster) -> Iterator[Check]:
     memory = {"CPU": caps.memory_mb_per_cpu, "node": caps.memory_mb_per_node, "job": caps.memory_mb}
     found += [f"{size:,} MB for each {each}" for each, size in memory.items() if size]
     if found:
-        yield Check("limits", "ok", f"jobs are cut to {'; '.join(found)}")
+        yield Checkup("limits", "ok", f"jobs are cut to {'; '.join(found)}")
 
 
-def _submitting(tasks: Sequence[Task], site: Site, cluster: Cluster) -> Iterator[Check]:
+def _submitting(tasks: Sequence[Task], site: Site, cluster: Cluster) -> Iterator[Checkup]:
     """Slurm's trial says yes to jobs that would wait for ever, so the limits are read as well."""
     to_run = list(filter(obstacles.can_start, tasks))
     to_run = [task for task in to_run if not task.hunt] or to_run
@@ -97,22 +97,22 @@ def _submitting(tasks: Sequence[Task], site: Site, cluster: Cluster) -> Iterator
     try:
         client.call(["sbatch", "--test-only", *options.as_words(trial), "--wrap=true"])
     except Unreachable as error:
-        yield Check("submitting", "problem", str(error), "Try again once Slurm answers.")
+        yield Checkup("submitting", "problem", str(error), "Try again once Slurm answers.")
     except SchedulerError as error:
         fix = "Check the site file's partition, account, qos, reservation and sbatch_options."
-        yield Check("submitting", "problem", str(error), fix)
+        yield Checkup("submitting", "problem", str(error), fix)
     else:
-        yield Check("submitting", "ok", f"Slurm would accept the job of {task.name}")
+        yield Checkup("submitting", "ok", f"Slurm would accept the job of {task.name}")
 
 
-def _partition(cluster: Cluster) -> Iterator[Check]:
+def _partition(cluster: Cluster) -> Iterator[Checkup]:
     names = hostlist.compress(node.name for node in cluster.nodes)
-    yield Check(
+    yield Checkup(
         "partition", "ok", f"{cluster.partition}: {count(len(cluster.nodes), 'node')} {names}"
     )
     if asleep := [node.name for node in cluster.nodes if node.asleep]:
         fix = "They are left out. To start them and pay for them, write wake_nodes = true."
-        yield Check("cloud", "note", f"asleep: {hostlist.compress(asleep)}", fix)
+        yield Checkup("cloud", "note", f"asleep: {hostlist.compress(asleep)}", fix)
     if unusable := [node for node in cluster.nodes if not node.usable]:
         fix = (
             "See `sinfo -R`. Tasks that need them wait, unless the site file has them in `exclude`."
@@ -121,7 +121,7 @@ def _partition(cluster: Cluster) -> Iterator[Check]:
             "note" if len(unusable) < len(cluster.nodes) else "problem"
         )
         which = hostlist.compress(node.name for node in unusable)
-        yield Check("nodes", status, f"{why_unusable(unusable)}: {which}", fix)
+        yield Checkup("nodes", status, f"{why_unusable(unusable)}: {which}", fix)
     if len(kinds := by_gpu_type([node.name for node in cluster.nodes], cluster)) > 1:
         mixed = "; ".join(
             f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in kinds.items()
@@ -129,35 +129,39 @@ def _partition(cluster: Cluster) -> Iterator[Check]:
         fix = "The survey and hunts test each type apart."
         if cluster.gpu_type:
             fix += f" Benchmarks use {cluster.gpu_type}; `gpu_type` in the site file picks another."
-        yield Check("GPU types", "note", f"the partition mixes {mixed}", fix)
+        yield Checkup("GPU types", "note", f"the partition mixes {mixed}", fix)
     if cluster.switches:
-        yield Check("topology", "ok", f"leaf switches or blocks: {len(cluster.switches)}")
+        yield Checkup("topology", "ok", f"leaf switches or blocks: {len(cluster.switches)}")
     else:
-        yield Check("topology", "note", "Slurm has none, so a hunt can name nodes but not switches")
+        yield Checkup(
+            "topology", "note", "Slurm has none, so a hunt can name nodes but not switches"
+        )
 
 
-def _programs(site: Site, cluster: Cluster) -> Iterator[Check]:
+def _programs(site: Site, cluster: Cluster) -> Iterator[Checkup]:
     contained = cluster.runtime != "none"
     if contained:
-        yield Check(
+        yield Checkup(
             "containers",
             "ok",
             "pyxis and enroot" if cluster.runtime == "enroot" else cluster.look.runtime,
         )
     elif site.images:
         fix = "Have pyxis and enroot or apptainer installed, or remove [images] from the site file."
-        yield Check("containers", "problem", "the site names images, but has no runtime", fix)
+        yield Checkup("containers", "problem", "the site names images, but has no runtime", fix)
     else:
-        yield Check("containers", "note", "no pyxis or apptainer in use: programs run on the host")
+        yield Checkup(
+            "containers", "note", "no pyxis or apptainer in use: programs run on the host"
+        )
     benchmarks = (Benchmark(name=tool, tool=tool, nodes=(1,)) for tool in tools())
     images = {b.tool: image for b in benchmarks if (image := image_of(b, site, cluster))}
     for tool, image in images.items():
         if image.startswith("/") and not os.path.exists(image):
-            yield Check(
+            yield Checkup(
                 tool, "problem", f"{image} is missing", f"Correct images.{tool} in the site file."
             )
         else:
-            yield Check(tool, "ok", f"in the image {image}")
+            yield Checkup(tool, "ok", f"in the image {image}")
     if "jax" not in images:
         yield _jax(cluster)
     if "nccl" not in images and cluster.gpus_per_node:
@@ -167,16 +171,16 @@ def _programs(site: Site, cluster: Cluster) -> Iterator[Check]:
             fix = (
                 "Set nccl_tests to their folder in the site file, or name an image under [images]."
             )
-            yield Check("nccl", "problem", f"not found: {'_perf, '.join(missing)}_perf", fix)
+            yield Checkup("nccl", "problem", f"not found: {'_perf, '.join(missing)}_perf", fix)
         else:
-            yield Check("nccl", "ok", f"on the host, in {Path(min(found.values())).parent}")
+            yield Checkup("nccl", "ok", f"on the host, in {Path(min(found.values())).parent}")
     if cluster.mpi_types and cluster.gpus_per_node:
-        yield Check("MPI", "ok", f"srun has {', '.join(cluster.mpi_types)}")
+        yield Checkup("MPI", "ok", f"srun has {', '.join(cluster.mpi_types)}")
 
 
-def _jax(cluster: Cluster) -> Check:
+def _jax(cluster: Cluster) -> Checkup:
     if cluster.look.jax == "gpu":
-        return Check("jax", "ok", f"on the host, with {cluster.jax_python}")
+        return Checkup("jax", "ok", f"on the host, with {cluster.jax_python}")
     script = "import importlib.metadata as m; print(*sorted(d.name for d in m.distributions()))"
     try:
         packages = (
@@ -187,7 +191,7 @@ def _jax(cluster: Cluster) -> Check:
     python = cluster.jax_python or "python"
     if "jax" not in packages:
         fix = f"Run `{python} -m pip install jax`, or set `python` or images.jax in the site file."
-        return Check("jax", "problem", "not installed", fix)
+        return Checkup("jax", "problem", "not installed", fix)
     if cluster.gpus_per_node and not any(
         "cuda" in p or "rocm" in p for p in packages if "jax" in p
     ):
@@ -195,18 +199,18 @@ def _jax(cluster: Cluster) -> Check:
             f"Run `{python} -m pip install 'jax[cuda12]'`, name an image, "
             "or set gpus_per_node = 0 in the site file to use CPUs."
         )
-        return Check("jax", "problem", "installed, but without GPU support", fix)
-    return Check("jax", "ok", f"on the host, with {python}")
+        return Checkup("jax", "problem", "installed, but without GPU support", fix)
+    return Checkup("jax", "ok", f"on the host, with {python}")
 
 
-def _storage(runs: Path, cluster: Cluster) -> Check:
+def _storage(runs: Path, cluster: Cluster) -> Checkup:
     there = next(folder for folder in (runs, *runs.parents) if os.path.exists(folder))
     fix = "Pass another folder with --runs."
     if not os.path.isdir(there) or not os.access(there, os.W_OK | os.X_OK):
-        return Check("runs", "problem", f"cannot write in {there}", fix)
+        return Checkup("runs", "problem", f"cannot write in {there}", fix)
     if (free := shutil.disk_usage(there).free) < _LEAST_FREE_BYTES:
-        return Check("runs", "problem", f"{there} has only {free / 1e6:.0f} MB free", fix)
+        return Checkup("runs", "problem", f"{there} has only {free / 1e6:.0f} MB free", fix)
     if cluster.backend == "slurm" and files.is_on_local_disk(there):
         fix = "The nodes must see this folder and this Python too; `nightring run smoke` proves it."
-        return Check("runs", "note", f"{runs} seems to be on this machine's own disk", fix)
-    return Check("runs", "ok", f"{runs}, {free / 1e9:.0f} GB free")
+        return Checkup("runs", "note", f"{runs} seems to be on this machine's own disk", fix)
+    return Checkup("runs", "ok", f"{runs}, {free / 1e9:.0f} GB free")

@@ -14,7 +14,7 @@ from nightring.runs import catalogue
 from nightring.runs.store import RunStore
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
-from nightring.workflows.doctor import Check
+from nightring.workflows.doctor import Checkup
 
 _PMIX_HOOK = (
     "enroot's PMIx hook is probably missing: have an administrator copy 50-slurm-pmi.sh from "
@@ -27,7 +27,7 @@ _UNDER_ENROOT = {
 }
 
 
-def prove(site: Site, cluster: Cluster, runs: Path, say: Say) -> list[Check]:
+def prove(site: Site, cluster: Cluster, runs: Path, say: Say) -> list[Checkup]:
     """For each tool, whether two processes on two nodes did an all-reduce, and what stopped them.
 
     The jobs are stored one folder down from the runs, out of the history, and kept if one failed.
@@ -56,14 +56,14 @@ def _suite(cluster: Cluster) -> Suite:
     return Suite.model_validate({"name": "doctor", "benchmark": benchmarks, **limits})
 
 
-def _check(store: RunStore, task: Task) -> Check:
+def _check(store: RunStore, task: Task) -> Checkup:
     outcome, attempt = store.run.outcome(task), store.run.standing(task)
     container = task.launch.container if task.launch else None
     if outcome.verdict == "skipped":
-        return Check("deep", "ok", f"{task.tool} was not tried: {outcome.reason}")
+        return Checkup("deep", "ok", f"{task.tool} was not tried: {outcome.reason}")
     what = f"{task.tool} {f'in {container.image}' if container else 'on the host'}"
     if outcome.verdict == "passed" and attempt:
-        return Check("deep", "ok", f"{what} did an all-reduce on {' and '.join(attempt.hosts)}")
+        return Checkup("deep", "ok", f"{what} did an all-reduce on {' and '.join(attempt.hosts)}")
     advice = [CAUSES[outcome.cause].advice] if outcome.cause in CAUSES else []
     if container and container.runtime == "enroot" and outcome.cause in _UNDER_ENROOT:
         advice.append(_UNDER_ENROOT[outcome.cause])
@@ -73,4 +73,4 @@ def _check(store: RunStore, task: Task) -> Check:
         words.append(f"It said: {' | '.join(outcome.evidence[:2])}.")
     if attempt and (log := store.log(task, attempt.number)):
         words.append(f"Log: {log}")
-    return Check("deep", "problem", " ".join(words))
+    return Checkup("deep", "problem", " ".join(words))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nightring.containers.build.builder import Build, find_engine
 from nightring.containers.build.matrix import Arch, Entry
-from nightring.containers.build.release import Release, find_built
+from nightring.containers.build.release import GitHubRelease, find_built
 from nightring.containers.images.cache import Cache
 from nightring.containers.images.prepare import fetch
 from nightring.containers.programs import ImageError
@@ -84,6 +84,6 @@ def release_images(
         raise UserError("releasing needs GitHub's `gh`. Install it, or pass --dry-run.")
 
     def one(tag: str) -> Result:
-        return {"done": Release(tag, repo, dry_run, say).publish(built[tag], replace)}
+        return {"done": GitHubRelease(tag, repo, dry_run, say).publish(built[tag], replace)}
 
     return _carry_out(({"tag": tag}, partial(one, tag)) for tag in built)

@@ -12,7 +12,7 @@ from nightring.cli.host import host_option
 from nightring.errors import SchedulerError, UserError
 
 if TYPE_CHECKING:
-    from nightring.schedule.health import Health
+    from nightring.schedule.health import ScheduleState
 
 _NONE = "No schedule is installed. Install one with `nightring schedule install`."
 
@@ -164,7 +164,7 @@ def _anywhere() -> bool:
     return source is click.core.ParameterSource.DEFAULT
 
 
-def _report(found: "list[Health]", runs: set[Path], as_json: bool) -> list[str]:
+def _report(found: "list[ScheduleState]", runs: set[Path], as_json: bool) -> list[str]:
     """Returns the runs whose notice is kept."""
     from nightring.workflows import notices
 
@@ -178,7 +178,7 @@ def _report(found: "list[Health]", runs: set[Path], as_json: bool) -> list[str]:
     return kept
 
 
-def _lines(health: "Health") -> list[str]:
+def _lines(health: "ScheduleState") -> list[str]:
     from nightring.schedule.record import utc
 
     schedule, night = health.schedule, health.night
@@ -194,7 +194,7 @@ def _lines(health: "Health") -> list[str]:
     ]
 
 
-def _data(health: "Health") -> dict[str, object]:
+def _data(health: "ScheduleState") -> dict[str, object]:
     schedule, night = health.schedule, health.night
     last = night and {
         "run": str(night.folder),
