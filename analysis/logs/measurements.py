@@ -3,14 +3,15 @@
 import csv
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.parse_banner import check_collective
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.logs.text import find_logs
-from nightring.errors import UserError
+from nightring.errors import Say, UserError
 
 if TYPE_CHECKING:
     import pandas
@@ -87,20 +88,26 @@ def _harmless(cell: Cell) -> Cell:
 
 
 def rows_of_files(
-    paths: Iterable[str | os.PathLike[str]], collective: str | None, warn: Callable[[str], None]
+    paths: Sequence[str], collective: str | None, warn: Say, left_out: Say
 ) -> Iterator[dict[str, Cell]]:
-    """The rows of files and folders. Each doubt and each bad file goes to `warn`."""
+    """The rows of files and folders. Doubts go to `warn`, and rows that are lacking to `left_out`.
+
+    A folder may hold other files beside its logs, so only a named file must have measurements.
+    """
     collective = check_collective(collective)
+    named = set(map(Path, paths))
     for path in find_logs(paths):
         try:
             log = parse_log(path, collective)
         except UserError as error:
-            warn(str(error))
+            left_out(str(error))
             continue
+        tell = left_out if log.is_partly_read else warn
         for warning in log.warnings:
-            warn(f"{path}: {warning}")
+            tell(f"{path}: {warning}")
         if not log.measurements:
-            warn(f"{path}: holds no measurements; if its run failed, try `nightring diagnose`")
+            tell = left_out if path in named else warn
+            tell(f"{path}: holds no measurements; if its run failed, try `nightring diagnose`")
         yield from rows(log)
 
 
@@ -123,7 +130,7 @@ def read_logs(
     if given and not any(path == "-" or os.path.exists(path) for path in given):
         raise UserError(f"{given[0]}: no such file or folder.")
     doubts: list[str] = []
-    found = list(rows_of_files(given, collective, doubts.append))
+    found = list(rows_of_files(given, collective, doubts.append, doubts.append))
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return pandas.DataFrame(found, columns=list(COLUMNS)).astype(_TYPES)

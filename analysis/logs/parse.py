@@ -34,6 +34,7 @@ def parse_log(path: Path, collective: str | None = None) -> Log:
     except UserError as error:
         if not log.measurements:
             raise
+        log.is_partly_read = True
         log.warnings.append("not read to its end: " + str(error).removeprefix(f"{path}: "))
     if not any(table.collective for table in log.tables):
         collective = collective or collective_in(path.name)

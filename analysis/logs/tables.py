@@ -80,6 +80,7 @@ class Log:
     started_at: float | None = None  # where the log shows a date
     warnings: list[str] = field(default_factory=list)
     gpu_models: dict[str, str] = field(default_factory=dict)  # by host, of its first device
+    is_partly_read: bool = False  # the file is damaged, or passes a limit, after its first rows
 
     @property
     def measurements(self) -> list[Measurement]:

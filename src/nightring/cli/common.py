@@ -58,6 +58,21 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
+class Omissions:
+    """Warnings of what an answer lacks. With any, the command exits with 3."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def warn(self, message: str) -> None:
+        self.count += 1
+        warn(message)
+
+    def exit_if_any(self) -> None:
+        if self.count:
+            raise click.exceptions.Exit(3)
+
+
 _only_option = click.option(
     "--only", multiple=True, metavar="NAME", help="Only this benchmark or task; may be repeated."
 )

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nightring.cli.common import echo, json_option, print_json, runs_option
+from nightring.cli.common import Omissions, echo, json_option, print_json, runs_option
 from nightring.cli.host import host_option
 from nightring.wording import plain
 
@@ -21,7 +21,8 @@ def command(old: str, new: str, runs: Path, as_json: bool) -> None:
     """Show two runs side by side: verdicts, figures, software, settings and nodes.
 
     RUN is a run's folder, its id, the start or end of its id, or `latest`. Changes are from the
-    first to the second. Nothing is judged, so the exit status is 0 whatever differs.
+    first to the second. Nothing is judged, so the exit status is 0 whatever differs. It is 3 if
+    a run has lost the figures of a task.
 
     \b
     Example:
@@ -32,10 +33,17 @@ def command(old: str, new: str, runs: Path, as_json: bool) -> None:
     from nightring.runs import catalogue, digest
 
     stores = catalogue.find(runs, old), catalogue.find(runs, new)
-    pairs = compare(*(list(sides(s.run, digest.load(s.folder, s).readings)) for s in stores))
+    omissions, both = Omissions(), []
+    for store in stores:
+        night = digest.load(store.folder, store)
+        both.append(list(sides(store.run, night.readings)))
+        for task in night.lost:
+            omissions.warn(f"{store.folder} has lost the figures of {task}. Restore its files.")
+    pairs = compare(*both)
     if as_json:
         tasks = [_as_data(pair) for pair in pairs]
         print_json({"old": str(stores[0].folder), "new": str(stores[1].folder), "tasks": tasks})
+        omissions.exit_if_any()
         return
     for label, store in zip(("Old", "New"), stores, strict=True):
         note = ", on CPUs" if store.run.on_cpus else ""
@@ -45,6 +53,7 @@ def command(old: str, new: str, runs: Path, as_json: bool) -> None:
         echo(f"{label}: {heading}")
     _print_figures(pairs)
     _print_changes(pairs)
+    omissions.exit_if_any()
 
 
 def _as_data(pair: "Pair") -> dict[str, object]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from nightring.cli.common import json_option, print_json, runs_option, warn
+from nightring.cli.common import Omissions, json_option, print_json, runs_option
 from nightring.cli.host import host_option
 from nightring.errors import UserError
 
@@ -21,8 +21,8 @@ from nightring.errors import UserError
 def command(task: str | None, since: datetime | None, runs: Path, as_json: bool) -> None:
     """Print every stored measurement as CSV, oldest run first.
 
-    Imported runs are included, and so are failed tasks: see the column `verdict`. A damaged run is
-    a warning on stderr; the exit status is 2 only if there is no row to print.
+    Imported runs are included, and so are failed tasks: see the column `verdict`. Exits with 3 if a
+    run is damaged, after the rows that could be read, and with 2 if there is no row to print.
 
     \b
     Examples:
@@ -33,7 +33,8 @@ def command(task: str | None, since: datetime | None, runs: Path, as_json: bool)
     from nightring.analysis.report.rows import COLUMNS
     from nightring.workflows.history import stored_rows
 
-    rows = stored_rows(runs, task, since.date().isoformat() if since else "", warn)
+    omissions = Omissions()
+    rows = stored_rows(runs, task, since.date().isoformat() if since else "", omissions.warn)
     if (first := next(rows, None)) is None:
         if task or since:
             raise UserError(f"no measurements in {runs} match. Leave out --task or --since.")
@@ -42,3 +43,4 @@ def command(task: str | None, since: datetime | None, runs: Path, as_json: bool)
         print_json([first, *rows])
     else:
         write_csv(sys.stdout, chain([first], rows), COLUMNS)
+    omissions.exit_if_any()

@@ -3,7 +3,7 @@ from itertools import chain
 
 import click
 
-from nightring.cli.common import json_option, print_json, warn
+from nightring.cli.common import Omissions, json_option, print_json, warn
 from nightring.errors import UserError
 
 
@@ -19,8 +19,8 @@ def command(logs: tuple[str, ...], collective: str | None, as_json: bool) -> Non
     """Print the measurements in logs as CSV.
 
     Reads the text or JSON output of nccl-tests and rccl-tests, gzipped or not. A folder is read
-    whole, and - is standard input. What cannot be read is a warning on stderr; the exit status
-    is 2 only if no log holds a measurement.
+    whole, and - is standard input. What cannot be read is a warning on stderr. Exits with 3 if a
+    log had to be left out, whole or in part, and with 2 if no log holds a measurement.
 
     \b
     Examples:
@@ -29,10 +29,12 @@ def command(logs: tuple[str, ...], collective: str | None, as_json: bool) -> Non
     """
     from nightring.analysis.logs.measurements import rows_of_files, write_csv
 
-    rows = rows_of_files(logs, collective, warn)
+    omissions = Omissions()
+    rows = rows_of_files(logs, collective, warn, omissions.warn)
     if (first := next(rows, None)) is None:
         raise UserError(f"no measurements in {', '.join(logs[:3])}{' ...' if logs[3:] else ''}.")
     if as_json:
         print_json([first, *rows])
     else:
         write_csv(sys.stdout, chain([first], rows))
+    omissions.exit_if_any()
