@@ -1,6 +1,5 @@
 """Reading suite and site files, with errors that name the file, the place and the fix."""
 
-import codecs
 import os
 from collections.abc import Mapping
 from glob import escape, glob
@@ -12,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from nightring.compat import re, tomllib
 from nightring.errors import UserError, nearest
+from nightring.files import encoding_of
 from nightring.secrets import HIDDEN, holds_secret, is_secret
 from nightring.suites.fields import STORED
 from nightring.suites.site import Site
@@ -88,8 +88,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise UserError(
                 f"{path}: larger than the limit of 16 MB. Check that it is the right file."
             )
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
+        text = re.sub(r"\r\n?", "\n", raw.decode(encoding_of(raw)))
         _check_size(path, text)
         return tomllib.loads(text)
     except OSError as error:

@@ -14,6 +14,7 @@ from typing import BinaryIO, cast
 
 from nightring.compat import re
 from nightring.errors import UserError
+from nightring.files import encoding_of
 
 STDIN = Path("-")
 LONGEST_LINE = 4 * 2**20
@@ -21,6 +22,7 @@ LARGEST_GZIP = 8 * 2**30  # unpacked
 # Debug logs pack by far less. One line of them, repeated for ever, packs by about 300.
 GZIP_RATIO, LARGE_GZIP_RATIO, LARGE_GZIP = 500, 200, 2**28
 _BLOCK = 2**18
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+\x07?|[()][A-Z0-9])?")
 _HOLE = re.compile("\0\0\0\0+")  # what a crash leaves in place of unwritten data
 _LINE_NUMBER = re.compile(r"(?m)^(?: {0,8}(\d{1,9})[:-]|\[(\d{1,9})\] |(?=[ \d]{6}\t) *(\d+)\t)")
@@ -113,9 +115,17 @@ class _CountedFile:
         return data
 
 
+def _is_gzip(head: bytes) -> bool:
+    try:
+        zlib.decompressobj(_GZIP_FORMAT).decompress(head[:2])
+    except zlib.error:
+        return False
+    return len(head) >= 2
+
+
 def _unpacked(file: BinaryIO) -> Iterator[bytes]:
     source = _CountedFile(file)
-    if not source.head.startswith(b"\x1f\x8b"):
+    if not _is_gzip(source.head):
         yield from iter(lambda: source.read(_BLOCK), b"")
         return
     size = 0
@@ -133,8 +143,7 @@ def _unpacked(file: BinaryIO) -> Iterator[bytes]:
 
 def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     first = next(chunks, b"")
-    wide = first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    codec = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")("ignore")
+    codec = codecs.getincrementaldecoder(encoding_of(first))("ignore")
     decoder = io.IncrementalNewlineDecoder(codec, translate=True)
     for data in chain([first], chunks):
         text = decoder.decode(data)

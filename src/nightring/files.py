@@ -1,5 +1,6 @@
 """Writing files so that a crash, a full disk or a reader on another node never sees half of one."""
 
+import json
 import os
 import re
 import stat
@@ -52,6 +53,11 @@ def publish(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
         scratch.chmod(0o644 | (folder_mode & 0o022 if is_sticky else 0))
+
+
+def encoding_of(content: bytes) -> str:
+    """UTF-8 or UTF-16, by the byte order mark. Given more bytes, Python would guess from NULs."""
+    return json.detect_encoding(content[:3])
 
 
 def real(path: Path) -> Path:
