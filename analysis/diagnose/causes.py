@@ -1,10 +1,11 @@
-"""The table of failure causes, which is kept in causes.toml."""
+"""The table of failure causes, which is kept in causes.toml. Their Xids are in xids.py."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
+from nightring.analysis.diagnose.xids import MEANINGS
 from nightring.compat import tomllib
 
 Kind = Literal["network", "hardware", "correctness", "setup", "scheduler", "unknown"]
@@ -49,7 +50,6 @@ class Cause:
     patterns: Sequence[str] = ()
     fatal: Sequence[str] = ()  # patterns that also show that a run died
     statuses: Mapping[str, str] = field(default_factory=dict)  # of RDMA completions, by number
-    xids: Mapping[str, str] = field(default_factory=dict)
     cuda: Mapping[str, str] = field(default_factory=dict)  # HIP uses the same numbers
     context: Sequence[str] = ()  # lines that prove nothing alone, but belong in its evidence
     needs_context: bool = False  # it is the cause only if the log has such a line too
@@ -60,9 +60,10 @@ class Cause:
 
     def codes(self) -> Iterator[ErrorNumber]:
         """The numbers that identify it."""
+        xids = {str(xid): meaning for xid, meaning in MEANINGS.get(self.id, {}).items()}
         for name, forms, meanings in (
             ("status", _STATUS, self.statuses),
-            ("Xid", _XID, self.xids),
+            ("Xid", _XID, xids),
             ("CUDA error", _CUDA, self.cuda),
         ):
             for number, meaning in meanings.items():

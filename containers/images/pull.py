@@ -16,7 +16,7 @@ from nightring.errors import SchedulerError
 from nightring.model import Cluster, Runtime
 from nightring.schedulers import client
 from nightring.schedulers.options import as_words, for_small_job
-from nightring.schedulers.submit import clean_env
+from nightring.slurm_commands import clean_env, logger
 from nightring.suites.site import Site
 
 _MINUTES = 60  # of waiting for a node, and again of importing
@@ -46,8 +46,7 @@ class Puller:
         """What Slurm knows of one of the compute nodes."""
         for node in sorted(self.cluster.nodes, key=lambda node: not node.usable)[:1]:
             with suppress(SchedulerError):
-                shown = client.call(["scontrol", "show", "node", node.name])
-                return dict(re.findall(r"\b(Arch|CPUTot|RealMemory)=(\w+)", shown))
+                return client.node_details(node.name)
         return {}
 
     @property
@@ -91,7 +90,7 @@ class Puller:
             raise
 
     def _run(self, start: list[str], argv: list[str], meanwhile: Callable[[], None]) -> None:
-        client.logger.debug("%s", " ".join([*start, argv[0]]))
+        logger.debug("%s", " ".join([*start, argv[0]]))
         env = clean_env() | {"NIGHTRING_SETUP": self.site.setup}
         if start[0] == "srun" and self.site.setup:  # the runtime may be in a module
             start = [*start, "/bin/bash", "-c", f'{setup.script()}exec "$@"', "bash"]

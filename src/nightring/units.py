@@ -98,10 +98,30 @@ def as_numbers(values: Iterable[float | None], wanted: str) -> list[float]:
     return numbers
 
 
+def _exact_size(size: int) -> tuple[int, str]:
+    """The number and the unit that give the size exactly, in the fewest digits."""
+    exact = [(size // factor, unit) for unit, factor in _BYTES.items() if size % factor == 0]
+    return min(exact, key=lambda spelling: len(str(spelling[0])))
+
+
 def format_size(size: int) -> str:
-    """The shortest exact spelling, which `parse_size` reads back."""
-    exact = [f"{size // n}{unit}" for unit, n in _BYTES.items() if size % n == 0]
-    return min(exact, key=lambda text: len(text.rstrip("kKMGTiB")))
+    """For names and labels: the shortest exact spelling, which `parse_size` reads back."""
+    number, unit = _exact_size(size)
+    return f"{number}{unit}"
+
+
+def size_name(size: float) -> str:
+    """For readers: the same spelling with a space, or rounded if that has over three digits."""
+    number, unit = _exact_size(round(size))
+    if number < 1000:
+        return f"{number} {unit}"
+    units = ("KiB", "MiB", "GiB", "TiB") if size % 1000 else ("kB", "MB", "GB", "TB")
+    unit = "B"
+    for larger in units:
+        if size * 1.001 >= _BYTES[larger]:  # so that a hair under 1 GiB is not 1020 MiB
+            unit = larger
+    rounded = float(f"{size / _BYTES[unit]:.3g}")
+    return f"{rounded:g} {unit}"
 
 
 def format_duration(seconds: float) -> str:

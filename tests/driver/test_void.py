@@ -10,7 +10,7 @@ from nightring.driver.launch import Job
 from nightring.driver.output import Output
 from nightring.driver.readiness import Readiness
 from nightring.driver.suspension import Suspensions
-from nightring.driver.void import trouble_in
+from nightring.driver.void import ask_slurm
 
 RUNNING = "JobId=7 JobState=RUNNING Reason=None\n PreemptEligibleTime=2026-03-02T08:00:00"
 
@@ -25,8 +25,10 @@ RUNNING = "JobId=7 JobState=RUNNING Reason=None\n PreemptEligibleTime=2026-03-02
         ("", "slurm_load_jobs error: Access/permission denied", None),
     ],
 )
-def test_what_slurm_shows_of_a_job(shown, errors, cause):
-    found = trouble_in(shown, errors)
+def test_what_slurm_shows_of_a_job(programs, monkeypatch, shown, errors, cause):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    programs(scontrol=f"echo '{errors}' >&2; exit 1" if errors else f"echo '{shown}'")
+    found = ask_slurm()
     assert (found and found[0]) == cause
 
 

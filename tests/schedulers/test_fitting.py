@@ -11,6 +11,7 @@ from nightring.model import Attempt, Outcome, Run, RunInfo
 from nightring.planning import plan
 from nightring.schedulers import accounts, options
 from nightring.schedulers.discover import discover
+from nightring.schedulers.waiting import can_never_start
 from nightring.suites.load import load_site, load_suite, restore_site, storable
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
@@ -235,3 +236,9 @@ def test_each_of_slurms_reasons_has_its_own_advice(reason, is_final, fix):
     assert queue_reasons.is_final(reason) == is_final
     assert fix in verdicts.no_capacity("it waited", reason).advice
     assert not queue_reasons.is_final("Resources") and not queue_reasons.advice("Priority")
+
+
+def test_an_invalid_account_is_final_only_with_accounting():
+    assert can_never_start("InvalidAccount", has_accounting=True)
+    assert not can_never_start("InvalidAccount", has_accounting=False)
+    assert can_never_start("InvalidQOS", has_accounting=False)

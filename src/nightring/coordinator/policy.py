@@ -6,9 +6,10 @@ Nothing is remembered between calls, so resuming a run is only calling this agai
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from nightring.analysis import queue_reasons, verdicts
+from nightring.analysis import verdicts
 from nightring.model import Attempt, Exit, JobStatus, Outcome, Run, Start, Task
 from nightring.planning import hunts
+from nightring.schedulers.waiting import can_never_start
 from nightring.units import format_duration
 
 RESEND_AFTER_S = 15.0  # a controller that timed out on sbatch may yet be working on it
@@ -196,9 +197,10 @@ def _latest_end(task: Task, attempt: Attempt) -> float:
 
 
 def _is_hopeless(run: Run, attempt: Attempt, reason: str) -> bool:
-    if reason == "InvalidAccount" and run.info.cluster and not run.info.cluster.accounting:
-        return False  # the main scheduler failed to look up accounts; backfill can start the job
-    return queue_reasons.is_final(reason) and not (attempt.preferred and reason == "BadConstraints")
+    if attempt.preferred and reason == "BadConstraints":
+        return False  # the nodes that it wished for are dropped instead
+    cluster = run.info.cluster
+    return can_never_start(reason, has_accounting=cluster is None or cluster.accounting)
 
 
 def _why_stop(

@@ -6,18 +6,20 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files, hostlist
-from nightring.driver import facts, setup, void
+from nightring.driver import facts, own_job, setup, void
 from nightring.driver.launch import Job
 from nightring.driver.readiness import wait_for_nodes
 from nightring.driver.step import Step
 from nightring.driver.suspension import SUSPENSIONS
+from nightring.errors import SchedulerError
 from nightring.model import Exit, Start
 
-_SINFO_S, _LOOK_S = 10.0, 30.0
+_LOOK_S = 30.0
 
 
 def main(job: Job) -> None:
@@ -52,7 +54,7 @@ def main(job: Job) -> None:
         _record(job, "start.json", start)
         ended = _run(job, stop, start)
         if job.look_script and not stop.is_set():
-            _ask(["/bin/bash", job.look_script], _LOOK_S)
+            _look_for_the_next_run(job.look_script)
     _record(job, "exit.json", ended)
     if ended.status != 0:
         sys.exit(1)
@@ -75,18 +77,15 @@ def _with_addresses(job: Job) -> Job:
     """A node's name in Slurm need not be a host name. MPI finds its ranks by itself."""
     if job.backend != "slurm" or job.task.tool == "nccl" or job.launch.mpi != "none":
         return job
-    nodes = f"--nodes={hostlist.compress(job.hosts)}"
-    listing = _ask(["sinfo", "--all", "--noheader", "--Node", nodes, "--format=%N %o"], _SINFO_S)
-    pairs = (line.split() for line in listing.splitlines())
-    return replace(job, addresses=tuple((pair[0], pair[1]) for pair in pairs if len(pair) == 2))
-
-
-def _ask(argv: list[str], limit_s: float) -> str:
-    """For what the job can do without."""
     try:
-        return subprocess.run(argv, capture_output=True, errors="replace", timeout=limit_s).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+        return replace(job, addresses=tuple(own_job.addresses(job.hosts).items()))
+    except SchedulerError:
+        return job  # most names resolve by themselves
+
+
+def _look_for_the_next_run(script: str) -> None:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(["/bin/bash", script], capture_output=True, timeout=_LOOK_S)
 
 
 def _run_on_all(job: Job, stop: Event) -> Exit:

@@ -1,15 +1,13 @@
 """Giving back the nodes that a job is done with. Slurm lets any user make a job smaller."""
 
 import os
-import subprocess
 from collections.abc import Collection
 from dataclasses import replace
-from tempfile import TemporaryDirectory
 
 from nightring import hostlist
+from nightring.driver import own_job
 from nightring.driver.launch import Job
-
-_ANSWER_S = 30.0
+from nightring.errors import SchedulerError
 
 
 def shrink(job: Job, keep: Collection[str]) -> Job:
@@ -19,11 +17,9 @@ def shrink(job: Job, keep: Collection[str]) -> Job:
     if hosts == job.hosts:
         return job
     nodes = hostlist.compress(hosts)
-    argv = ["scontrol", "update", f"JobId={os.environ['SLURM_JOB_ID']}", f"NodeList={nodes}"]
     try:
-        with TemporaryDirectory() as folder:  # scontrol leaves scripts for a shell there
-            subprocess.run(argv, cwd=folder, capture_output=True, timeout=_ANSWER_S, check=True)
-    except (OSError, subprocess.SubprocessError):
+        own_job.keep_only(hosts)
+    except (OSError, SchedulerError):
         return job
     # srun goes by these, as those scripts would have it.
     os.environ.update(dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST"), nodes))

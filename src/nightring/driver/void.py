@@ -2,22 +2,20 @@
 
 import os
 import re
-import shutil
-import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
+from nightring.driver import own_job
 from nightring.driver.launch import Job
 from nightring.driver.step import Step, run_step
 from nightring.driver.suspension import SUSPENSIONS
-from nightring.errors import NO_ANSWER
+from nightring.errors import Refused, Unreachable
 from nightring.model import Exit
 
 TRIES = 3  # of a test, while it is void for one of these causes:
 TEMPORARY = ("suspended", "slurmctld-unreachable", "step-not-started", "task-launch-failed")
-_ANSWER_S = 10.0
 
 
 def run_test(job: Job, step: Step, stop: Event) -> Exit:
@@ -33,7 +31,7 @@ def run_test(job: Job, step: Step, stop: Event) -> Exit:
     _, found = read_log(job, step.log, ended)
     if found.is_hardware_fault:
         return replace(ended, void=None)  # another try must not hide it
-    if job.backend == "slurm" and (trouble := _ask_slurm()):
+    if job.backend == "slurm" and (trouble := ask_slurm()):
         return replace(ended, void=trouble[0], evidence=trouble[1:], suspect=None)
     never_loaded = ended.void == "python-not-started"
     if found.is_void and (never_loaded or not ended.void):
@@ -49,22 +47,18 @@ def set_log_aside(log: Path, number: int) -> None:
     os.truncate(kept, min(kept.stat().st_size, 100_000))
 
 
-def _ask_slurm() -> tuple[str, str] | None:
+def ask_slurm() -> tuple[str, str] | None:
     """What is wrong with the controller or with this job: a cause's id, and Slurm's words."""
-    if not shutil.which("scontrol"):
-        return None
-    argv = ["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]]
     try:
-        done = subprocess.run(argv, capture_output=True, errors="replace", timeout=_ANSWER_S)
-    except subprocess.TimeoutExpired:
-        return "slurmctld-unreachable", f"Slurm gave no answer in {_ANSWER_S:g} s"
-    return trouble_in(done.stdout, done.stderr)
+        return trouble_in(own_job.show())
+    except Unreachable as error:
+        return "slurmctld-unreachable", str(error)
+    except Refused:
+        return None  # a refusal to show the job is no trouble
 
 
-def trouble_in(shown: str, errors: str) -> tuple[str, str] | None:
-    """From what `scontrol show job` printed. A refusal to show the job is no trouble."""
-    if not shown and NO_ANSWER.search(errors):
-        return "slurmctld-unreachable", errors.strip().splitlines()[-1]
+def trouble_in(shown: str) -> tuple[str, str] | None:
+    """From what `scontrol show job` printed."""
     # With a GraceTime, Slurm ends the steps of a preempted job and leaves the job running.
     if preempted := re.search(r"\bPreemptTime=\d\S*|\bJobState=PREEMPTED", shown):
         return "preempted", f"Slurm shows the job with {preempted[0]}"

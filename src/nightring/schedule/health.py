@@ -68,7 +68,7 @@ def _entry_problem(schedule: Schedule, tables: Tables) -> str | None:
     if schedule.kind == "scrontab" and not has_job(schedule):
         return f"The entry's job is held or gone. {_AGAIN}"
     with suppress(SchedulerError):
-        if reason := jobs.stuck(schedule.job_name):
+        if reason := jobs.stuck(schedule.job_name, schedule.has_accounting):
             return jobs.stuck_advice(reason, schedule)
     return None
 
@@ -78,7 +78,7 @@ def _night_problems(schedule: Schedule, night: RunStore | None, now: float) -> I
     if night and night.run.info.ended_at is None:
         info = night.run.info
         with suppress(SchedulerError):
-            if reason := jobs.stuck(turn_name(info)):
+            if reason := jobs.stuck(turn_name(info), schedule.has_accounting):
                 yield f"The night {info.id} is stuck. {jobs.stuck_advice(reason, schedule)}"
                 return
             if is_stopped(night):

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from nightring import files
+from nightring import files, slurm_commands
 from nightring.errors import Refused, Say, SchedulerError, UserError
 from nightring.model import Cluster
 from nightring.planning import plan
@@ -22,7 +21,6 @@ from nightring.schedule.night import require_production
 from nightring.schedule.record import Kind, Schedule
 from nightring.schedulers import client
 from nightring.schedulers.discover import discover
-from nightring.schedulers.submit import clean_env
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
 from nightring.suites.slurm_options import as_dict
@@ -32,6 +30,8 @@ from nightring.workflows.run import load_tasks
 
 Tables = Mapping[Kind, str]
 _TEST_WAIT_S, _TRIAL_S = 120, 10
+_TEST_MINUTES = 5
+_TEST_LIMIT_S = _TEST_WAIT_S + 60 * (_TEST_MINUTES + 1)
 _OWN_JOBS = 4  # the entry's, the turn that runs, and the two that it queues
 
 
@@ -73,6 +73,7 @@ def prepare(
         tags=tuple(tags),
         options=jobs.site_options(site, cluster, own.caps),
         max_minutes=own.caps.minutes.value if own.caps.minutes else None,
+        has_accounting=cluster.accounting,
     )
     if not schedule.runs.isprintable() or "\\" in schedule.runs:
         raise UserError(
@@ -131,7 +132,7 @@ def _submit_trial_job(schedule: Schedule) -> None:
         client.call(["sbatch", *options, "--wrap=true"])
         for _ in range(_TRIAL_S):
             time.sleep(1)
-            if reason := jobs.stuck(name):
+            if reason := jobs.stuck(name, schedule.has_accounting):
                 raise UserError(jobs.stuck_advice(reason, schedule))
             if not any(job.state == "PENDING" and not job.reason for job in jobs.named(name)):
                 return
@@ -202,18 +203,18 @@ def has_job(schedule: Schedule) -> bool:
 
 def test_notice(schedule: Schedule) -> tuple[bool, list[str]]:
     """Send a notice from a job like a night's. Returns whether it arrived, and what was said."""
-    options = jobs.options(schedule, f"{schedule.job_name}-test", 5)
+    name = f"{schedule.job_name}-test"
+    options = jobs.options(schedule, name, _TEST_MINUTES)
     srun = ["srun", "--quiet", "--mpi=none", f"--immediate={_TEST_WAIT_S}", *options]
     script = '. "$0/env.sh" && exec "$@" test-notice'
     bare = ["/usr/bin/env", "-i", "/bin/sh", "-c", script, str(schedule.folder)]
-    client.logger.debug("%s", " ".join(srun))
-    done = subprocess.run(
-        [*srun, *bare, *jobs.program(schedule)],
-        env=clean_env(),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-    )
+    try:
+        done = slurm_commands.run([*srun, *bare, *jobs.program(schedule)], _TEST_LIMIT_S)
+    except SchedulerError as error:
+        return False, [error.sentence]
+    finally:  # also after Ctrl-C, which srun does not get
+        with suppress(SchedulerError):
+            client.cancel(name)
     return done.returncode == 0, (done.stdout or done.stderr).splitlines()
 
 

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nightring.analysis import queue_reasons
 from nightring.cluster_facts import Caps
 from nightring.compat import python_module
 from nightring.errors import SchedulerError
@@ -14,6 +13,7 @@ from nightring.model import Cluster, JobStatus
 from nightring.schedule.record import Schedule
 from nightring.schedulers import client
 from nightring.schedulers.options import as_words, for_any_job, for_site
+from nightring.schedulers.waiting import can_never_start
 from nightring.secrets import is_secret
 from nightring.suites.site import PLAIN_OPTION, Site
 
@@ -91,14 +91,15 @@ def is_held(job: JobStatus) -> bool:
     return "held" in job.reason.lower() or "hold" in (job.state + job.reason).lower()
 
 
-def stuck(name: str) -> str | None:
+def stuck(name: str, has_accounting: bool) -> str | None:
     """Slurm's reason, if a job of that name waits for what cannot happen, and none of them runs."""
     live = named(name)
     if any(job.state != "PENDING" for job in live):
         return None
-    # Without accounting, Slurm may show InvalidAccount for a job that then starts.
-    reasons = (job.reason for job in live if job.reason != "InvalidAccount" and not is_held(job))
-    return next(filter(queue_reasons.is_final, reasons), None)
+    for job in live:
+        if not is_held(job) and can_never_start(job.reason, has_accounting):
+            return job.reason
+    return None
 
 
 def stuck_advice(reason: str, schedule: Schedule) -> str:
@@ -111,7 +112,6 @@ def stuck_advice(reason: str, schedule: Schedule) -> str:
 
 def waited_since(now: float) -> float:
     """When the job that this process runs in could first have started."""
-    with suppress(KeyError, SchedulerError, ValueError):
-        query = ["--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--Format=EligibleTime"]
-        return min(now, float(client.call(["env", "SLURM_TIME_FORMAT=%s", "squeue", *query])))
+    with suppress(KeyError, SchedulerError):
+        return min(now, client.eligible_at(os.environ["SLURM_JOB_ID"]) or now)
     return now

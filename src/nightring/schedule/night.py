@@ -42,8 +42,9 @@ def is_stopped(night: RunStore) -> bool:
     """Open, with nothing that will take its next turn."""
     if night.run.info.ended_at is not None or lock.is_driven(night.folder):
         return False
-    name = turn_name(night.run.info)
-    if not (all(map(jobs.is_held, jobs.named(name))) or jobs.stuck(name)):
+    name, cluster = turn_name(night.run.info), night.run.info.cluster
+    has_accounting = cluster is not None and cluster.accounting
+    if not (all(map(jobs.is_held, jobs.named(name))) or jobs.stuck(name, has_accounting)):
         return False
     night.reload()  # its last turn may have just ended it
     return night.run.info.ended_at is None

@@ -35,6 +35,7 @@ class Schedule:
     options: tuple[str, ...] = ()  # sbatch's, for each job of the coordinator
     max_minutes: int | None = None  # by the limits of their partition, QOS and association
     format: int = 1
+    has_accounting: bool = False  # Slurm is known to have a database of accounts
 
     @property
     def name(self) -> str:

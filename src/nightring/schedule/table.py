@@ -11,8 +11,7 @@ from pathlib import Path
 from nightring.errors import UserError
 from nightring.schedule import jobs
 from nightring.schedule.record import Kind, Schedule
-from nightring.schedulers.client import CALL_LIMIT_S, logger
-from nightring.schedulers.submit import clean_env
+from nightring.slurm_commands import CALL_LIMIT_S, clean_env, logger
 
 KINDS: tuple[Kind, ...] = ("scrontab", "crontab")
 _BLOCK = re.compile(

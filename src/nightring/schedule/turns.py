@@ -98,11 +98,9 @@ class _FromInside(slurm.Slurm):
 
     def nodes(self) -> list[Node]:
         nodes, here = super().nodes(), os.environ.get("SLURMD_NODENAME")
+        if not here or all(node.name != here for node in nodes):
+            return nodes
         with suppress(SchedulerError):
-            if any(node.name == here for node in nodes):
-                listing = client.call(
-                    ["squeue", "--all", "-h", f"--nodelist={here}", "--format=%j"]
-                )
-                if all(name.endswith("-turn") for name in listing.splitlines()):
-                    return [replace(n, state="idle") if n.name == here else n for n in nodes]
+            if all(name.endswith("-turn") for name in client.job_names_on(here)):
+                return [replace(n, state="idle") if n.name == here else n for n in nodes]
         return nodes

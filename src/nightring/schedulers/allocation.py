@@ -10,7 +10,7 @@ from nightring.driver.launch import Job
 from nightring.errors import Refused
 from nightring.model import Attempt
 from nightring.schedulers.local import Local
-from nightring.schedulers.submit import clean_env
+from nightring.slurm_commands import clean_env
 
 
 class Allocation(Local):

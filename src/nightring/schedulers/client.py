@@ -1,64 +1,22 @@
 """Slurm's commands, as an ordinary user. Each call has a time limit."""
 
 import getpass
-import logging
 import math
 import os
 import re
-import shlex
-import subprocess
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from nightring import hostlist
-from nightring.errors import NO_ANSWER, Refused, SchedulerError, Unreachable
+from nightring.errors import Refused, SchedulerError
 from nightring.model import JobStatus, Node
-from nightring.schedulers.submit import clean_env
+from nightring.slurm_commands import CALL_LIMIT_S
+from nightring.slurm_commands import call as call
 from nightring.suites.site import Site
 
-logger = logging.getLogger(__name__)
-
-CALL_LIMIT_S = 75  # soperator's MessageTimeout is 60 s
 _USABLE = ("idle", "alloc", "mix", "comp", "planned", "power", "blocked")
 _MIG = re.compile(r"\dg\.\d+gb")  # in a type such as a100_1g.5gb
-
-
-def failure(command: str, said: str) -> SchedulerError:
-    """Whether a command that failed with these words met silence or a refusal."""
-    kind = Unreachable if NO_ANSWER.search(said) else Refused
-    return kind(said.splitlines()[-1] if said else f"{command} failed without a word")
-
-
-def call(
-    argv: Sequence[str], limit_s: float = CALL_LIMIT_S, env: Mapping[str, str] | None = None
-) -> str:
-    """A Slurm command's output. Raises Unreachable or Refused, with its message, if it fails."""
-    logger.debug("%s", shlex.join(argv))
-    began = time.monotonic()
-    try:
-        done = subprocess.run(
-            argv,
-            env=clean_env() | dict(env or {}),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=limit_s,
-            start_new_session=True,  # Ctrl-C is for the coordinator alone
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        said = f"{argv[0]}: {getattr(error, 'strerror', 'no answer in time')}"
-        logger.debug("  %s", said)
-        raise failure(argv[0], said) from None
-    said = done.stderr.strip()
-    took = time.monotonic() - began
-    logger.debug("  %s", f"status {done.returncode} after {took:.2f} s. {said}".rstrip())
-    if done.returncode < 0:
-        raise Unreachable(f"{argv[0]} was ended by signal {-done.returncode}")
-    if done.returncode:
-        raise failure(argv[0], said or done.stdout.strip())
-    return done.stdout
 
 
 def ask(*argv: str) -> str:
@@ -170,6 +128,24 @@ def job_gpus(job_id: str) -> int:
     shown = call(["scontrol", "--details", "show", "job", job_id])
     each = re.findall(r"(?m)^\s+Nodes=.* GRES=(\S*)", shown)
     return min((sum(int(number) for _, number in _gpus(gres)) for gres in each), default=0)
+
+
+def job_names_on(node: str) -> list[str]:
+    """Of everyone's jobs."""
+    return call(["squeue", "--all", "-h", f"--nodelist={node}", "--format=%j"]).splitlines()
+
+
+def eligible_at(job_id: str) -> float | None:
+    """When the job could first have started."""
+    argv = ["squeue", "--noheader", f"--jobs={job_id}", "--Format=EligibleTime"]
+    shown = call(argv, env={"SLURM_TIME_FORMAT": "%s"}).strip()
+    return float(shown) if shown.isdecimal() else None
+
+
+def node_details(node: str) -> dict[str, str]:
+    """Its Arch, CPUTot and RealMemory, as far as Slurm knows them."""
+    shown = call(["scontrol", "show", "node", node])
+    return dict(re.findall(r"\b(Arch|CPUTot|RealMemory)=(\w+)", shown))
 
 
 def cancel(name: str, *filters: str) -> None:

@@ -10,6 +10,7 @@ from nightring.errors import Refused, Unreachable
 from nightring.model import Attempt, Cluster, JobStatus, Node
 from nightring.schedulers import client, submit
 from nightring.schedulers.options import as_words, for_task
+from nightring.slurm_commands import failure, logger
 from nightring.suites.site import Site
 
 
@@ -19,7 +20,7 @@ class Slurm:
 
     def submit(self, job: Job, attempt: Attempt, secrets: Mapping[str, str]) -> str:
         options = for_task(job.task, attempt, self.site, self.cluster)
-        client.logger.debug("%s", shlex.join(["sbatch", *as_words(options)]))
+        logger.debug("%s", shlex.join(["sbatch", *as_words(options)]))
         setup = ['ln -s job.pkl "submitit/${SLURM_JOB_ID}_submitted.pkl" 2>/dev/null']
         if re.search(r"[%\\]", str(job.folder)):  # Slurm would take the path for a pattern
             setup.insert(0, f"exec >>{options['output']} 2>&1")
@@ -36,8 +37,8 @@ class Slurm:
         try:
             return submit.submit(job, parameters, secrets)
         except Refused as refusal:
-            error = client.failure("sbatch", str(refusal))
-            client.logger.debug("  %s", error)
+            error = failure("sbatch", str(refusal))
+            logger.debug("  %s", error)
             raise (error if isinstance(error, Unreachable) else refusal) from None
 
     def poll(self, attempts: Collection[Attempt]) -> dict[str, JobStatus]:

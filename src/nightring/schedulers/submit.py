@@ -16,18 +16,9 @@ from typing import Any
 
 from nightring.driver.launch import Job
 from nightring.errors import Refused, Unreachable
+from nightring.slurm_commands import clean_env
 
 LIMIT_S = 150  # sbatch itself tries a full queue for about two minutes
-_INHERITED = (
-    *("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SALLOC_", "SQUEUE_", "SINFO_", "SCANCEL_"),
-    *("SCONTROL_", "SUBMITIT_", "PMIX_", "PMI_", "NCCL_TESTS_MIN_BW"),
-)
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-
-
-def clean_env() -> dict[str, str]:
-    """The environment less what an enclosing job, or the user's defaults, would impose."""
-    return {k: v for k, v in os.environ.items() if k in _KEPT or not k.startswith(_INHERITED)}
 
 
 def submit(job: Job, parameters: Mapping[str, Any], secrets: Mapping[str, str]) -> str:

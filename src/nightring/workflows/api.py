@@ -25,8 +25,8 @@ from nightring.model import Launch, Limits, Outcome, Task
 from nightring.planning import benchmarks, obstacles
 from nightring.runs import catalogue, lock
 from nightring.schedulers.discover import discover
-from nightring.schedulers.submit import clean_env
 from nightring.secrets import secrets_in
+from nightring.slurm_commands import clean_env
 from nightring.suites.load import load_site
 from nightring.units import parse_duration
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from nightring import files, hostlist
-from nightring.analysis import queue_reasons
 from nightring.cluster_facts import Caps
 from nightring.errors import Say, SchedulerError, UserError
 from nightring.model import Cluster
@@ -18,6 +17,7 @@ from nightring.planning.hunts import free_nodes
 from nightring.schedulers import client
 from nightring.schedulers.discover import discover
 from nightring.schedulers.options import as_words, for_small_job
+from nightring.schedulers.waiting import can_never_start
 from nightring.secrets import hide, secrets_in
 from nightring.suites.site import Site
 
@@ -117,7 +117,7 @@ def _submit(script: Path, site: Site, cluster: Cluster) -> str:
     before = _stamps(script.parent)
     try:
         client.call(["sbatch", *as_words(options)], env=env)
-        reason = _wait(name)
+        reason = _wait(name, cluster)
     except SchedulerError as error:
         reason = hide(error.sentence, secrets_in(env).values())
     finally:  # also after Ctrl-C
@@ -130,7 +130,7 @@ def _stamps(folder: Path) -> set[tuple[Path, float]]:
     return {(path, path.stat().st_mtime) for path in folder.glob("*.txt")}
 
 
-def _wait(name: str) -> str:
+def _wait(name: str, cluster: Cluster) -> str:
     """Until the job has left the queue, so that its nodes are idle again. Or else, why not."""
     began = time.monotonic()
     while True:
@@ -138,7 +138,6 @@ def _wait(name: str) -> str:
         if not (jobs := client.list_jobs([name])):
             return ""
         job = jobs[0][1]
-        # Without accounting, Slurm may show InvalidAccount for a job that then starts.
-        is_final = queue_reasons.is_final(job.reason) and job.reason != "InvalidAccount"
+        is_final = can_never_start(job.reason, cluster.accounting)
         if waited > _WHOLE_S or (job.state == "PENDING" and (is_final or waited > _QUEUE_S)):
             return f"Slurm: {job.reason or job.state}"

@@ -22,6 +22,7 @@ from made_logs import (
 
 from nightring.analysis.diagnose import matching
 from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.diagnose.xids import HARDWARE_XIDS, MEANINGS
 
 NO_QUEUE = warn("a2", "Call to ibv_create_qp failed with error Cannot allocate memory")
 IN_RUN = (THREE, HEADER, ROW)
@@ -184,3 +185,11 @@ EDGE = "a1:7 NCCL DIAG [INFO] p2p: read mismatch srcRank={} srcCudaDev=0 dstRank
 def test_what_nccl_itself_notices_fails_a_run_that_finishes(judge, lines, cause, node):
     found = judge(whole("a1", "a1", "a2", "a2", noise="\n".join(lines)))
     assert (found.cause, found.node) == (cause, node)
+
+
+def test_an_xid_is_diagnosed_as_hardware_only_if_its_table_says_so(judge):
+    assert MEANINGS.keys() <= CAUSES.keys()
+    assert {48, 74, 79} <= HARDWARE_XIDS
+    for xid in range(1, 170):
+        found = judge(f"NVRM: Xid (PCI:0000:3b:00): {xid}, pid=1")
+        assert (found.kind == "hardware") == (xid in HARDWARE_XIDS), xid
