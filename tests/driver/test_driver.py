@@ -1,5 +1,6 @@
 import pytest
 
+from nightring.driver import inventory
 from nightring.driver.evidence import Answer, weigh
 from nightring.driver.facts import node_facts
 from nightring.driver.watchdog import Watchdog
@@ -73,6 +74,8 @@ def test_facts_tell_of_the_software_and_keep_no_secret(tmp_path):
     (tmp_path / "proc/driver/nvidia/version").write_text(
         "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 2024\n"
     )
-    facts = node_facts({"NCCL_ALGO": "Ring", "NCCL_TOKEN": "x"}, tmp_path)
+    facts = node_facts(
+        {"NCCL_ALGO": "Ring", "NCCL_TOKEN": "x"}, inventory.of_this_machine(tmp_path)
+    )
     assert (facts["rdma"], facts["driver"]) == ("yes", "550.54.15")
     assert facts["NCCL_ALGO"] == "Ring" and "NCCL_TOKEN" not in facts

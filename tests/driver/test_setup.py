@@ -7,7 +7,7 @@ from threading import Event
 import pytest
 from pretend import task
 
-from nightring.driver import facts, nccl_conf, setup
+from nightring.driver import facts, inventory, nccl_conf, setup
 from nightring.driver.launch import Job, srun_line
 from nightring.driver.watchdog import Watchdog
 from nightring.model import Container, Launch, Limits
@@ -41,7 +41,7 @@ def test_variables_win_in_the_documented_order(prepared, tmp_path):
         env={"NCCL_F": "env"},
         container=IMAGE,
     )
-    found = facts.node_facts(launch.env)
+    found = facts.node_facts(launch.env, None)
     assert [found[f"NCCL_{name}"] for name in "ABCDEF"] == [
         *("default", "conf", "shell", "provider", "site after provider", "env")
     ]
@@ -106,7 +106,7 @@ def test_a_card_that_was_never_cabled_is_no_rdma_and_one_that_failed_is(tmp_path
         folder.mkdir(parents=True)
     for name, text in files.items():
         (port / name).write_text(text)
-    assert facts.node_facts({}, tmp_path)["rdma"] == rdma
+    assert facts.node_facts({}, inventory.of_this_machine(tmp_path))["rdma"] == rdma
 
 
 def test_a_sweep_on_a_slow_network_is_no_hang_but_its_end_would_be():

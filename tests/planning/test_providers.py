@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from nightring.cli import main
+from nightring.driver import inventory
 from nightring.driver.launch import Job
 from nightring.errors import UserError
 from nightring.model import Attempt
@@ -208,7 +209,21 @@ def test_a_network_without_rdma_gets_a_smaller_probe(cluster_of):
 
 
 def test_one_broken_node_does_not_speak_for_the_others():
-    good = "nvidia 8\ndriver efa\nrate 100\nrate 100\npython runs\njax gpu\nsetup \n"
-    found = look.read({"a": "rate ?\nsetup line 1 ended\n", "b": good}, Site())
+    def card(number, rate):
+        top = f"sys/class/infiniband/rdmap{number}"
+        files = ("ports/1/listed yes", "ports/1/state 4: ACTIVE", f"ports/1/rate {rate}")
+        return "".join(f"{top}/{file}\n" for file in (*files, "device/driver efa"))
+
+    good = "".join(f"dev/nvidia{number} listed\n" for number in range(8))
+    good += card(0, 100) + card(1, 100) + "python runs\njax gpu\nsetup \n"
+    found = look.read({"a": card(0, "?") + "setup line 1 ended\n", "b": good}, Site())
     assert (found.gpus, found.rdma_drivers, found.rdma_gbps) == (8, ("efa",), 200)
     assert (found.python_runs, found.setup_error, found.gpu_nodes) == (True, "", ("b",))
+
+
+def test_a_job_and_the_look_see_the_same_hardware(cluster_of, tmp_path):
+    seen = cluster_of(**MLX, gpus=4).look
+    in_job = inventory.of_this_machine(tmp_path / "node")
+    assert (seen.gpus, seen.gpu_model, seen.rdma_gbps) == (4, "NVIDIA H100 80GB HBM3", 1600)
+    assert (in_job.gpus, in_job.gpu_model, in_job.active_gbps) == (4, seen.gpu_model, 1600)
+    assert in_job.cards == seen.rdma_cards and in_job.has_rdma

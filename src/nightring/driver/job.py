@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files, hostlist
-from nightring.driver import facts, own_job, setup, void
+from nightring.driver import facts, inventory, own_job, setup, void
 from nightring.driver.launch import Job
 from nightring.driver.readiness import wait_for_nodes
 from nightring.driver.step import Step
@@ -50,9 +50,10 @@ def main(job: Job) -> None:
         if not stop.is_set():
             ended = Exit(time.time(), None, evidence=(str(failure),), void="setup-failed")
     else:
-        start = Start(began, job_id, job.hosts, facts.job_facts(job))
+        found = inventory.of_this_machine()
+        start = Start(began, job_id, job.hosts, facts.job_facts(job, found))
         _record(job, "start.json", start)
-        ended = _run(job, stop, start)
+        ended = _run(job, stop, start, has_gpus=bool(found and found.gpu_vendor))
         if job.look_script and not stop.is_set():
             _look_for_the_next_run(job.look_script)
     _record(job, "exit.json", ended)
@@ -60,8 +61,8 @@ def main(job: Job) -> None:
         sys.exit(1)
 
 
-def _run(job: Job, stop: Event, start: Start) -> Exit:
-    if job.expects_no_gpus and facts.has_gpus():
+def _run(job: Job, stop: Event, start: Start, has_gpus: bool) -> Exit:
+    if job.expects_no_gpus and has_gpus:
         return Exit(time.time(), None, evidence=(f"{job.hosts[0]} has GPUs",), void="gpus-unused")
     if job.task.kind == "hunt":
         from nightring.driver import hunt

@@ -21,9 +21,7 @@ show_pci() {
 }
 
 # The ports are listed first, so that a card that hangs does not make the others look missing.
-files() {
-  show proc/uptime proc/sys/kernel/osrelease proc/sys/kernel/random/boot_id
-  show sys/module/nvidia/version
+show_ports() {
   cards=sys/class/infiniband
   [ -r $cards ] && [ -x $cards ] && echo "$cards listed"
   for port in $cards/*/ports/*; do
@@ -31,6 +29,28 @@ files() {
   done
   show $cards/*/ports/*/state $cards/*/ports/*/phys_state
   show $cards/*/ports/*/rate $cards/*/ports/*/link_layer
+}
+
+# Which devices there are, for inventory.py. It is quick, and is no part of a snapshot.
+inventory() {
+  for device in dev/nvidia[0-9]* dev/kfd dev/cxi[0-9]*; do
+    [ -e "$device" ] && echo "$device listed"
+  done
+  for file in proc/driver/nvidia/version proc/driver/nvidia/gpus/*/information; do
+    [ -r "$file" ] && echo "$file $(grep -E -m 1 '^(NVRM version|Model):' "$file")"
+  done
+  show sys/class/kfd/kfd/topology/nodes/*/gpu_id
+  show_ports
+  show $cards/*/ports/*/counters/port_rcv_data $cards/*/ports/*/counters/link_downed
+  for link in $cards/*/device/driver; do
+    [ -L "$link" ] && driver=$(readlink "$link") && echo "$link ${driver##*/}"
+  done
+}
+
+files() {
+  show proc/uptime proc/sys/kernel/osrelease proc/sys/kernel/random/boot_id
+  show sys/module/nvidia/version
+  show_ports
   show $cards/*/fw_ver $cards/*/board_id $cards/*/node_guid $cards/*/device/vendor
   show_pci $cards/*/device sys/bus/pci/drivers/nvidia/*:*
   show $cards/*/ports/*/counters/* $cards/*/ports/*/hw_counters/*

@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
-from importlib.resources import files as package_files
 from pathlib import Path
 
 from nightring import files
 from nightring.analysis.health.reading import read_snapshot
+from nightring.driver import inventory
 from nightring.driver.launch import Command, on_each_node
 from nightring.driver.ranks import Ranks
 from nightring.hardware import FILE, NodeSnapshot, Readings
@@ -32,8 +32,7 @@ def _launch(reads: Mapping[str, int], root: Path = Path("/")) -> Launch:
     for read, seconds in reads.items():
         lines.append(f'timeout -s KILL {seconds} sh -c "$1 {read}"; echo "@{read} $?"')
     lines.append("echo @end")
-    script = package_files(__package__).joinpath("snapshot.sh").read_text()
-    return Launch(("/bin/sh", "-c", "\n".join(lines), "snapshot", script, str(root)))
+    return Launch(("/bin/sh", "-c", "\n".join(lines), "snapshot", inventory.script(), str(root)))
 
 
 def of_nodes(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nightring.cluster_facts import Look
 from nightring.containers.runtime import apptainer_program
-from nightring.driver import setup
+from nightring.driver import inventory, setup
 from nightring.model import Cluster, Node
 from nightring.planning import providers
 from nightring.suites.site import Site
@@ -23,7 +23,12 @@ _MAIN = """
 answer=$(dirname "$0")/${SLURMD_NODENAME:?}.txt
 exec 3>"$answer.new" >/dev/null 2>&1
 trap 'echo "setup $nightring_failure" >&3; mv "$answer.new" "$answer"' EXIT
-hardware >&3
+(
+cd "$root/" || exit
+%s
+inventory
+) >&3
+host >&3
 shopt -u nullglob
 %s
 shopt -s nullglob
@@ -45,32 +50,34 @@ def script(site: Site, cluster: Cluster, root: str = "") -> str:
     }
     lines = ["#!/bin/bash", *(f"{name}={shlex.quote(word)}" for name, word in words.items())]
     lines += [f"{name}=({shlex.join(items)})" for name, items in lists.items()]
-    return "\n".join(
-        [*lines, Path(__file__).with_name("look.sh").read_text(), _MAIN % setup.script()]
-    )
+    lines.append(Path(__file__).with_name("look.sh").read_text())
+    lines.append(_MAIN % (inventory.script(), setup.script()))
+    return "\n".join(lines)
 
 
 def read(answers: Mapping[str, str], site: Site) -> Look:
     """From each node's answer. A broken node may lack things, so the best one counts."""
     said = defaultdict[str, list[str]](list)
-    rates, gpu_nodes = [0.0], []
+    hardware = {}
     for node, answer in answers.items():
-        lines = [line.partition(" ")[::2] for line in answer.splitlines()]
-        for key, value in lines:
+        hardware[node] = inventory.read(answer.splitlines())
+        for line in answer.splitlines():
+            key, _, value = line.partition(" ")
             said[key].append(value)
-        rates.append(sum(_number(value) for key, value in lines if key == "rate"))
-        gpu_nodes += [node] if any(key in ("nvidia", "amd") for key, _ in lines) else []
-    vendor = next((name for name in ("nvidia", "amd") if said[name]), "")
+    found = hardware.values()
+    with_most_gpus = max(
+        found, key=lambda node: (node.gpus, node.gpu_vendor), default=inventory.Inventory()
+    )
     look = Look(
         nodes=tuple(answers),
         arch=_first(said["arch"]),
-        gpus=int(max(map(_number, said[vendor]), default=0)),
-        gpu_vendor=vendor,
-        gpu_model=_first(said["model"]),
-        gpu_nodes=tuple(gpu_nodes),
-        rdma_drivers=tuple(sorted(set(said["driver"]))),
-        rdma_cards=tuple(sorted(set(said["card"]))),
-        rdma_gbps=max(rates),
+        gpus=with_most_gpus.gpus,
+        gpu_vendor=with_most_gpus.gpu_vendor,
+        gpu_model=_first([node.gpu_model for node in found if node.gpu_model]),
+        gpu_nodes=tuple(name for name, node in hardware.items() if node.gpu_vendor),
+        rdma_drivers=tuple(sorted({driver for node in found for driver in node.card_drivers})),
+        rdma_cards=tuple(sorted({card for node in found for card in node.cards})),
+        rdma_gbps=max((node.active_gbps for node in found), default=0.0),
         interface=_first(said["interface"]) if len(set(said["interface"])) == 1 else "",
         runtime=_first(said["runtime"]),
         files=tuple(sorted(set(said["file"]))),
@@ -83,10 +90,6 @@ def read(answers: Mapping[str, str], site: Site) -> Look:
 
 def _first(values: Sequence[str]) -> str:
     return values[0] if values else ""
-
-
-def _number(text: str) -> float:
-    return float(text) if re.fullmatch(r"\d{1,9}(\.\d+)?", text) else 0.0
 
 
 def _programs(lines: Iterable[str], rows: Sequence[providers.Provider]) -> dict[str, str]:

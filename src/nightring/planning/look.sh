@@ -1,22 +1,8 @@
 # Prints what a compute node has, as lines of a key and a value. look.py sets the variables.
 shopt -s nullglob
 
-hardware() {
+host() {
   echo "arch $(uname -m)"
-  local gpus=("$root"/dev/nvidia[0-9]*) card port
-  if [ ${#gpus[@]} -gt 0 ]; then
-    echo "nvidia ${#gpus[@]}"
-    sed -n 's/^Model:[[:space:]]*/model /p' "$root"/proc/driver/nvidia/gpus/*/information </dev/null
-  elif [ -e "$root/dev/kfd" ]; then
-    echo "amd $(cat "$root"/sys/class/kfd/kfd/topology/nodes/*/gpu_id </dev/null | grep -cvx 0)"
-  fi
-  for card in "$root"/sys/class/infiniband/*; do
-    echo "card ${card##*/}"
-    [ ! -L "$card/device/driver" ] || echo "driver $(basename "$(readlink "$card/device/driver")")"
-    for port in "$card"/ports/*; do
-      ! grep -qs ACTIVE "$port/state" || echo "rate $(cut -d' ' -f1 "$port/rate")"
-    done
-  done
   awk '$2 == "00000000" { print "interface", $1; exit }' "$root/proc/net/route"
   for pattern in "${patterns[@]}"; do
     ! compgen -G "$root$pattern" >/dev/null || echo "file $pattern"
