@@ -1,16 +1,28 @@
-"""The benchmark tools. Each module here that defines `TOOL` is one, under the module's name."""
+"""The benchmark tools. Each module here that defines `TOOL` is one, under the module's name.
+
+A job's driver imports its tool, so a module here imports `suites` only for type checking.
+"""
+
+from __future__ import annotations
 
 import pkgutil
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nightring.errors import nearest
-from nightring.model import Cluster, Launch
-from nightring.suites.site import Site
-from nightring.suites.suite import Benchmark
+from nightring.model import Cluster, Launch, Task
 
+if TYPE_CHECKING:
+    from nightring.analysis.logs.tables import Log
+    from nightring.suites.site import Site
+    from nightring.suites.suite import Benchmark
+
+_ROW = re.compile(r"\s*(?:\d+: )?\s*(?:\S*[:>\]]\s+)*(\d+)\s+\d+\s+[a-z]\w+\s")
 _MOST_RANKS_FOR_INFO = 128  # an alltoall's INFO lines grow with the square of its ranks
 _ONE_RANK_A_NODE = '[ "$SLURM_LOCALID" = 0 ] || export NCCL_DEBUG=WARN; exec "$@"'
 AMD_REFUSAL = (
@@ -43,14 +55,45 @@ class Program:
     mounts: tuple[str, ...] = ()  # that it needs in an image
 
 
+def read_tables(path: Path, collective: str | None) -> Log:
+    """For a program that prints the tables of nccl-tests."""
+    from nightring.analysis.logs.parse import parse_log  # it would slow the start of every job
+
+    return parse_log(path, collective)
+
+
+def size_of_row(line: str) -> int | None:
+    """The message size, if the line is a row of such a table."""
+    row = _ROW.match(line)
+    return int(row[1][:20]) if row else None
+
+
 @dataclass(frozen=True)
 class Tool:
+    """All that nightring knows of one kind of benchmark program."""
+
+    # How a benchmark becomes tasks.
     program: Callable[[Request], Program]  # may raise Skip
     check: Callable[[Benchmark], None]  # raises ValueError, naming the key and the fix
     sizes: tuple[int, ...] = ()  # defaults
     steps: int | None = None
     task_per_size: bool = False
     takes_collective: bool = True  # otherwise the key only labels the results
+    # Whether the site file names its own build. None if the tool runs on AMD's GPUs without one.
+    has_own_build: Callable[[Site], bool] | None = None
+
+    # How its output is read. Under srun, each line begins with its rank, such as "0: ".
+    read: Callable[[Path, str | None], Log] = read_tables  # a log, and the task's collective
+    progress: Callable[[str], int | None] = size_of_row  # the size that a line shows as measured
+    started_line: str = ""  # that each rank prints once it has loaded
+
+    # How it runs.
+    needs_rendezvous: bool = True  # its ranks meet at the address in NIGHTRING_RENDEZVOUS
+    has_rank_per_gpu: bool = False  # NCCL numbers its ranks node by node, one for each GPU
+    falls_back_to_cpus: bool = False  # where no GPU was asked for
+    # The launch with one rank on each node, which uses only that GPU and the NIC of that value of
+    # NCCL_IB_HCA. The value is empty where the GPU decides the NIC. None if the tool cannot.
+    on_rail: Callable[[Launch, int, str], Launch] | None = None
 
 
 @cache
@@ -59,6 +102,11 @@ def tools() -> dict[str, Tool]:
         m.name: import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
     }
     return {name: module.TOOL for name, module in modules.items() if hasattr(module, "TOOL")}
+
+
+def tool_of(task: Task) -> Tool:
+    """A user's function, an imported log and a tool that has gone are treated like any command."""
+    return tools().get(task.tool) or tools()["command"]
 
 
 def with_nccl_logging(launch: Launch, request: Request, ranks: int) -> Launch:
@@ -70,9 +118,12 @@ def with_nccl_logging(launch: Launch, request: Request, ranks: int) -> Launch:
     return replace(launch, argv=("/bin/sh", "-c", _ONE_RANK_A_NODE, "sh", *launch.argv))
 
 
-def check_vendor(request: Request, has_own_program: bool) -> None:
-    if request.cluster.on_amd and not has_own_program:
-        raise Skip(AMD_REFUSAL)
+def lacks_amd_build(tool: str, benchmark: Benchmark, site: Site, cluster: Cluster) -> bool:
+    """Whether the GPUs are AMD's, and the tool has only its default build, which is for CUDA."""
+    has_own_build = tools()[tool].has_own_build
+    if not cluster.on_amd or has_own_build is None:
+        return False
+    return not (benchmark.image or site.images.get(tool) or has_own_build(site))
 
 
 def check_choice(key: str, value: str, choices: Collection[str]) -> None:

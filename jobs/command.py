@@ -1,8 +1,14 @@
 """`command`: any program that prints nccl-tests tables."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from nightring.jobs import Program, Request, Tool, check_unused
 from nightring.model import Launch
-from nightring.suites.suite import Benchmark
+
+if TYPE_CHECKING:
+    from nightring.suites.suite import Benchmark
 
 
 def _check(benchmark: Benchmark) -> None:

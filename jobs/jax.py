@@ -1,6 +1,9 @@
 """`jax`: the collectives of programs/collectives.py, one process for each GPU."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nightring.jobs import (
     Program,
@@ -9,11 +12,12 @@ from nightring.jobs import (
     Tool,
     check_choice,
     check_unused,
-    check_vendor,
     with_nccl_logging,
 )
 from nightring.model import Launch
-from nightring.suites.suite import Benchmark
+
+if TYPE_CHECKING:
+    from nightring.suites.suite import Benchmark
 
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv", "broadcast")
 _PROGRAMS = Path(__file__).resolve().parent / "programs"
@@ -50,7 +54,6 @@ def _program(request: Request) -> Program:
     ranks = request.nodes * (gpus or tasks)
     if ranks < 2:
         raise Skip("a collective needs two ranks, and this would have one")
-    check_vendor(request, has_own_program=request.in_image or bool(request.site.python))
     if not gpus:
         _check_memory(request, tasks)
     if request.in_image:
@@ -72,4 +75,13 @@ def _program(request: Request) -> Program:
     return Program(launch, benchmark.ranks or ranks, (f"{_PROGRAMS}:{_IN_IMAGE}:ro",))
 
 
-TOOL = Tool(_program, _check, sizes=(1_000_000,), steps=100, task_per_size=True)
+TOOL = Tool(
+    _program,
+    _check,
+    sizes=(1_000_000,),
+    steps=100,
+    task_per_size=True,
+    has_own_build=lambda site: bool(site.python),
+    started_line="nightring-jax: started",
+    falls_back_to_cpus=True,
+)

@@ -1,6 +1,9 @@
 """`nccl`: the programs of NVIDIA's nccl-tests."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from nightring.containers.runtime import nccl_test
 from nightring.jobs import (
@@ -10,11 +13,12 @@ from nightring.jobs import (
     Tool,
     check_choice,
     check_unused,
-    check_vendor,
     with_nccl_logging,
 )
 from nightring.model import Launch
-from nightring.suites.suite import Benchmark
+
+if TYPE_CHECKING:
+    from nightring.suites.suite import Benchmark
 
 COLLECTIVES = (
     *("all_reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv"),
@@ -59,7 +63,6 @@ def _program(request: Request) -> Program:
     benchmark, gpus = request.benchmark, request.cluster.gpus_per_node
     if not gpus:
         raise Skip("nccl-tests needs GPUs, and this site has none")
-    check_vendor(request, has_own_program=request.in_image or bool(request.site.nccl_tests))
     on_slurm = request.cluster.backend == "slurm"
     tasks = benchmark.tasks_per_node or (gpus if on_slurm else 1)
     if gpus % tasks:
@@ -102,4 +105,22 @@ def _mpi_over_tcp(interface: str) -> tuple[tuple[str, str], ...]:
     return ("OMPI_MCA_coll_hcoll_enable", "0"), ("UCX_TLS", "tcp"), *device
 
 
-TOOL = Tool(_program, _check, sizes=(1024, 8 * 1024**3), steps=20)
+def _on_rail(launch: Launch, gpu: int, hca: str) -> Launch:
+    argv = list(launch.argv)
+    argv[argv.index("-g") + 1] = "1"
+    env = {"NCCL_TESTS_DEVICE": str(gpu), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    if hca:
+        env |= {"NCCL_IB_HCA": hca, "NCCL_IB_MERGE_NICS": "0"}
+    return replace(launch, argv=tuple(argv), tasks_per_node=1, env=launch.env | env)
+
+
+TOOL = Tool(
+    _program,
+    _check,
+    sizes=(1024, 8 * 1024**3),
+    steps=20,
+    has_own_build=lambda site: bool(site.nccl_tests),
+    needs_rendezvous=False,
+    has_rank_per_gpu=True,
+    on_rail=_on_rail,
+)

@@ -1,19 +1,18 @@
 """The shape of the code: no import cycle, a cheap start, and a new tool in one file."""
 
+import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
 
 import grimp
+import pytest
 from checkout import ROOT
-from pretend import CLUSTER
 
-from nightring import jobs
 from nightring.compat import tomllib
-from nightring.planning import plan
-from nightring.suites.site import Site
-from nightring.suites.suite import Suite
 
 
 def test_no_module_imports_itself_by_any_path():
@@ -43,6 +42,7 @@ def test_verdicts_are_given_in_one_place():
 def test_help_and_a_jobs_driver_import_nothing_heavy():
     script = (
         "import sys, nightring.driver.job; from nightring.cli import main\n"
+        "nightring.jobs.tools()\n"
         "main(['--help'], standalone_mode=False); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
@@ -50,16 +50,59 @@ def test_help_and_a_jobs_driver_import_nothing_heavy():
     assert heavy.intersection(loaded) == set()
 
 
-def test_a_new_benchmark_tool_is_one_file(tmp_path, monkeypatch):
-    (tmp_path / "perftest.py").write_text(
-        "from nightring.jobs import Program, Tool\nfrom nightring.model import Launch\n"
-        "TOOL = Tool(lambda request: Program(Launch(('perftest',)), request.nodes), lambda b: None)"
+NEW_TOOL = r'''
+import re
+
+from nightring.analysis.logs.tables import Log, Measurement, Table
+from nightring.jobs import Program, Tool
+from nightring.model import Launch
+
+# Its lines differ only in their numbers, so the watchdog needs the tool to know them as progress.
+SCRIPT = """
+if [ $SLURM_PROCID = 0 ]; then
+  for size in 1 2 3 4 5 6; do echo "wrote ${size}000000 bytes at 1$size.5 GB/s"; sleep 1; done
+fi
+"""
+LINE = re.compile(r"wrote (\d+) bytes at (\S+) GB/s")
+
+
+def program(request):
+    return Program(Launch(("sh", "-c", SCRIPT)), request.nodes)
+
+
+def read(path, collective):
+    table = Table(1, "perftest", collective, ranks=2)
+    for size, rate in LINE.findall(path.read_text()):
+        size, rate = int(size), float(rate)
+        table.measurements.append(Measurement(size, None, "", size / rate / 1e3, rate, rate, 0))
+    return Log(str(path), [table], ranks=2)
+
+
+def progress(line):
+    found = LINE.search(line)
+    return int(found[1]) if found else None
+
+
+TOOL = Tool(program, lambda benchmark: None, read=read, progress=progress)
+'''
+
+
+@pytest.mark.xfail(strict=True, reason="coordinator/collect.py must read the log through its tool")
+def test_a_new_benchmark_tool_is_one_file(tmp_path):
+    package = tmp_path / "src/nightring"
+    shutil.copytree(ROOT / "src/nightring", package)
+    (package / "jobs/perftest.py").write_text(NEW_TOOL)
+    (tmp_path / "new.toml").write_text(
+        "[[benchmark]]\nname = 'new'\ntool = 'perftest'\nnodes = 2\n"
+        "stall_timeout = '3s'\nretries = 0\n"
     )
-    monkeypatch.setattr(jobs, "__path__", [*jobs.__path__, str(tmp_path)])
-    jobs.tools.cache_clear()
-    try:
-        suite = Suite(benchmark={"name": "new", "tool": "perftest", "nodes": 2})
-        (task,) = plan.make_tasks(suite, Site(), CLUSTER)
-    finally:
-        jobs.tools.cache_clear()
-    assert (task.launch.argv, task.ranks) == (("perftest",), 2)
+    done = subprocess.run(
+        [sys.executable, "-m", "nightring", "run", "new.toml", "--backend=local", "--json"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(package.parent)},
+        capture_output=True,
+        text=True,
+    )
+    (task,) = json.loads(done.stdout)["tasks"]
+    assert (done.returncode, task["verdict"]) == (0, "passed"), done.stderr
+    assert ",16.5," in (tmp_path / "runs/latest/measurements.csv").read_text()

@@ -23,7 +23,8 @@ class Caps:
     cpus_per_node: int = 0  # that a node has; read only if a limit counts CPUs
     least_gpus: int = 0
     jobs: Cap | None = None  # that the user may have in the queue
-    closed: str = ""  # why the partition starts no job of the user's, and what to do
+    closed: str = ""  # why the partition starts no job of the user's
+    closed_fix: str = ""  # what to do about that
 
 
 @dataclass(frozen=True)

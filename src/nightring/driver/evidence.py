@@ -15,6 +15,7 @@ from nightring import hostlist
 from nightring.driver import ras
 from nightring.driver.launch import Command, Job, on_each_node
 from nightring.driver.ranks import Ranks
+from nightring.jobs import tool_of
 from nightring.model import Launch
 
 LIMIT_S = 9.0
@@ -71,12 +72,14 @@ def gather(job: Job, hosts: Sequence[str], step: str, ranks: Ranks, stop: Event)
 
 
 def _ask_nccl(job: Job, hosts: Sequence[str]) -> ras.RasReport | None:
-    """Any program on GPUs may use NCCL. Only in nccl-tests do we know the node of each rank."""
+    """Any program on GPUs may use NCCL. Only some tools say on which node each rank is."""
     task, env = job.task, {**os.environ, **job.launch.env}
-    if task.tool != "nccl" and not task.gpus_per_node:
+    if not task.gpus_per_node:
         return None
     is_split = any(name.startswith("NCCL_TESTS_SPLIT") for name in env)
-    per_node = (task.ranks or 0) // task.nodes if task.tool == "nccl" and not is_split else 0
+    per_node = 0
+    if tool_of(task).has_rank_per_gpu and not is_split:
+        per_node = (task.ranks or 0) // task.nodes
     return ras.ask(env, [host for host in hosts for _ in range(per_node)])
 
 

@@ -17,6 +17,7 @@ from nightring.driver.readiness import wait_for_nodes
 from nightring.driver.step import Step
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.errors import SchedulerError
+from nightring.jobs import tool_of
 from nightring.model import Exit, Start
 
 _LOOK_S = 30.0
@@ -76,7 +77,9 @@ def _run(job: Job, stop: Event, start: Start, has_gpus: bool) -> Exit:
 
 def _with_addresses(job: Job) -> Job:
     """A node's name in Slurm need not be a host name. MPI finds its ranks by itself."""
-    if job.backend != "slurm" or job.task.tool == "nccl" or job.launch.mpi != "none":
+    if job.backend != "slurm" or job.launch.mpi != "none":
+        return job
+    if not tool_of(job.task).needs_rendezvous:
         return job
     try:
         return replace(job, addresses=tuple(own_job.addresses(job.hosts).items()))

@@ -11,7 +11,7 @@ from nightring import hostlist
 from nightring.driver.launch import Job, on_each_node
 from nightring.driver.ranks import Ranks
 from nightring.driver.suspension import SUSPENSIONS
-from nightring.driver.watchdog import is_row
+from nightring.jobs import tool_of
 from nightring.model import Launch
 
 WAIT_S = 300.0  # for nodes that run no step
@@ -19,7 +19,7 @@ _PROMPT_S = 10.0  # a roll call that takes longer was held up
 _AGAIN_S, _AFRESH_S = 3.0, 20.0  # before the next try, if srun has failed or if it still waits
 _ANSWER = Launch(("/bin/sh", "-c", 'echo "ready on $SLURMD_NODENAME"'))
 _SRUN_WAITS = re.compile(r"srun: .*step creation \w+ disabled")
-_JAX_STARTED = re.compile(r" *\d+: nightring-jax: started$")
+_RANK_SAYS = re.compile(r" *\d+: (.*)\n")
 
 
 class RollCall:
@@ -73,13 +73,15 @@ def wait_for_nodes(job: Job, hosts: Sequence[str], give_up: Callable[[], bool]) 
 class Readiness:
     """Whether a step has begun on all of its nodes. Until then, its watchdog's clock stands still.
 
-    A row of a table shows it. So does a line from each rank of our own JAX program. For any other
-    program, a roll call begins after `ask_after_s`, which spares short steps the extra srun.
+    A line of progress shows it. So does the tool's `started_line` from each rank. Without either,
+    a roll call begins after `ask_after_s`, which spares short steps the extra srun.
     """
 
     def __init__(self, job: Job, hosts: Sequence[str], ask_after_s: float) -> None:
-        is_jax = job.task.tool == "jax"
-        self._ranks_to_come = len(hosts) * job.launch.tasks_per_node if is_jax else 0
+        self._tool = tool_of(job.task)
+        self._ranks_to_come = 0
+        if self._tool.started_line:
+            self._ranks_to_come = len(hosts) * job.launch.tasks_per_node
         self._call = RollCall(hosts if job.backend == "slurm" else ())
         self._ask_at = time.monotonic() + ask_after_s
         self._has_row = False
@@ -92,19 +94,23 @@ class Readiness:
 
     @property
     def is_loading(self) -> bool:
-        """Some rank of our JAX program has yet to say that it has started."""
+        """Some rank has yet to say that it has started."""
         return self._ranks_to_come > 0 and not self._has_row
 
     def note_line(self, line: str) -> bool:
         """Returns whether the line belongs in the log."""
         self._srun_waits = line.strip() if _SRUN_WAITS.match(line) else ""
-        if line.endswith("started\n") and _JAX_STARTED.match(line):
+        if self._is_started_line(line):
             self._ranks_to_come -= 1
             if self._ranks_to_come == 0:
                 self._call.absent = []
             return False
-        self._has_row = self._has_row or is_row(line)
+        self._has_row = self._has_row or self._tool.progress(line) is not None
         return True
+
+    def _is_started_line(self, line: str) -> bool:
+        said = _RANK_SAYS.match(line) if self._tool.started_line else None
+        return said is not None and said[1] == self._tool.started_line
 
     def poll(self) -> None:
         now = time.monotonic()

@@ -16,6 +16,7 @@ from nightring.driver.output import HUNT_TEST_BYTES, JOB_BYTES, Output
 from nightring.driver.ranks import Ranks
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.driver.watchdog import Watchdog
+from nightring.jobs import tool_of
 from nightring.model import Exit, Limits
 from nightring.secrets import hide, secrets_in
 
@@ -62,7 +63,7 @@ def run_step(job: Job, step: Step, stop: Event) -> Exit:
             output.add([f"nightring: error: execve(): {error.filename}: {error.strerror}\n"])
             return Exit(time.time(), 127)
         with closing(ranks), closing(readiness.Readiness(job, hosts, step.ask_after_s)) as start:
-            ended = _watch(step, stop, ranks, start, output)
+            ended = _watch(job, step, stop, ranks, start, output)
             by_watchdog = ended.stopped not in (None, "signal")
             # A benchmark that dies as it loads has its own cause. A hunt would blame the node.
             died_loading = is_hunt and ended.status and start.is_loading
@@ -86,9 +87,10 @@ def run_step(job: Job, step: Step, stop: Event) -> Exit:
 
 
 def _watch(
-    step: Step, stop: Event, ranks: Ranks, start: readiness.Readiness, output: Output
+    job: Job, step: Step, stop: Event, ranks: Ranks, start: readiness.Readiness, output: Output
 ) -> Exit:
-    watchdog, first_output, status = Watchdog(step.limits), None, 0
+    watchdog = Watchdog(step.limits, tool_of(job.task).progress)
+    first_output, status = None, 0
     looked, give_up = SUSPENSIONS.clock(), float("inf")
     ready_by = looked + step.wait_s
     while True:

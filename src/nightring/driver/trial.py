@@ -4,16 +4,16 @@ from pathlib import Path
 
 from nightring.analysis.diagnose.diagnosis import Diagnosis, diagnose
 from nightring.analysis.diagnose.network import DEGRADED
-from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log
 from nightring.driver.launch import Job
 from nightring.errors import UserError
+from nightring.jobs import tool_of
 from nightring.model import Exit
 
 
 def read_log(job: Job, path: Path, ended: Exit) -> tuple[Log, Diagnosis]:
     try:
-        log = parse_log(path, job.task.collective)
+        log = tool_of(job.task).read(path, job.task.collective)
     except UserError:
         log = Log(str(path))
     # A degraded path is not judged here: the figures show it.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from nightring.analysis.health.layout import Layout, gpu_places, gpus_served, nearness
 from nightring.analysis.locate.report import Rail
 from nightring.hardware import NodeSnapshot, Pcie
+from nightring.jobs import tool_of
 from nightring.model import Task
 
 _NCCL_DECIDES = "2"  # the default of NCCL_MNNVL_ENABLE
@@ -30,14 +31,10 @@ def active_rails(layout: Layout, snapshot: NodeSnapshot, gpus: int) -> list[Rail
 
 
 def on_rail(task: Task, rail: Rail) -> Task:
-    """Of nccl-tests: one rank on each node, with that rail's GPU and no other NIC."""
-    assert task.launch
-    argv = list(task.launch.argv)
-    argv[argv.index("-g") + 1] = "1"
-    env = {"NCCL_TESTS_DEVICE": str(rail.gpu), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    env |= {"NCCL_IB_HCA": rail.hca, "NCCL_IB_MERGE_NICS": "0"} if rail.hca else {}
-    launch = replace(task.launch, argv=tuple(argv), tasks_per_node=1, env=task.launch.env | env)
-    return replace(task, launch=launch, ranks=task.nodes)
+    """One rank on each node, with that rail's GPU and no other NIC. The tool must be able to."""
+    aim = tool_of(task).on_rail
+    assert task.launch and aim
+    return replace(task, launch=aim(task.launch, rail.gpu, rail.hca), ranks=task.nodes)
 
 
 def in_rack(task: Task) -> Task:

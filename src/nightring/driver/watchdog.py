@@ -1,11 +1,12 @@
 """Deciding from a program's output, and the time that passes, whether it is stuck."""
 
 import re
+from collections.abc import Callable
 
+from nightring.jobs import size_of_row
 from nightring.model import Limit, Limits
 
 _LABEL = r"\s*(?:\d+: )?\s*"
-_ROW = re.compile(_LABEL + r"(?:\S*[:>\]]\s+)*(\d+)\s+\d+\s+[a-z]\w+\s")
 _CHATTER = re.compile(
     r"\b(?:INFO|WARN|WARNING|DEBUG|TRACE)\b|\w*Warning:|\[Gloo\]|libfabric:"
     rf"|^{_LABEL}(?:[IWE]\d{{4}} \d\d:|[\d-]{{10}} [\d:.]+: [IWE] "
@@ -17,13 +18,9 @@ _SPARE = 2  # times as long as the next row should take
 _MEMORY = 100_000  # lines
 
 
-def is_row(line: str) -> bool:
-    return _ROW.match(line) is not None
-
-
 class Watchdog:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, progress: Callable[[str], int | None] = size_of_row) -> None:
+        self.limits, self._progress = limits, progress
         self.began = False  # the benchmark has printed its first line
         self._elapsed = self._quiet = self._silent = 0.0
         self._seen: set[int] = set()
@@ -31,13 +28,13 @@ class Watchdog:
         self._next_row_s = 0.0  # how long the next should take
 
     def note_line(self, line: str) -> None:
-        """Progress is a table row, or a new line that is not a library's or launcher's chatter.
+        """Progress is what the tool says it is, or a new line that is not a library's chatter.
 
         A line that differs only in its numbers is not new, unless it counts steps.
         """
         self._silent = 0.0
-        if row := _ROW.match(line):
-            self._note_row(int(row[1][:20]))
+        if (size := self._progress(line)) is not None:
+            self._note_row(size)
         else:
             if _CHATTER.search(line):
                 return

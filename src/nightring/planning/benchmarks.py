@@ -6,7 +6,7 @@ from dataclasses import replace
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.containers.runtime import DEFAULT_IMAGES
-from nightring.jobs import Program, Request, Skip, tools
+from nightring.jobs import AMD_REFUSAL, Program, Request, Skip, lacks_amd_build, tools
 from nightring.model import Cluster, Container, Launch, Limits, Runtime, Task
 from nightring.secrets import SECRET_SETUP, holds_secret, secrets_in
 from nightring.suites.site import Site
@@ -128,6 +128,8 @@ def _task(name: str, request: Request) -> Task:
         sbatch_options=benchmark.sbatch_options,
     )
     try:
+        if lacks_amd_build(benchmark.tool, benchmark, request.site, cluster):
+            raise Skip(AMD_REFUSAL)
         program = tool.program(request)
         if benchmark.fit and (why := _oversize(request.nodes, cluster)):
             return replace(task, settled=verdicts.skipped(why), optional=True)

@@ -50,8 +50,7 @@ def of_task(task: Task, site: Site, cluster: Cluster) -> Iterator[Obstacle]:
 def _of_cluster(cluster: Cluster) -> Iterator[Obstacle]:
     look = cluster.look
     if cluster.caps.closed:
-        what, _, fix = cluster.caps.closed.partition(". ")
-        yield Obstacle("partition", what, fix)
+        yield Obstacle("partition", cluster.caps.closed, cluster.caps.closed_fix)
     if not look.python_runs:
         yield Obstacle(
             "python",

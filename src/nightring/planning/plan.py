@@ -8,13 +8,13 @@ from nightring import files, hostlist
 from nightring.analysis import fault_words
 from nightring.analysis.fleet import Fleet
 from nightring.errors import UserError, nearest
-from nightring.jobs import AMD_REFUSAL, check_choice, tools
+from nightring.jobs import AMD_REFUSAL, check_choice, lacks_amd_build, tools
 from nightring.model import Cluster, Task
-from nightring.planning import acceptance, obstacles, providers
+from nightring.planning import acceptance, obstacles, probes, providers
 from nightring.planning.benchmarks import benchmark_tasks
 from nightring.planning.survey import survey_tasks
 from nightring.suites.site import Site
-from nightring.suites.suite import Suite
+from nightring.suites.suite import Benchmark, Suite
 from nightring.units import count
 from nightring.wording import listing
 
@@ -66,9 +66,13 @@ def make_tasks(
                 tasks[task.name] = obstacles.checked(replace(task, slug=slug), site, cluster)
         except ValueError as error:
             raise UserError(f"{suite.file}: benchmark {benchmark.name!r}, {error}") from None
-    if all(task.settled and task.settled.reason == AMD_REFUSAL for task in tasks.values()):
+    if all(_lacks_amd_build(benchmark, site, cluster) for benchmark in suite.benchmarks):
         raise UserError(f"{AMD_REFUSAL}.")
     return list(tasks.values())
+
+
+def _lacks_amd_build(benchmark: Benchmark, site: Site, cluster: Cluster) -> bool:
+    return lacks_amd_build(probes.tool_name(benchmark, site, cluster), benchmark, site, cluster)
 
 
 def select(tasks: list[Task], only: Collection[str], tags: Collection[str]) -> list[Task]:

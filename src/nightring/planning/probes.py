@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nightring.errors import UserError
-from nightring.jobs import AMD_REFUSAL, tools
+from nightring.jobs import AMD_REFUSAL, lacks_amd_build, tools
 from nightring.model import Cluster, Limits, Run, Task
 from nightring.planning.benchmarks import benchmark_tasks
 from nightring.suites.load import restore_site
@@ -49,6 +49,11 @@ def _probe(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
     return replace(task, name="hunt", slug="hunt", limits=limits)
 
 
+def tool_name(benchmark: Benchmark, site: Site, cluster: Cluster) -> str:
+    """A survey may name none, and then has that of the standard probe."""
+    return benchmark.tool or _standard(site, cluster).tool
+
+
 def for_survey(benchmark: Benchmark, site: Site, cluster: Cluster) -> Task:
     """With no tool, the standard probe with the benchmark's other keys. Raises ValueError."""
     if not benchmark.tool:
@@ -66,9 +71,10 @@ def for_command(suite: Suite | None, site: Site, cluster: Cluster) -> Task:
         probe = for_survey(benchmark, site, cluster)
     except ValueError as error:
         raise UserError(f"{suite and suite.file}: benchmark {benchmark.name!r}, {error}") from None
+    if lacks_amd_build(probe.tool, benchmark, site, cluster):
+        raise UserError(f"{AMD_REFUSAL}.")
     if probe.settled:
-        if (why := probe.settled.reason) == AMD_REFUSAL:
-            raise UserError(f"{why}.")
+        why = probe.settled.reason
         raise UserError(f"the hunt cannot test pairs with {benchmark.name!r}, because {why}.")
     return probe
 

@@ -10,9 +10,9 @@ from dataclasses import fields, replace
 from functools import cached_property
 
 from nightring.analysis.figures import curves
-from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log, Measurement, Table
 from nightring.errors import UserError
+from nightring.jobs import tool_of
 from nightring.model import MEASURED, Attempt, Task
 from nightring.runs.records import adapter, load_record, save_record
 from nightring.runs.store import RunStore
@@ -70,7 +70,7 @@ class StoredFigures:
         if (path := self.store.log(task, attempt.number)) is None:
             return Log("")
         try:
-            log = parse_log(path, task.collective)
+            log = tool_of(task).read(path, task.collective)
         except UserError as error:
             return Log("", warnings=[str(error).removeprefix(f"{path}: ")])
         return log if attempt.outcome else replace(log, warnings=[])  # it is still being written

@@ -111,7 +111,7 @@ def _own_cluster(site: Site, cluster: Cluster) -> Cluster:
 
 
 def _check_with_slurm(schedule: Schedule, own: Cluster) -> None:
-    why = own.caps.closed.partition(". ")[0]
+    why = own.caps.closed
     try:
         options = jobs.batch_options(schedule, schedule.job_name)
         client.call(["sbatch", "--test-only", *options, "--wrap=true"])

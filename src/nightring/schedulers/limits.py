@@ -39,6 +39,7 @@ def read(
         nodes += limits.whole("cpu", limits.cpus)
     per_cpu = _memory("MaxMemPerCPU", partition, config)
     per_node = [_memory("MaxMemPerNode", partition, config), limits.value("MaxTRESPerNode", "mem")]
+    closure = partition.why_closed(user)
     return Caps(
         nodes=_least(nodes),
         minutes=_least(
@@ -50,7 +51,8 @@ def read(
         cpus_per_node=limits.cpus if per_cpu else 0,
         least_gpus=max(limits.value("MinTRES", name) or 0 for name in gpu_names),
         jobs=_least(limits.jobs()),
-        closed=partition.why_closed(user),
+        closed=closure.why if closure else "",
+        closed_fix=closure.fix if closure else "",
     )
 
 

@@ -17,6 +17,12 @@ _ANOTHER = "name another `partition` in the site file"
 
 
 @dataclass(frozen=True)
+class Closure:
+    why: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Partition:
     name: str
     settings: Mapping[str, str]  # as scontrol shows them; none if it will not
@@ -27,14 +33,14 @@ class Partition:
         name = self.settings.get("Topology", "")
         return [name] if name[:1].isalnum() else []
 
-    def why_closed(self, user: User) -> str:
-        """Why it starts no job of the user's, and the fix. Empty if it is open, or may be."""
+    def why_closed(self, user: User) -> Closure | None:
+        """Why it starts no job of the user's. None if it is open, or may be."""
         state = self.settings.get("State", "UP")
         if state != "UP":
             reason = "PartitionDown" if state == "DOWN" else "PartitionInactive"
-            return (
-                f"Partition {self.name} takes no jobs, as it is {state} (Slurm: {reason}). "
-                f"Run again once it is up, or {_ANOTHER}."
+            return Closure(
+                f"Partition {self.name} takes no jobs, as it is {state} (Slurm: {reason})",
+                f"Run again once it is up, or {_ANOTHER}.",
             )
         closed = f"Partition {self.name} is closed to"
         accounts = [row["Account"] for row in user.above]
@@ -42,13 +48,13 @@ class Partition:
             own = sorted({row["Account"] for row in user.associations} - {user.account})
             allowed = [name for name in own if self._admits("Accounts", [name])]
             fix = f'Write account = "{allowed[0]}"' if allowed else "Set `account` to one it allows"
-            return f"{closed} account {user.account}. {fix}, or {_ANOTHER}."
+            return Closure(f"{closed} account {user.account}", f"{fix}, or {_ANOTHER}.")
         if (qos := user.qos_name(self.name)) and not self._admits("Qos", [qos]):
-            return f"{closed} QOS {qos}. Set `qos` to one it allows, or {_ANOTHER}."
+            return Closure(f"{closed} QOS {qos}", f"Set `qos` to one it allows, or {_ANOTHER}.")
         is_root_only = self.settings.get("RootOnly") == "YES"
         if os.getuid() and (is_root_only or not self._admits("Groups", _groups())):
-            return f"{closed} your user and groups. Ask for access, or {_ANOTHER}."
-        return ""
+            return Closure(f"{closed} your user and groups", f"Ask for access, or {_ANOTHER}.")
+        return None
 
     def _admits(self, what: str, names: Sequence[str]) -> bool:
         allowed = self.settings.get(f"Allow{what}", "ALL").lower().split(",")
