@@ -139,7 +139,7 @@ def test_one_bad_file_does_not_stop_the_others(good, tmp_path):
     (tmp_path / "a.png").write_bytes(bytes(range(256)))
     (tmp_path / "b.gz").write_bytes(b"\x1f\x8b\x08")
     result = parse(tmp_path / "missing.log", tmp_path)
-    assert (result.exit_code, len(table_of(result))) == (0, 10)
+    assert (result.exit_code, len(table_of(result))) == (3, 10)
     assert [line.split(": ")[1] for line in result.stderr.splitlines()] == [
         str(tmp_path / name) for name in ("missing.log", "a.png", "b.gz")
     ]
