@@ -12,13 +12,23 @@ from pydantic_core import ErrorDetails
 from nightring.compat import re, tomllib
 from nightring.errors import UserError, nearest
 from nightring.files import encoding_of
-from nightring.secrets import HIDDEN, holds_secret, is_secret
+from nightring.secrets import (
+    HIDDEN,
+    holds_secret,
+    is_secret,
+    secrets_in,
+    strike,
+    take_out,
+    with_marks,
+)
 from nightring.suites.fields import STORED
 from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
 from nightring.wording import clip
 
 M = TypeVar("M", bound=BaseModel)
+S = TypeVar("S", Benchmark, Site)
+_KEYS_OF_WORDS = ("command", "args", "sbatch_options", "srun_options")
 BUNDLED = Path(__file__).parent
 LARGEST_FILE, MOST_ERRORS = 16_000_000, 20
 MOST_ITEMS = 250_000  # long text is quick to read, but each line, key and value takes time
@@ -34,6 +44,8 @@ def load_suite(name: str | Path) -> Suite:
         choices = [*bundled, *glob(os.path.join(escape(str(path.parent)), "*.toml"))]
         raise UserError(f"{name}: no such suite or file. {nearest(str(name), choices)}")
     suite = load_file(Suite, path, name=path.stem)
+    benchmarks = tuple(_with_secrets_in_env(entry, "benchmark") for entry in suite.benchmark)
+    suite = suite.model_copy(update={"benchmark": benchmarks})
     suite._file = path.absolute()
     return suite
 
@@ -45,25 +57,36 @@ def load_site(path: Path | None = None) -> Site:
     path = path or next((p for p in usual if os.path.lexists(p)), None)
     if path is None:
         return Site()
-    site = load_file(Site, path)
+    site = _with_secrets_in_env(load_file(Site, path), "site")
     site._file = path.absolute()
     return site
 
 
-def storable(settings: Suite | Site) -> dict[str, Any]:
-    """A suite or site as plain data, less its secrets."""
+def _with_secrets_in_env(section: S, label: str) -> S:
+    """Secrets among its words become variables, which no run stores. Marks keep their places."""
+    changes: dict[str, object] = {}
+    env = dict(section.env)
+    for key in _KEYS_OF_WORDS:
+        written = getattr(section, key, ())
+        words, secrets = take_out(written, f"{label}_{key}")
+        words = with_marks(words, secrets_in(section.env))
+        if words != written:
+            env |= secrets
+            changes |= {key: words, "env": env}
+    return section.model_copy(update=changes)
 
-    def clean(value: Any) -> Any:
-        if isinstance(value, list):
-            return [clean(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        env = {k: HIDDEN if is_secret(k, v) else v for k, v in value.get("env", {}).items()}
-        return {key: env if key == "env" else clean(item) for key, item in value.items()}
 
-    plain: dict[str, Any] = clean(settings.model_dump(mode="json"))
-    if holds_secret(plain.get("setup", "")):
+def storable(settings: Suite | Site, site_env: Mapping[str, str] = {}) -> dict[str, Any]:
+    """A suite or site as plain data, less its secrets. A suite may repeat those of `site_env`."""
+    plain: dict[str, Any] = settings.model_dump(mode="json")
+    shared = secrets_in({**site_env, **settings.env})
+    if holds_secret(plain.get("setup", ""), shared.values()):
         plain["setup"] = HIDDEN
+    for section in [plain, *plain.get("benchmark", ())]:
+        secrets = shared | secrets_in(section["env"])
+        for key in section.keys() & _KEYS_OF_WORDS:
+            section[key] = list(with_marks(section[key], secrets))
+        section["env"] = {k: HIDDEN if is_secret(k, v) else v for k, v in section["env"].items()}
     return plain
 
 
@@ -134,7 +157,7 @@ def load_file(model: type[M], path: Path, **defaults: object) -> M:
         errors = [e for e in errors if e["type"] != "too_short"] or errors
         errors.sort(key=lambda error: error["type"] == "missing")
         problems = (_place(e, data) + _problem(e, model) for e in errors[:MOST_ERRORS])
-        lines = [f"{path}: {clip(problem, 600)}" for problem in problems]
+        lines = [f"{path}: {clip(strike(problem), 600)}" for problem in problems]
         if errors[MOST_ERRORS:]:
             lines.append(f"{path}: and {len(errors) - MOST_ERRORS:,} more errors.")
         raise UserError("\n".join(dict.fromkeys(lines))) from None

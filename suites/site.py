@@ -18,7 +18,9 @@ from pydantic import (
 from nightring import hostlist
 from nightring.errors import UserError
 from nightring.model import Network
+from nightring.secrets import take_out, written_in
 from nightring.suites.fields import (
+    STORED,
     Count,
     Env,
     Many,
@@ -60,6 +62,11 @@ def _beside_file(path: str, info: ValidationInfo) -> str:
 
 
 def _image(name: str, info: ValidationInfo) -> str:
+    if written_in(name, only_if_sure=True) and info.context is not STORED:
+        raise ValueError(
+            "an image's name is stored and shown, so it cannot hold a password. Put that in "
+            "~/.config/enroot/.credentials, or run `apptainer registry login`."
+        )
     is_file = name.startswith(("/", ".", "~")) or name.endswith((".sqsh", ".squashfs", ".sif"))
     return _beside_file(name, info) if is_file else name
 
@@ -86,7 +93,9 @@ def _lines(value: object) -> object:
     return value
 
 
-def _sbatch_option(option: str) -> str:
+def _sbatch_option(option: str, info: ValidationInfo) -> str:
+    if take_out([option], "option")[1] and info.context is not STORED:
+        raise ValueError("the cron table shows these options. Take the secret out of them.")
     if not re.fullmatch(PLAIN_OPTION, option):
         raise ValueError(f'{option!r} is not a long option of sbatch. Write it like "--qos=cpu".')
     return option

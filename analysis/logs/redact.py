@@ -7,32 +7,9 @@ from pathlib import Path
 from nightring.analysis.logs import parse_json, text
 from nightring.compat import re
 from nightring.errors import UserError
-from nightring.secrets import HIDDEN, hide, is_secret
+from nightring.secrets import hide, strike
 
-_NAME = re.compile(
-    r"""(?<![\w-])(?:--([\w-]++) +(?!-)|([\w-]++)(?:=| = |["']: ?| set by environment to )"""
-    # Host names and ordinary words come before a colon too.
-    r"|([A-Za-z\d]++_\w++|[Pp]assword|[Tt]oken|[Ss]ecret): ++|login \S++ (password) )"
-)
-_VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s"']*""")
-_LOGIN = re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)|(Bearer |Authorization: Basic )[\w.~+/=-]{8,}")
 _ENV = re.compile(r'"env"\s*:\s*[\[{](?:"(?:[^"\\]|\\.?)*+"?|[^"\]}])*+[\]}]?', re.DOTALL)
-
-
-def strike(source: str) -> str:
-    """`source` without passwords in URLs, or the values of settings that are named as secrets."""
-    kept, end = [], 0
-    for name in _NAME.finditer(source):
-        if name.end() > end and is_secret(name[name.lastindex or 0].replace("-", "_"), ""):
-            value = _VALUE.match(source, name.end())
-            if value and value[0]:
-                quote = value[0][0] if value[0][0] in "\"'" else ""
-                kept += [source[end : name.end()], quote, HIDDEN, quote]
-                end = value.end()
-    source = "".join([*kept, source[end:]])
-    if "://" in source or "Bearer " in source or "Basic " in source:
-        source = _LOGIN.sub(rf"\1\2{HIDDEN}", source)
-    return source
 
 
 def is_json(head: str) -> bool:

@@ -16,6 +16,7 @@ from nightring.errors import SchedulerError
 from nightring.model import Cluster, Runtime
 from nightring.schedulers import client
 from nightring.schedulers.options import as_words, for_small_job
+from nightring.secrets import hide, put_back, secrets_in, written_in
 from nightring.slurm_commands import clean_env, logger
 from nightring.suites.site import Site
 
@@ -95,7 +96,12 @@ class Puller:
         if start[0] == "srun" and self.site.setup:  # the runtime may be in a module
             start = [*start, "/bin/bash", "-c", f'{setup.script()}exec "$@"', "bash"]
         command = [*start, "/bin/sh", "-c", _WITH_RUNTIME_FOLDER, "sh", *argv]
-        programs.run(command, name=argv[0], env=env, meanwhile=meanwhile)
+        try:
+            words = list(put_back(command, self.site.env))
+            programs.run(words, name=argv[0], env=env, meanwhile=meanwhile)
+        except ImageError as error:  # its words are stored as the task's reason
+            secrets = [*secrets_in(self.site.env).values(), *written_in(self.site.setup)]
+            raise ImageError(hide(str(error), secrets)) from None
 
     def _srun(self) -> list[str]:
         node, caps = self._node, self.cluster.caps

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from nightring.errors import NO_ANSWER, Refused, SchedulerError, Unreachable
+from nightring.secrets import hide, put_back, secrets_in
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +37,17 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
 ) -> "subprocess.CompletedProcess[str]":
-    """How the command ended. Raises Unreachable or Refused if it did not start, or did not end."""
+    """How the command ended. Raises Unreachable or Refused if it did not start, or did not end.
+
+    The secrets in `env` take the places of their marks in `argv`, and are struck out of errors.
+    """
+    env = dict(env or {})
     logger.debug("%s", shlex.join(argv))
     began = time.monotonic()
     try:
         done = subprocess.run(
-            argv,
-            env=clean_env() | dict(env or {}),
+            put_back(argv, env),
+            env=clean_env() | env,
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -54,6 +59,7 @@ def run(
         said = f"{argv[0]}: {getattr(error, 'strerror', 'no answer in time')}"
         logger.debug("  %s", said)
         raise failure(argv[0], said) from None
+    done.stderr = hide(done.stderr, secrets_in(env).values())
     took = time.monotonic() - began
     logger.debug("  %s", f"status {done.returncode} after {took:.2f} s. {done.stderr}".rstrip())
     return done

@@ -13,8 +13,10 @@ from pathlib import Path
 from nightring import hostlist
 from nightring.containers import runtime
 from nightring.model import Backend, Launch, Task
+from nightring.secrets import SECRET_SETUP
 
 _MOST_SRUNS = 32
+_FOR_THE_DRIVER = ("SUBMITIT_", SECRET_SETUP)  # variables that no rank gets
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def commands(
     Any step but the job's first overlaps others, as one that failed to launch may hold its nodes.
     """
     local = job.backend == "local"
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("SUBMITIT_")}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(_FOR_THE_DRIVER)}
     first = "127.0.0.1" if local else dict(job.addresses).get(hosts[0], hosts[0])
     inherited |= {
         "NIGHTRING_RENDEZVOUS": f"{first}:{_free_port()}",

@@ -10,6 +10,8 @@ from contextlib import suppress
 
 import psutil
 
+from nightring.secrets import hide, secrets_in, take_out
+
 _SMI_SECONDS = 5
 
 
@@ -23,9 +25,11 @@ def main(step: str, dump_stacks: bool) -> None:
             if not ours or name == "srun":
                 continue
             rank, status, argv = env.get("SLURM_PROCID", "?"), process.status(), process.cmdline()
+            words, _ = take_out(argv, "word")  # before it is cut short, in the middle of a secret
+            command = hide(" ".join(words), secrets_in(env).values())
             lines.append(
                 f"rank {rank}: pid {process.pid}, {status}, {process.num_threads()} threads, "
-                f"{sum(process.cpu_times()[:2]):.1f} s of CPU: {' '.join(argv)[:300]}"
+                f"{sum(process.cpu_times()[:2]):.1f} s of CPU: {command[:300]}"
             )
             if status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
                 faults.append(f"rank {rank} is stopped")

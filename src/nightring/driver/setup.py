@@ -17,7 +17,7 @@ from nightring.driver import nccl_conf
 from nightring.driver.launch import Command, Job
 from nightring.driver.ranks import Ranks
 from nightring.model import Launch
-from nightring.secrets import SECRET_SETUP, hide, secrets_in
+from nightring.secrets import SECRET_SETUP, hide, put_back, secrets_in, strike, written_in
 
 _PATHS = ("PATH", "LD_LIBRARY_PATH")
 _OF_THE_SHELL = ("_", "SHLVL", "PWD", "OLDPWD", "NIGHTRING_SETUP")
@@ -37,13 +37,23 @@ def script() -> str:
 
 
 def prepared(job: Job, stop: Event) -> Job:
-    """The job with all that its ranks are to get. This process takes what the setup exports."""
+    """The job with all that its ranks are to get. This process takes what the setup exports.
+
+    From here on the job's words hold their secrets, so it must not be stored.
+    """
     with suppress(OSError, ValueError):  # srun passes this limit on, and RDMA needs it high
         hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
     launch = job.launch
     site_setup = os.environ.pop(SECRET_SETUP, launch.setup)
     launch = replace(launch, secrets=tuple(n for n in launch.secrets if n != SECRET_SETUP))
+    launch = replace(
+        launch,
+        argv=put_back(launch.argv, os.environ),
+        srun_options=put_back(launch.srun_options, os.environ),
+    )
+    for number, secret in enumerate(written_in(site_setup), 1):  # so that no log shows them
+        os.environ[f"{SECRET_SETUP}_{number}"] = secret
     before = dict(os.environ)
     for whose, lines in ("the provider's", launch.provider_setup), ("the site's", site_setup):
         if lines.strip():
@@ -71,8 +81,6 @@ def _run(whose: str, lines: str, job: Job, stop: Event) -> None:
     if not has_ended:
         failure = "it did not end within the start-up limit"
     if failure or not after:
-        from nightring.analysis.logs.redact import strike
-
         text = hide("".join(printed[-_KEPT_LINES:]), secrets_in(given | after).values())
         files.write(job.folder / "output.log", strike(text))
         raise SetupFailed(f"{whose} setup failed: {failure or 'its shell was ended'}")

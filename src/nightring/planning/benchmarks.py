@@ -8,7 +8,7 @@ from nightring.analysis import verdicts
 from nightring.containers.runtime import DEFAULT_IMAGES
 from nightring.jobs import AMD_REFUSAL, Program, Request, Skip, lacks_amd_build, tools
 from nightring.model import Cluster, Container, Launch, Limits, Runtime, Task
-from nightring.secrets import SECRET_SETUP, holds_secret, secrets_in
+from nightring.secrets import SECRET_SETUP, holds_secret, secrets_in, with_marks
 from nightring.suites.site import Site
 from nightring.suites.slurm_options import under_other_limits
 from nightring.suites.suite import Benchmark
@@ -20,13 +20,16 @@ LOCAL_NODES = 8  # what "all" means on one machine
 def at_site(launch: Launch, site: Site, own_env: Mapping[str, str] = {}) -> Launch:
     """With the site's setup, options and variables. Of secrets, it holds only the names."""
     env = site.env | dict(own_env)
-    secrets = [*secrets_in(env), *([SECRET_SETUP] if holds_secret(site.setup) else [])]
+    secrets = secrets_in(env)
+    if holds_secret(site.setup, secrets_in(site.env).values()):
+        secrets[SECRET_SETUP] = site.setup
     return replace(
         launch,
+        argv=with_marks(launch.argv, secrets),
         env=launch.env | {name: value for name, value in env.items() if name not in secrets},
         secrets=tuple(secrets),
         setup="" if SECRET_SETUP in secrets else site.setup,
-        srun_options=site.srun_options,
+        srun_options=with_marks(site.srun_options + launch.srun_options, secrets),
     )
 
 
@@ -105,6 +108,7 @@ def _task(name: str, request: Request) -> Task:
     tool = tools()[benchmark.tool]
     has_collective = tool.takes_collective or "collective" in benchmark.model_fields_set
     timeout = min(benchmark.timeout, cluster.max_time_s or benchmark.timeout)
+    secrets = secrets_in(request.site.env | benchmark.env)
     task = Task(
         name=name,
         slug=files.slug(name),
@@ -125,7 +129,7 @@ def _task(name: str, request: Request) -> Task:
         needs=benchmark.needs,
         tags=benchmark.tags,
         hunt_if_bad=benchmark.hunt,
-        sbatch_options=benchmark.sbatch_options,
+        sbatch_options=with_marks(benchmark.sbatch_options, secrets),
     )
     try:
         if lacks_amd_build(benchmark.tool, benchmark, request.site, cluster):
@@ -148,12 +152,13 @@ def _task(name: str, request: Request) -> Task:
 def _launch(program: Program, request: Request) -> Launch:
     """The tool's launch, with what the provider, the site and the benchmark add."""
     benchmark, site, cluster = request.benchmark, request.site, request.cluster
-    launch, recipe = at_site(program.launch, site, benchmark.env), cluster.recipe
+    options = program.launch.srun_options + benchmark.srun_options
+    launch = at_site(replace(program.launch, srun_options=options), site, benchmark.env)
+    recipe = cluster.recipe
     launch = replace(
         launch,
         defaults=tuple((dict(launch.defaults) | recipe.env).items()),
         provider_setup=recipe.setup + launch.provider_setup,
-        srun_options=launch.srun_options + benchmark.srun_options,
     )
     if not (image := image_of(benchmark, site, cluster)):
         return launch

@@ -62,7 +62,7 @@ def create(
         cwd=os.getcwd(),
         suite_file=str(suite.file) if suite and suite.file else None,
         site_file=str(site.file) if site.file else None,
-        suite_settings=storable(suite) if suite else {},
+        suite_settings=storable(suite, site.env) if suite else {},
         site_settings=storable(site),
         versions=versions,
         is_acceptance=bool(suite and suite.is_acceptance and kind == "suite"),

@@ -10,6 +10,7 @@ from nightring.errors import Refused, Unreachable
 from nightring.model import Attempt, Cluster, JobStatus, Node
 from nightring.schedulers import client, submit
 from nightring.schedulers.options import as_words, for_task
+from nightring.secrets import has_mark, hide, put_back
 from nightring.slurm_commands import failure, logger
 from nightring.suites.site import Site
 
@@ -25,6 +26,9 @@ class Slurm:
         if re.search(r"[%\\]", str(job.folder)):  # Slurm would take the path for a pattern
             setup.insert(0, f"exec >>{options['output']} 2>&1")
             options["output"] = os.devnull
+        # The batch script is stored, so an option with a secret goes on sbatch's command line.
+        private = {name: value for name, value in options.items() if has_mark(str(value))}
+        options = {name: value for name, value in options.items() if name not in private}
         parameters = {
             "job_name": options.pop("job-name"),
             "additional_parameters": {name: _in_script(value) for name, value in options.items()},
@@ -35,9 +39,9 @@ class Slurm:
             "setup": setup,
         }
         try:
-            return submit.submit(job, parameters, secrets)
+            return submit.submit(job, parameters, secrets, put_back(as_words(private), secrets))
         except Refused as refusal:
-            error = failure("sbatch", str(refusal))
+            error = failure("sbatch", hide(str(refusal), secrets.values()))
             logger.debug("  %s", error)
             raise (error if isinstance(error, Unreachable) else refusal) from None
 

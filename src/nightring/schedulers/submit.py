@@ -10,8 +10,9 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nightring.driver.launch import Job
@@ -21,7 +22,10 @@ from nightring.slurm_commands import clean_env
 LIMIT_S = 150  # sbatch itself tries a full queue for about two minutes
 
 
-def submit(job: Job, parameters: Mapping[str, Any], secrets: Mapping[str, str]) -> str:
+def submit(
+    job: Job, parameters: Mapping[str, Any], secrets: Mapping[str, str], flags: Sequence[str] = ()
+) -> str:
+    """`flags` are for the command line of sbatch, and are written nowhere."""
     child = subprocess.Popen(
         [sys.executable, "-m", __name__, job.tag],
         cwd=job.folder,
@@ -32,7 +36,7 @@ def submit(job: Job, parameters: Mapping[str, Any], secrets: Mapping[str, str]) 
         start_new_session=True,
     )
     try:
-        said = child.communicate(pickle.dumps((job, dict(parameters))), LIMIT_S)[0]
+        said = child.communicate(pickle.dumps((job, dict(parameters), flags)), LIMIT_S)[0]
     except subprocess.TimeoutExpired:
         os.killpg(child.pid, signal.SIGKILL)
         child.communicate()
@@ -54,11 +58,15 @@ def in_flight(tags: Collection[str]) -> set[str]:
 
 
 def _main() -> None:
-    job, parameters = pickle.load(sys.stdin.buffer)
+    job, parameters, flags = pickle.load(sys.stdin.buffer)
     signal.alarm(LIMIT_S + 5)
     import submitit
 
     from nightring.driver.job import main
+
+    class SlurmExecutor(submitit.SlurmExecutor):
+        def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+            return ["sbatch", *flags, str(submission_file_path)]
 
     folder = "/proc/self/cwd/submitit" if os.path.isdir("/proc/self") else "submitit"
     os.makedirs(folder, exist_ok=True)
@@ -66,7 +74,7 @@ def _main() -> None:
     if job.backend == "slurm":
         # submitit puts its pickle in place only once sbatch has answered, which it may never do.
         submitit.helpers.DelayedSubmission(main, job).dump(f"{folder}/job.pkl")
-        executor = submitit.SlurmExecutor(folder)
+        executor = SlurmExecutor(folder)
     else:
         executor = submitit.LocalExecutor(folder)
     executor.update_parameters(**parameters)

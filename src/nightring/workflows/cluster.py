@@ -18,7 +18,6 @@ from nightring.schedulers import client
 from nightring.schedulers.discover import discover
 from nightring.schedulers.options import as_words, for_small_job
 from nightring.schedulers.waiting import can_never_start
-from nightring.secrets import hide, secrets_in
 from nightring.suites.site import Site
 
 FRESH_S = 20 * 3600.0  # so that each night looks once
@@ -119,7 +118,7 @@ def _submit(script: Path, site: Site, cluster: Cluster) -> str:
         client.call(["sbatch", *as_words(options)], env=env)
         reason = _wait(name, cluster)
     except SchedulerError as error:
-        reason = hide(error.sentence, secrets_in(env).values())
+        reason = error.sentence
     finally:  # also after Ctrl-C
         with suppress(SchedulerError):
             client.cancel(name)

@@ -17,6 +17,7 @@ from nightring.planning import obstacles, plan, providers
 from nightring.planning.benchmarks import image_of
 from nightring.planning.hunts import by_gpu_type
 from nightring.schedulers import client, options
+from nightring.secrets import secrets_in
 from nightring.suites.site import Site
 from nightring.suites.suite import Benchmark, Suite
 from nightring.units import count
@@ -95,7 +96,8 @@ def _submitting(tasks: Sequence[Task], site: Site, cluster: Cluster) -> Iterator
     task = max(to_run, key=lambda task: (task.nodes <= usable, task.nodes, task.limits.timeout_s))
     trial = options.for_task(task, Attempt("", 1, "nightring-doctor", 0), site, cluster)
     try:
-        client.call(["sbatch", "--test-only", *options.as_words(trial), "--wrap=true"])
+        argv = ["sbatch", "--test-only", *options.as_words(trial), "--wrap=true"]
+        client.call(argv, env=secrets_in(site.env))
     except Unreachable as error:
         yield Checkup("submitting", "problem", str(error), "Try again once Slurm answers.")
     except SchedulerError as error:
