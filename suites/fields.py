@@ -1,5 +1,6 @@
 """The kinds of value that suite and site files share."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -59,14 +60,23 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _share(value: object) -> float:
+def _fraction(value: object) -> float:
     text = str(value).strip()
     try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
-        share = -1
-    if not 0 <= share < 1:
+        return math.nan
+
+
+def _share(value: object) -> float:
+    if not 0 <= (share := _fraction(value)) < 1:
         raise ValueError(f'{value!r} is not a share. Write it like "2%" or 0.02.')
+    return share
+
+
+def _share_or_all(value: object) -> float:
+    if not 0 <= (share := _fraction(value)) <= 1:
+        raise ValueError(f'{value!r} is not a share. Write it like "80%" or 0.8, up to "100%".')
     return share
 
 
@@ -89,4 +99,5 @@ Size = Annotated[int, BeforeValidator(units.parse_size)]
 Seconds = Annotated[float, _with_unit(units.parse_duration)]
 Rate = Annotated[float, _with_unit(units.parse_rate)]  # GB/s
 Share = Annotated[float, BeforeValidator(_share)]
+ShareOrAll = Annotated[float, BeforeValidator(_share_or_all)]
 Env = Annotated[dict[str, Text], AfterValidator(_variables)]

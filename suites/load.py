@@ -30,6 +30,7 @@ M = TypeVar("M", bound=BaseModel)
 S = TypeVar("S", Benchmark, Site)
 _KEYS_OF_WORDS = ("command", "args", "sbatch_options", "srun_options")
 BUNDLED = Path(__file__).parent
+RUNS_VARIABLE = "NIGHTRING_RUNS"
 LARGEST_FILE, MOST_ERRORS = 16_000_000, 20
 MOST_ITEMS = 250_000  # long text is quick to read, but each line, key and value takes time
 # The time that tomllib takes grows with the square of the number of a key's parts.
@@ -50,11 +51,45 @@ def load_suite(name: str | Path) -> Suite:
     return suite
 
 
-def load_site(path: Path | None = None) -> Site:
-    """The named site file, or the first of the usual ones, or else no settings at all."""
+def find_site(path: Path | None = None) -> Path | None:
+    """The named site file, or the first of the usual ones that is there."""
     config = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
     usual = (Path("nightring.toml"), config / "nightring" / "nightring.toml")
-    path = path or next((p for p in usual if os.path.lexists(p)), None)
+    return path or next((p for p in usual if os.path.lexists(p)), None)
+
+
+def written_runs(site_file: Path) -> str | None:
+    """Its key `runs`, as written. A mistake in another key must not keep `cancel` from working."""
+    value = _read(site_file).get("runs")
+    if value is None or (isinstance(value, str) and value.strip() and "\0" not in value):
+        return value
+    raise UserError(
+        f"{site_file}: key 'runs': this must be the path of a folder. "
+        'Write it like runs = "/shared/nightring".'
+    )
+
+
+def named_runs(site_file: Path | None = None) -> Path | None:
+    """The folder of runs that NIGHTRING_RUNS names, or else the site file."""
+    if written := os.environ.get(RUNS_VARIABLE):
+        folder, where = Path(os.path.expanduser(written)), RUNS_VARIABLE
+    elif (path := find_site(site_file)) and (written := written_runs(path)):
+        folder, where = path.parent / os.path.expanduser(written), f"{path}: key 'runs'"
+    else:
+        return None
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise UserError(f"{where}: {folder} is not a folder. Name a folder, or a new path.")
+    return folder
+
+
+def runs_folder(site_file: Path | None = None) -> Path:
+    """Where runs are stored, if the caller names no folder."""
+    return named_runs(site_file) or Path("runs")
+
+
+def load_site(path: Path | None = None) -> Site:
+    """The named site file, or the first of the usual ones, or else no settings at all."""
+    path = find_site(path)
     if path is None:
         return Site()
     site = _with_secrets_in_env(load_file(Site, path), "site")
@@ -128,8 +163,16 @@ def _read(path: Path) -> dict[str, Any]:
             '(timeout = "60m"), and each key stands once under its heading. '
             "Retype the spaces and quotes of a line that was pasted from a web page."
         ) from None
+    except RecursionError:
+        raise _too_deep(path) from None
     except ValueError:
         raise UserError(f"{path}: a number has thousands of digits. Correct it.") from None
+
+
+def _too_deep(path: Path) -> UserError:
+    return UserError(
+        f"{path}: its lists or tables are nested too deeply. No key needs a list in a list."
+    )
 
 
 def _check_size(path: Path, text: str) -> None:
@@ -148,9 +191,7 @@ def load_file(model: type[M], path: Path, **defaults: object) -> M:
         data = defaults | _read(path)
         return model.model_validate(data, context=path.parent)
     except RecursionError:
-        raise UserError(
-            f"{path}: its lists or tables are nested too deeply. No key needs a list in a list."
-        ) from None
+        raise _too_deep(path) from None
     except ValidationError as failure:
         errors = failure.errors()
         # A list whose items are all wrong is reported as too short as well.

@@ -30,6 +30,7 @@ from nightring.suites.fields import (
     Seconds,
     Section,
     Share,
+    ShareOrAll,
     SlurmWord,
     Text,
     choice,
@@ -115,6 +116,8 @@ class Retention(Section):
 class Site(Section):
     name: Name | None = None  # default: Slurm's ClusterName, or "local"
     production: bool = False
+    runs: Place | None = None
+    min_coverage: ShareOrAll = 0.8  # of the nodes; with less, a verdict is incomplete
 
     partition: SlurmWord | None = None
     account: SlurmWord | None = None

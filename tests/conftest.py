@@ -19,7 +19,8 @@ def shared():
 
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path_factory, monkeypatch):
-    """No test reads the user's site file."""
+    """No test reads the user's site file, or adds to the user's runs."""
+    monkeypatch.delenv("NIGHTRING_RUNS", raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
 
 

@@ -1,13 +1,13 @@
 """What a release offered stays: its names, and the files that its users stored.
 
-stored/names.txt only grows: UPDATE_GOLDEN=1 adds what is new. stored/format-*/ is never edited.
+UPDATE_GOLDEN=1 adds what is new to stored/names.txt. A name that leaves it needs its upgrade step
+in CHANGELOG.md. stored/format-*/ is never edited.
 """
 
 import csv
 import inspect
 import json
 import os
-import pickle
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,6 @@ from stored_runs import unpack
 
 import nightring
 from nightring.cli import main
-from nightring.model import Hunt, Limits
 from nightring.planning import plan
 from nightring.runs.records import FORMAT
 from nightring.runs.store import RunStore
@@ -163,17 +162,18 @@ def test_its_nights_and_its_acceptance_judge_a_new_night(tmp_path, busbw, is_low
     assert {fault.part.name for fault in review.memory.all_faults} == {"worker-1"}
 
 
-def test_the_paths_in_pickles_and_schedules_are_there():
-    names = """cli:main jobs:Tool jobs:Program jobs:Request schedule.__main__:main driver.call:main
-    driver.probe:main driver.job:main driver.launch:Job schedulers.submit:_main model:Task"""
-    assert all(callable(resolve_name(f"nightring.{name}")) for name in names.split())
+def test_the_paths_in_installed_schedules_and_scripts_are_there():
+    assert all(callable(resolve_name(f"nightring.{n}:main")) for n in ("cli", "schedule.__main__"))
 
 
-def test_a_hunt_that_the_first_release_queued_gains_the_newer_fields():
-    queued = Hunt(Limits(), rounds=7)
-    for name in ("survey", "waits_for", "network", "min_line_share", "memory"):
-        del vars(queued)[name]
-    assert vars(pickle.loads(pickle.dumps(queued))) == vars(Hunt(Limits(), rounds=7))
+def test_a_run_that_an_older_release_left_unfinished_opens_and_says_what_to_do(tmp_path):
+    (run,) = shutil.copytree(STORED / "format-1/runs", tmp_path / "runs").iterdir()
+    info = json.loads((run / "run.json").read_text())
+    info |= {"ended_at": None, "versions": {"nightring": "0.0.9"}}
+    (run / "run.json").write_text(json.dumps(info))
+    next(run.glob("tasks/*/result.json")).unlink()
+    done = call("status", run)
+    assert "0.0.9 left this run unfinished" in done.stderr and "nightring cancel" in done.stderr
 
 
 def test_a_run_of_a_newer_format_is_refused(tmp_path):

@@ -105,7 +105,8 @@ def test_an_option_with_a_secret_is_not_in_the_batch_script(programs, tmp_path):
     programs(sbatch=f'echo "$@" >{tmp_path}/given; echo Submitted batch job 7')
     Path("nightring.toml").write_text('sbatch_options = ["--comment=token=hunter2", "--nice=3"]')
     site = load_site()
-    task = plan.make_tasks(load_suite("smoke"), site, CLUSTER)[0]
+    Path("s.toml").write_text("[[benchmark]]\nname='b'\ntool='command'\nnodes=2\ncommand='true'")
+    (task,) = plan.make_tasks(load_suite("s.toml"), site, CLUSTER)
     (folder := tmp_path / "attempt").mkdir()
     job = Job("slurm", "run", task, 1, "tag", folder, ".")
     secrets = {name: site.env[name] for name in task.launch.secrets}

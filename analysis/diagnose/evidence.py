@@ -4,7 +4,7 @@ from nightring.analysis.diagnose.causes import Cause
 from nightring.analysis.diagnose.clues import Clues
 from nightring.analysis.diagnose.matching import shape
 from nightring.analysis.diagnose.places import Line
-from nightring.analysis.logs.redact import strike
+from nightring.secrets import strike
 
 _WIDTH = 240  # of a line of evidence
 _ERRORS = ("unknown", "error", "abort", "death", "exit")

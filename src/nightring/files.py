@@ -8,18 +8,24 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nightring import sharing
 from nightring.errors import UserError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which takes its place if the block succeeds."""
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path beside `path`, which takes its place if the block succeeds.
+
+    Unless it is private, the file is shared as its folder is.
+    """
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        sharing.make_folder(path.parent)
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
+        if not private:
+            sharing.share(scratch)
         scratch.replace(path)
     except OSError as error:
         raise UserError(
@@ -32,7 +38,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: Path, content: str | bytes, private: bool = False) -> None:
-    with replacing(path) as scratch:
+    with replacing(path, private) as scratch:
         scratch.touch(0o600 if private else 0o666)
         scratch.write_bytes(
             content.encode(errors="replace") if isinstance(content, str) else content

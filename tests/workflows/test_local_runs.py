@@ -31,7 +31,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def start(*args, **options):
-    argv = [sys.executable, "-m", "nightring", *args, "--backend=local", "--json"]
+    argv = [sys.executable, "-m", "nightring", *args, "--json"]
+    if args[0] in ("run", "plan", "doctor", "hunt"):
+        argv.append("--backend=local")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(argv, text=True, **pipes, **options)
 

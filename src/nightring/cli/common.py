@@ -10,22 +10,69 @@ import click
 
 from nightring.wording import plain
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., object])
+
+# Keys of a context's `meta`. --site and --host are eager, so they are known before --runs.
+SITE_FILE, HOST, _RUNS_NAMED = "nightring.site_file", "nightring.host", "nightring.runs_named"
+
+
+def remember_as(key: str) -> Callable[[click.Context, click.Parameter, T], T]:
+    def remember(context: click.Context, _: click.Parameter, value: T) -> T:
+        context.meta[key] = value
+        return value
+
+    return remember
+
+
+def _find_runs(context: click.Context, _: click.Parameter, given: Path | None) -> Path | None:
+    """With --host it stays None unless it was given, as the login node looks for its own."""
+    if context.resilient_parsing or context.meta.get(HOST):
+        return given
+    from nightring.suites.load import named_runs
+
+    named = given or named_runs(context.meta.get(SITE_FILE))
+    context.meta[_RUNS_NAMED] = named is not None
+    return named or Path("runs")
+
+
+def is_runs_named(context: click.Context) -> bool:
+    """Whether --runs, NIGHTRING_RUNS or the site file has named the folder of runs."""
+    return bool(context.meta[_RUNS_NAMED])
+
 
 runs_option = click.option(
     "--runs",
     type=click.Path(file_okay=False, path_type=Path),
-    default="runs",
+    callback=_find_runs,
     metavar="DIR",
-    help="Where runs are stored.  [default: ./runs]",
+    help="Where runs are stored.  [default: $NIGHTRING_RUNS, the site file's `runs`, then ./runs]",
 )
-site_option = click.option(
-    "--site",
-    "site_file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="The site file.  [default: ./nightring.toml, then ~/.config/nightring/nightring.toml]",
-)
+
+
+def _site_option(purpose: str, is_passed_on: bool) -> Callable[[F], F]:
+    return click.option(
+        "--site",
+        "site_file",
+        type=click.Path(dir_okay=False, path_type=Path),
+        is_eager=True,
+        expose_value=is_passed_on,
+        callback=remember_as(SITE_FILE),
+        metavar="FILE",
+        help=f"{purpose}  [default: ./nightring.toml, then ~/.config/nightring/nightring.toml]",
+    )
+
+
+def site_option(function: F) -> F:
+    return _site_option("The site file.", is_passed_on=True)(function)
+
+
+def site_for_runs_option(function: F) -> F:
+    """For a command that needs the site file only to find the runs."""
+    return _site_option("The site file whose `runs` is meant.", is_passed_on=False)(function)
+
+
+ignored_site_options = site_for_runs_option
 backend_option = click.option(
     "--backend",
     type=click.Choice(["auto", "slurm", "local"]),
@@ -95,14 +142,7 @@ def confirm(question: str) -> None:
         raise SystemExit(3) from None
 
 
-def ignored_site_options(function: F) -> F:
-    """A stored run knows its site and back end. Scripts may still pass both to every command."""
-    for name in ("--site", "--backend"):
-        function = click.option(name, hidden=True, expose_value=False)(function)
-    return function
-
-
 def stored_run_options(function: F) -> F:
     """For the commands that act on one stored run."""
-    function = runs_option(ignored_site_options(json_option(function)))
+    function = runs_option(site_for_runs_option(json_option(function)))
     return click.argument("run", required=False)(function)

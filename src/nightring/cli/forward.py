@@ -17,11 +17,12 @@ import click
 
 from nightring import files
 from nightring.cli import verbose
-from nightring.cli.common import confirm, say, warn
+from nightring.cli.common import SITE_FILE, confirm, say, warn
 from nightring.errors import UserError
 from nightring.remote.config import resolve
 from nightring.remote.connection import ConnectionFailed
 from nightring.remote.node import LoginNode
+from nightring.suites.load import RUNS_VARIABLE, written_runs
 from nightring.wording import plain
 
 _BUNDLED = Path(__file__).parent.parent / "suites"
@@ -77,6 +78,7 @@ class _Call:
 
     def prepare(self) -> list[str]:
         """Send the files, settle which run is meant, and return the command line for the node."""
+        self._settle_runs()
         self._send_files()
         arguments = [
             word
@@ -86,7 +88,7 @@ class _Call:
         ]
         is_about_a_run = self.name != "accept" and "since" not in self.values
         if "run" in self.context.params and is_about_a_run:
-            state = self._ask("status", *self._options("runs"), "--", *arguments)
+            state = self._ask("status", *self._options("runs", "site_file"), "--", *arguments)
             self.folder = state.get("run")
             arguments = [self.folder] if self.folder else arguments
             if self.name == "resume" and state.get("live"):
@@ -152,7 +154,7 @@ class _Call:
         goes_on = f"What was started on {self.node.target.alias} goes on."
         if self.name not in ("run", "resume", "hunt"):
             return goes_on
-        run = [self.folder] if self.folder else self._options("runs")
+        run = [self.folder] if self.folder else self._options("runs", "site_file")
         attach = shlex.join(["nightring", "resume", *self._options(*_HOST), *run])
         return f"{goes_on} Attach again with `{attach}`, or stop it likewise with `cancel`."
 
@@ -171,12 +173,29 @@ class _Call:
     def _on_run(self, *command: str) -> list[str]:
         return [*command, *self._options("as_json"), "--", str(self.folder)]
 
+    def _settle_runs(self) -> None:
+        """A site file from here has no folder of its own on the node, so its `runs` is passed on.
+
+        If that is relative, it is so to the home folder there, as --runs is.
+        """
+        site_file = self.context.meta.get(SITE_FILE)
+        here = Path(os.path.expanduser(site_file or "nightring.toml"))
+        if site_file:  # also for a command that needs it only to find the runs
+            self.values["site_file"] = site_file
+        if "runs" not in self.context.params or "runs" in self.values:
+            return
+        runs = os.environ.get(RUNS_VARIABLE)
+        if not runs and here.is_file():
+            runs = written_runs(here)
+        if runs:
+            self.values["runs"] = runs
+
     def _send_files(self) -> None:
         """Those that exist here are sent. Any other is the node's to find."""
         paths = {name: self.values.get(name) for name in ("suite", "site_file", "topology")}
         if paths["suite"] in [path.stem for path in _BUNDLED.glob("*.toml")]:
             paths["suite"] = None
-        if "site_file" in self.context.params:
+        if any(parameter.name == "site_file" for parameter in self.context.command.params):
             paths["site_file"] = paths["site_file"] or "nightring.toml"
         for name, path in paths.items():
             if path and (file := Path(os.path.expanduser(path))).is_file():

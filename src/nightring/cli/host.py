@@ -6,8 +6,12 @@ from typing import Any
 
 import click
 
+from nightring.cli.common import HOST, remember_as
+
 _host = click.option(
     "--host",
+    is_eager=True,
+    callback=remember_as(HOST),
     metavar="[USER@]HOST",
     help="Do it on that login node, over SSH. Suite and site files are sent; --runs is there.",
 )

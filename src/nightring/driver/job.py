@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from threading import Event
 
-from nightring import files, hostlist
+from nightring import files, hostlist, sharing
 from nightring.driver import facts, inventory, own_job, setup, void
 from nightring.driver.launch import Job
 from nightring.driver.readiness import wait_for_nodes
@@ -57,6 +57,7 @@ def main(job: Job) -> None:
         ended = _run(job, stop, start, has_gpus=bool(found and found.gpu_vendor))
         if job.look_script and not stop.is_set():
             _look_for_the_next_run(job.look_script)
+    sharing.share_all(job.folder)
     _record(job, "exit.json", ended)
     if ended.status != 0:
         sys.exit(1)

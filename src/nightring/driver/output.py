@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from nightring import sharing
 from nightring.secrets import hide
 
 JOB_BYTES, HUNT_TEST_BYTES = 64_000_000, 2_000_000
@@ -24,8 +25,9 @@ class Output:
     """
 
     def __init__(self, path: Path, limit: int, secrets: Collection[str]) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        sharing.make_folder(path.parent)
         self._file, self._limit, self._secrets = path.open("wb"), limit, secrets
+        sharing.share(path)
         self._room = {"start": limit // 2, "tables": limit // 8, "others": limit // 8}
         self._end: deque[bytes] = deque()
         self._end_bytes = self._dropped = 0

@@ -191,3 +191,15 @@ def is_superseded(store: RunStore) -> bool:
 
 def schedule_folders(runs: Path) -> set[Path]:
     return {path.parent for path in runs.glob("schedule/*/schedule.json")}
+
+
+def has_cluster_runs(runs: Path) -> bool:
+    """Whether a run here used Slurm, or a schedule will. Imports and local runs do not count."""
+    return bool(schedule_folders(runs)) or any(map(_used_slurm, reversed(folders(runs))))
+
+
+def _used_slurm(folder: Path) -> bool:
+    """It goes by the text, so that a damaged run or one of a newer format counts too."""
+    with suppress(OSError):
+        return re.search(rb'"backend":\s*"slurm"', (folder / "run.json").read_bytes()) is not None
+    return False

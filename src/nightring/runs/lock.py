@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 from flufl.lock import Lock, LockError, TimeOutError
 
+from nightring import sharing
 from nightring.errors import UserError
 
 LEASE_S = 120  # after which another host takes over from a coordinator that has died
@@ -106,6 +107,9 @@ def check(held: Lock) -> None:
 
 def _take(lock: Lock) -> None:
     for _ in range(3):  # a try that finds the lease over only breaks it
+        claim = Path(lock.claimfile)  # it becomes the lock file, which colleagues must read
+        claim.touch()
+        sharing.share(claim)
         with suppress(TimeOutError):
             return lock.lock(timeout=timedelta(milliseconds=50))
     owner = ""

@@ -45,7 +45,7 @@ def _compress(folder: Path) -> None:
         ):
             shutil.copyfileobj(plain, packed)
         log.unlink()
-    (folder / _COMPRESSED).touch()
+    files.write(folder / _COMPRESSED, "")
 
 
 def _prune(folder: Path) -> None:
@@ -55,4 +55,4 @@ def _prune(folder: Path) -> None:
         log.unlink()
     for scripts in sorted(folder.glob("tasks/*/*/submitit")):
         shutil.rmtree(scripts)
-    (folder / _PRUNED).touch()
+    files.write(folder / _PRUNED, "")

@@ -56,7 +56,8 @@ def examine(folder: Path, tables: Tables, now: float) -> ScheduleState:
 
 
 def _entry_problem(schedule: Schedule, tables: Tables) -> str | None:
-    if schedule.kind == "crontab" and schedule.host != socket.gethostname():
+    is_elsewhere = schedule.kind == "crontab" and schedule.host != socket.gethostname()
+    if is_elsewhere or schedule.is_a_colleagues:
         return None  # that table cannot be read from here, but its nights can be counted
     text = tables.get(schedule.kind, "")
     if table.folders(text).get(schedule.name) != schedule.folder:
@@ -81,7 +82,7 @@ def _night_problems(schedule: Schedule, night: RunStore | None, now: float) -> I
             if reason := jobs.stuck(turn_name(info), schedule.has_accounting):
                 yield f"The night {info.id} is stuck. {jobs.stuck_advice(reason, schedule)}"
                 return
-            if is_stopped(night):
+            if not schedule.is_a_colleagues and is_stopped(night):
                 yield (
                     f"The night {info.id} was interrupted. The entry's next firing resumes it, "
                     f"and so does `nightring resume`. {log}"

@@ -74,6 +74,7 @@ def prepare(
         options=jobs.site_options(site, cluster, own.caps),
         max_minutes=own.caps.minutes.value if own.caps.minutes else None,
         has_accounting=cluster.accounting,
+        uid=os.getuid(),
     )
     if not schedule.runs.isprintable() or "\\" in schedule.runs:
         raise UserError(
@@ -182,6 +183,8 @@ def install(schedule: Schedule) -> bool:
         if not path.exists() or path.read_bytes() != os.fsencode(text):
             files.write(path, os.fsencode(text))
             changed = True
+    if not (log := schedule.folder / "schedule.log").exists():
+        files.write(log, "")  # or job.sh would make it, with a umask that knows of no colleague
     if schedule.kind == "scrontab" and not has_job(schedule):
         tables[schedule.kind] = table.replaced(tables[schedule.kind], schedule.name)
     for kind, text in sorted(tables.items(), key=lambda item: item[0] != schedule.kind):
@@ -241,7 +244,9 @@ def remove(folder: Path) -> str | None:
         if table.folders(text).get(folder.name) == folder:
             table.write(kind, table.replaced(text, folder.name))
             schedule = None
-    if schedule and schedule.kind == "crontab" and schedule.host != socket.gethostname():
+    if schedule and schedule.is_a_colleagues:
+        warning = "its entry, which now does nothing, is a colleague's. Ask them to remove it too."
+    elif schedule and schedule.kind == "crontab" and schedule.host != socket.gethostname():
         warning = f"its entry, which now does nothing, is on {schedule.host}. Remove it there too."
     _retire(folder)
     return warning

@@ -1,5 +1,6 @@
 """An installed schedule: its folder, runs/schedule/<name>/, its times and its nights."""
 
+import os
 import time
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -36,6 +37,12 @@ class Schedule:
     max_minutes: int | None = None  # by the limits of their partition, QOS and association
     format: int = 1
     has_accounting: bool = False  # Slurm is known to have a database of accounts
+    uid: int | None = None  # of the user who installed it
+
+    @property
+    def is_a_colleagues(self) -> bool:
+        """Then its entry and its jobs cannot be seen, but its nights can be counted."""
+        return self.uid not in (None, os.getuid())
 
     @property
     def name(self) -> str:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nightring import sharing
 from nightring.driver.launch import Job
 from nightring.errors import Refused, Unreachable
 from nightring.slurm_commands import clean_env
@@ -86,6 +87,7 @@ def _main() -> None:
         said, status = executor.submit(main, job).job_id, 0
     except Exception as error:
         said, status = str(error), 1
+    sharing.share_all(job.folder)
     with suppress(BrokenPipeError):
         os.write(answer, said.encode(errors="replace"))
     sys.exit(status)

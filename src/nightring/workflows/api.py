@@ -27,8 +27,9 @@ from nightring.runs import catalogue, lock
 from nightring.schedulers.discover import discover
 from nightring.secrets import secrets_in
 from nightring.slurm_commands import clean_env
-from nightring.suites.load import load_site
+from nightring.suites.load import load_site, runs_folder
 from nightring.units import parse_duration
+from nightring.workflows.cluster import check_fallback
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ class Coordinator:
 
     def __init__(
         self,
-        runs: str | Path = "runs",
+        runs: str | Path | None = None,
         backend: str = "auto",
         site: str | Path | None = None,
         *,
@@ -77,17 +78,21 @@ class Coordinator:
             raise UserError(f"backend={backend!r} is unknown. Choose from: auto, slurm, local.")
         if not (_is_count(max_parallel, 1) and _is_count(retries, 0)):
             raise UserError("max_parallel must be a whole number from 1, and retries one from 0.")
-        if not all(isinstance(path, str | os.PathLike) for path in (runs, site or "")):
-            raise UserError("runs must be the path of a folder, and site that of a file or None.")
+        if not all(
+            isinstance(path, str | os.PathLike) for path in (runs, site) if path is not None
+        ):
+            raise UserError("runs must be the path of a folder, and site that of a file, or None.")
         seconds = _seconds("timeout", timeout)  # a function need not print, so silence is no stall
         self._limits = Limits(
             seconds, _seconds("queue_timeout", queue_timeout), 2 * seconds, 2 * seconds
         )
         self._retries = int(retries)
         self._site = load_site(Path(site) if site else None)
+        runs = runs_folder(self._site.file) if runs is None else Path(runs)
         self._cluster = discover(self._site, backend)
+        check_fallback(self._cluster, backend, runs)
         self._store = catalogue.create(
-            Path(runs), "python", self._site, self._cluster, [], max_parallel=int(max_parallel)
+            runs, "python", self._site, self._cluster, [], max_parallel=int(max_parallel)
         )
         self._changed = threading.Condition()
         self._tasks: list[Task] = []  # the engine's thread alone writes to the store

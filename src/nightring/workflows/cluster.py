@@ -14,6 +14,7 @@ from nightring.errors import Say, SchedulerError, UserError
 from nightring.model import Cluster
 from nightring.planning import look, providers
 from nightring.planning.hunts import free_nodes
+from nightring.runs import catalogue
 from nightring.schedulers import client
 from nightring.schedulers.discover import discover
 from nightring.schedulers.options import as_words, for_small_job
@@ -41,6 +42,8 @@ def find_cluster(
     """
     providers.check(site)
     cluster = discover(site, backend, patience_s)
+    if runs:
+        check_fallback(cluster, backend, runs)
     if in_own_job:
         cluster = replace(cluster, caps=Caps(), max_time_s=None)
     if cluster.backend != "slurm" or site.gpus_per_node == 0 or runs is None:
@@ -60,6 +63,16 @@ def find_cluster(
                     cluster = replace(cluster, look_script=str(folder / "look.sh"))
     answers = _answers(folder, FRESH_S) or _answers(folder, float("inf"))
     return look.applied(cluster, site, look.read(answers, site) if answers else look.of_this_host())
+
+
+def check_fallback(cluster: Cluster, backend: str, runs: Path) -> None:
+    """Refuse to use this machine unasked where a cluster is meant. Its CPUs would pass."""
+    if backend == "auto" and cluster.backend == "local" and catalogue.has_cluster_runs(runs):
+        raise UserError(
+            f"{runs} holds the runs of a Slurm cluster, and PATH has no sbatch. Put Slurm's "
+            "commands on PATH, such as with `module load slurm`, or pass --backend local to use "
+            "this machine alone."
+        )
 
 
 def _folder(runs: Path, site: Site, cluster: Cluster, script: str) -> Path:

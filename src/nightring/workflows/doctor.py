@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nightring import files, hostlist
+from nightring import files, hostlist, sharing
 from nightring.analysis.fault_words import why_unusable
 from nightring.errors import SchedulerError, Unreachable, UserError
 from nightring.jobs import tools
@@ -215,4 +215,5 @@ def _storage(runs: Path, cluster: Cluster) -> Checkup:
     if cluster.backend == "slurm" and files.is_on_local_disk(there):
         fix = "The nodes must see this folder and this Python too; `nightring run smoke` proves it."
         return Checkup("runs", "note", f"{runs} seems to be on this machine's own disk", fix)
-    return Checkup("runs", "ok", f"{runs}, {free / 1e9:.0f} GB free")
+    shared = ", shared with its group" if sharing.is_shared(there) else ""
+    return Checkup("runs", "ok", f"{runs}, {free / 1e9:.0f} GB free{shared}")

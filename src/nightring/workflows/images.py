@@ -15,6 +15,7 @@ from nightring.containers.programs import ImageError
 from nightring.containers.runtime import DEFAULT_IMAGES
 from nightring.errors import Say, UserError
 from nightring.model import Container
+from nightring.suites.load import runs_folder
 from nightring.suites.site import Site
 from nightring.workflows.cluster import find_cluster
 
@@ -37,7 +38,7 @@ def _carry_out(steps: Iterable[tuple[Mapping[str, object], Callable[[], Result]]
 
 
 def import_images(names: Sequence[str], site: Site, backend: str, say: Say) -> list[Result]:
-    cluster, cache = find_cluster(site, backend, Path("runs")), Cache(site, say)
+    cluster, cache = find_cluster(site, backend, runs_folder(site.file)), Cache(site, say)
     if cluster.runtime == "none":
         raise UserError(
             "there is no container runtime to import for. Install pyxis or apptainer, "

@@ -12,7 +12,7 @@ from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nightring import files
+from nightring import files, sharing
 from nightring.analysis.diagnose.diagnosis import diagnose
 from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.parse_banner import note_date
@@ -67,7 +67,7 @@ def import_logs(
 ) -> tuple[RunStore, Summary]:
     """Store, judge and report on logs. A run of that date that has some of them gets the rest."""
     inputs = Inputs(names, runs, warn)
-    runs.mkdir(parents=True, exist_ok=True)
+    sharing.make_folder(runs)
     secrets = list(secrets_in({**os.environ, **site.env}).values())
     with TemporaryDirectory(dir=runs, prefix=".import-") as scratch:
         copies = []
@@ -104,8 +104,9 @@ def _store_results(store: RunStore, placed: Sequence[tuple[Task, _Copy]]) -> Non
     history = load_history(store)
     for task, copy in placed:
         output = store.path(task, 1, "output.log")
-        output.parent.mkdir(parents=True, exist_ok=True)
+        sharing.make_folder(output.parent)
         copy.file.replace(output)
+        sharing.share(output)
         attempt = Attempt(task.name, 1, task.slug, submitted_at=copy.at, hosts=copy.hosts)
         attempt = judge_attempt(store, history, task, attempt)
         assert attempt.outcome

@@ -18,12 +18,14 @@ def command(run: str | None, runs: Path, as_json: bool) -> None:
     \b
       nightring cancel
     """
-    from nightring.cli import show
-    from nightring.runs import catalogue
+    from nightring.cli import open_runs, show
+    from nightring.runs import catalogue, lock
     from nightring.workflows.run import cancel
 
     store = catalogue.find(runs, run)
     if store.run.info.ended_at is None:
+        if not lock.is_driven(store.folder):  # or else its coordinator ends the jobs
+            open_runs.check_owner(store)
         cancel(store, common.say)
     else:
         common.say("That run had already ended.")

@@ -3,7 +3,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nightring.cli.common import Omissions, echo, json_option, print_json, runs_option
+from nightring.cli.common import (
+    Omissions,
+    echo,
+    json_option,
+    print_json,
+    runs_option,
+    site_for_runs_option,
+)
 from nightring.cli.host import host_option
 from nightring.wording import plain
 
@@ -15,6 +22,7 @@ if TYPE_CHECKING:
 @click.argument("old", metavar="RUN")
 @click.argument("new", metavar="RUN")
 @runs_option
+@site_for_runs_option
 @json_option
 @host_option
 def command(old: str, new: str, runs: Path, as_json: bool) -> None:

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import click
 
-from nightring.cli.common import Omissions, json_option, print_json, runs_option
+from nightring.cli.common import (
+    Omissions,
+    json_option,
+    print_json,
+    runs_option,
+    site_for_runs_option,
+)
 from nightring.cli.host import host_option
 from nightring.errors import UserError
 
@@ -16,6 +22,7 @@ from nightring.errors import UserError
     "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Only from this date."
 )
 @runs_option
+@site_for_runs_option
 @json_option
 @host_option
 def command(task: str | None, since: datetime | None, runs: Path, as_json: bool) -> None:

@@ -18,9 +18,11 @@ def command(run: str | None, runs: Path, as_json: bool) -> None:
     \b
       nightring resume
     """
-    from nightring.cli import progress, show
+    from nightring.cli import open_runs, progress, show
     from nightring.runs import catalogue
     from nightring.workflows.run import run_to_completion
 
     store = catalogue.find(runs, run)
+    open_runs.check_owner(store)
+    open_runs.warn_if_upgraded(store)
     show.print_and_exit(store, as_json, run_to_completion(store, common.say, progress.announced))

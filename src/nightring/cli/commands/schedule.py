@@ -38,7 +38,6 @@ def command() -> None:
 )
 @common.runs_option
 @common.site_option
-@click.option("--backend", type=click.Choice(["auto", "slurm"]), hidden=True, expose_value=False)
 @common.json_option
 @host_option
 def install(
@@ -96,7 +95,7 @@ def install(
 
 def _on_installed(function: Callable[..., None]) -> click.Command:
     """A subcommand that acts on the schedules of a runs folder, or on that of one suite."""
-    function = common.ignored_site_options(common.json_option(host_option(function)))
+    function = common.site_for_runs_option(common.json_option(host_option(function)))
     return command.command()(click.argument("suite", required=False)(common.runs_option(function)))
 
 
@@ -160,8 +159,7 @@ def remove(suite: str | None, runs: Path, as_json: bool) -> None:
 
 
 def _anywhere() -> bool:
-    source = click.get_current_context().get_parameter_source("runs")
-    return source is click.core.ParameterSource.DEFAULT
+    return not common.is_runs_named(click.get_current_context())
 
 
 def _report(found: "list[ScheduleState]", runs: set[Path], as_json: bool) -> list[str]:
@@ -183,11 +181,12 @@ def _lines(health: "ScheduleState") -> list[str]:
 
     schedule, night = health.schedule, health.night
     where = f"crontab on {schedule.host}" if schedule.kind == "crontab" else schedule.kind
+    whose = "a colleague's" if schedule.is_a_colleagues else "your"
     last = "none yet"
     if night:
         last = f"{health.verdict}, started {utc(night.run.info.started_at)} ({night.folder})"
     return [
-        f'{schedule.suite} on {schedule.site}: "{schedule.times}" in UTC, from your {where}',
+        f'{schedule.suite} on {schedule.site}: "{schedule.times}" in UTC, from {whose} {where}',
         f"  Next start: {utc(health.next_start) if health.next_start else 'none'}",
         f"  Last night: {last}",
         *(f"  PROBLEM: {problem}" for problem in health.problems),

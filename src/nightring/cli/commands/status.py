@@ -19,11 +19,12 @@ def command(run: str | None, following: bool, runs: Path, as_json: bool) -> None
     \b
       nightring status --follow
     """
-    from nightring.cli import progress, show
+    from nightring.cli import open_runs, progress, show
     from nightring.runs import catalogue
     from nightring.workflows.run import follow
 
     store = catalogue.find(runs, run)
+    open_runs.warn_if_upgraded(store)
     if following:
         follow(store, progress.progress)
     show.print_and_exit(store, as_json)
