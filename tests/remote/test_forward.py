@@ -98,7 +98,7 @@ def test_a_date_stays_a_date_and_a_task_is_not_taken_for_a_run(login, far):
 
 def test_files_are_sent_privately_and_never_change(laptop, login, far):
     far()
-    (laptop.home / "nightring.toml").write_text("secret")
+    (laptop.home / "nightring.toml").write_text("# secret")
     (laptop.home / "smoke").write_text("not the bundled suite")
     for text in (b"first\xff", b"second"):
         (laptop.home / "my suite.toml").write_bytes(text)
@@ -111,8 +111,21 @@ def test_files_are_sent_privately_and_never_change(laptop, login, far):
     ]
     assert (Path(first[-1]).name, bundled[-1]) == ("my suite.toml", "smoke")
     site = login.home / first[1].removeprefix("--site=")
-    assert site.read_text() == "secret"
+    assert site.read_text() == "# secret"
     assert [path.stat().st_mode & 0o777 for path in (site, site.parent)] == [0o600, 0o700]
+
+
+def test_the_folder_of_runs_is_named_in_the_usual_order(laptop, login, far, monkeypatch):
+    far()
+    nightring("history", "--site=/etc/on-the-node.toml")
+    (laptop.home / "nightring.toml").write_text('runs = "~/books"')
+    nightring("history")
+    monkeypatch.setenv("NIGHTRING_RUNS", "/variable")
+    nightring("history")
+    nightring("history", "--runs=flag")
+    on_the_node, *named = calls(login)
+    assert on_the_node == ["history", "--site=/etc/on-the-node.toml", "--"]
+    assert [call[1] for call in named] == ["--runs=./books", "--runs=/variable", "--runs=flag"]
 
 
 def test_ten_megabytes_on_each_stream(far):

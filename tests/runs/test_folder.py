@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -14,6 +15,7 @@ import nightring
 from nightring import files
 from nightring.cli import main
 from nightring.errors import UserError
+from nightring.model import Attempt, Task
 from nightring.runs import catalogue, lock
 from nightring.suites.load import load_site
 from nightring.suites.site import Site
@@ -105,6 +107,18 @@ def test_no_more_is_opened_than_the_folder_asks(secretive, tmp_path, mode, of_fo
     files.write(path := tmp_path / "runs/accepted/a.json", "")
     modes = [stat.S_IMODE(made.stat().st_mode) for made in (tmp_path, path.parent, path)]
     assert modes == [mode, of_folder, of_file]
+
+
+@pytest.mark.parametrize("command", ["resume", "cancel"])
+def test_a_colleagues_jobs_are_not_taken_over(command, monkeypatch):
+    task = Task("t", "t", "t", "command", 1)
+    store = catalogue.create(Path("runs"), "suite", Site(), CLUSTER, [task])
+    store.save_attempt(task, Attempt("t", 1, "tag", 0, job_id="7"))
+    monkeypatch.setattr("os.geteuid", lambda: os.getuid() + 1)
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: SimpleNamespace(pw_name="ann"))
+    done = call(command)
+    assert done.exit_code == 2 and "Ask ann" in done.stderr
+    assert not store.is_cancelled()
 
 
 def test_only_a_folder_with_a_clusters_runs_refuses_to_fall_back(monkeypatch):

@@ -4,11 +4,13 @@ import shlex
 from dataclasses import replace
 
 import pytest
+from pretend import CLUSTER
 
 from nightring.analysis import queue_reasons, verdicts
+from nightring.cluster_facts import Caps
 from nightring.errors import UserError
-from nightring.model import Attempt, Outcome, Run, RunInfo
-from nightring.planning import plan
+from nightring.model import Attempt, Launch, Outcome, Run, RunInfo, Task
+from nightring.planning import obstacles, plan
 from nightring.schedulers import accounts, options
 from nightring.schedulers.discover import discover
 from nightring.schedulers.waiting import can_never_start
@@ -242,3 +244,11 @@ def test_an_invalid_account_is_final_only_with_accounting():
     assert can_never_start("InvalidAccount", has_accounting=True)
     assert not can_never_start("InvalidAccount", has_accounting=False)
     assert can_never_start("InvalidQOS", has_accounting=False)
+
+
+def test_a_closed_partition_keeps_its_reason_apart_from_its_fix():
+    caps = Caps(closed="Partition a. b is closed to QOS low", closed_fix="Set `qos`.")
+    cluster = replace(CLUSTER, caps=caps)
+    task = Task("t", "t", "t", "command", 1, launch=Launch(("true",)))
+    settled = obstacles.checked(task, Site(), cluster).settled
+    assert (settled.reason, settled.advice) == (caps.closed, caps.closed_fix)

@@ -116,7 +116,7 @@ def test_a_secret_reaches_no_stored_file_and_a_result_comes_back_whole(tmp_path)
         {"queue_timeout": float("nan")},
         {"max_parallel": "2"},
         {"retries": 1.5},
-        {"runs": None},
+        {"runs": 3},
         {"site": 3},
         {"backend": None},
     ],
