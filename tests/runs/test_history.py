@@ -307,7 +307,7 @@ def test_damaged_runs_are_left_out_and_reported(runs):
     assert len(bandwidth(store).points) == 7
     told = zip((cut, emptied, newer, gutted), load_history(store).damaged, strict=True)
     assert all(folder.name in sentence for folder, sentence in told)
-    done = nightring(runs, "history")
+    done = nightring(runs, "history", status=3)
     assert len({row["run"] for row in csv.DictReader(io.StringIO(done.stdout))}) == 7
     assert all(folder.name in done.stderr for folder in (cut, emptied, newer, gutted))
 
