@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_ARGS)
 
-.PHONY: nightly schedule images test pytest lint test-lab test-modern test-gpu lab lab-down bench
+.PHONY: nightly schedule images test pytest lint simulate test-lab test-modern test-gpu lab lab-down bench
 
 nightly: $(VENV)/.installed
 	@$(BIN)/nightring run nightly $(ARGS)
@@ -25,6 +25,13 @@ lint: $(VENV)/.developer
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Random fortnights on a made-up cluster:  make simulate STORIES=200 SEED=5000
+STORIES ?= 2000
+SEED ?= 0
+simulate: $(VENV)/.developer
+	@PYTHONPATH=tests$${PYTHONPATH:+:$$PYTHONPATH} $(BIN)/python -m simulator \
+	  --stories $(STORIES) --seed $(SEED) $(ARGS)
 
 test-lab: $(VENV)/.developer
 	tests/lab/packages.sh

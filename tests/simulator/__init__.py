@@ -1,0 +1,16 @@
+"""A simulator that knows the truth. It plays stories on a made-up cluster and judges nightring.
+
+    make simulate STORIES=200 SEED=1
+    PYTHONPATH=tests python -m simulator --replay 17       # the story of that seed, step by step
+    PYTHONPATH=tests python -m simulator --replay FILE     # a story that was printed earlier
+
+| file | job |
+| --- | --- |
+| `world`, `kinds`, `network`, `slurm` | the cluster, what can break in it, and how it behaves |
+| `witness` | what each job tested and read, and so what it could have seen |
+| `events`, `play` | the steps of a story: what happens to the cluster, and what is typed |
+| `adapter` | the only file that imports nightring |
+| `books`, `rules/` | the faults that nightring has listed, and the rules that it must keep |
+| `excuses` | the kinds of story that are not judged yet |
+| `generate`, `shrink` | random stories, and making a failed one short |
+"""

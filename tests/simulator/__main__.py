@@ -1,0 +1,96 @@
+"""Plays many stories, counts those that break each rule, and prints short examples."""
+
+import argparse
+import sys
+import textwrap
+import time
+from collections import Counter, defaultdict
+from contextlib import nullcontext
+from multiprocessing import Pool
+from pathlib import Path
+
+from simulator import generate
+from simulator.play import play
+from simulator.rules import RULES
+from simulator.shrink import shrink
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m simulator", description=__doc__)
+    parser.add_argument("--stories", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=0, help="that of the first story")
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--examples", type=int, default=10, help="how many checks get one")
+    parser.add_argument("--replay", metavar="SEED_OR_FILE", help="play one story, step by step")
+    parser.add_argument("--shrink", metavar="SEED_OR_FILE", help="shrink one story's breaches")
+    options = parser.parse_args()
+    if options.replay:
+        story = _story(options.replay)
+        print(story.strip().splitlines()[0])
+        return bool(play(story, tell=print).breaches)
+    if options.shrink:
+        story = _story(options.shrink)
+        checks = dict.fromkeys(breach.check for _, breach in play(story).breaches)
+        for check in checks:
+            print(shrink(story, check), end="\n\n")
+        return bool(checks)
+    with Pool(options.processes) if options.processes > 1 else nullcontext() as pool:
+        return _play_many(options, pool.imap if pool else map)
+
+
+def _story(name):
+    return generate.story(int(name)) if name.isdigit() else Path(name).read_text()
+
+
+def _play_seed(seed):
+    return play(generate.story(seed))
+
+
+def _shrink_seed(example):
+    seed, check = example
+    return seed, shrink(generate.story(seed), check)
+
+
+def _play_many(options, apply):
+    seeds, began = range(options.seed, options.seed + options.stories), time.monotonic()
+    results = {}
+    for seed, result in zip(seeds, apply(_play_seed, seeds), strict=True):
+        results[seed] = result
+        if len(results) % 100 == 0:
+            print(f"{len(results)} stories played", file=sys.stderr)
+    print(f"{len(seeds)} stories from seed {options.seed}, in {time.monotonic() - began:.0f} s.")
+    _print_excuses(results.values())
+    examples = _print_breaches(results)
+    for seed, story in apply(_shrink_seed, examples[: options.examples]):
+        print(f"\nSeed {seed}, shrunk:\n{textwrap.indent(story, '    ')}", flush=True)
+    return bool(examples)
+
+
+def _print_excuses(results):
+    runs = sum(result.runs for result in results)
+    excused = sum(result.excused_runs for result in results)
+    print(f"{excused / runs:.1%} of {runs} nights and other runs are not fully judged yet:")
+    for name, number in sum((result.excuses for result in results), Counter()).most_common():
+        print(f"  {number / runs:6.1%}  {name}")
+
+
+def _print_breaches(results):
+    """Return a seed for each check that was broken: the one that broke it soonest."""
+    first_lines = defaultdict(dict)  # by rule and check, and then by seed
+    for seed, result in results.items():
+        for line, breach in result.breaches:
+            first_lines[breach.rule, breach.check].setdefault(seed, line)
+    examples = []
+    for rule in RULES:
+        checks = {check: seeds for (its, check), seeds in first_lines.items() if its == rule}
+        print(f"{len(set().union(*checks.values())):5} stories break the rule '{rule}'")
+        for check, lines in sorted(checks.items(), key=lambda item: -len(item[1])):
+            soonest = sorted(lines, key=lines.get)[:4]
+            print(f"      {len(lines):5}  {check} (seeds {', '.join(map(str, soonest))})")
+            examples.append((soonest[0], check))
+    sys.stdout.flush()
+    return examples
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,184 @@
+"""What can happen to the cluster between commands. Each function is a word of a story.
+
+A target is `w1`, `w1,w2`, `all`, any of those with a device such as `w1:mlx5_0`, a switch, or
+`fabric`. An event whose target does not exist does nothing, so any line of a story may be dropped.
+"""
+
+from simulator.kinds import KINDS
+from simulator.slurm import set_drain
+
+
+def _machines(world, target):
+    names = target.partition(":")[0]
+    if names == "all":
+        return world.present("main")
+    return [machine for machine in world.present() if machine.name in names.split(",")]
+
+
+def _slot(target):
+    return target.partition(":")[2] or None
+
+
+def _defects(world, target):
+    if target == "fabric":
+        return [defect for defect in world.active() if defect.kind.part == "fabric"]
+    if switch := world.switch(target):
+        return [defect for defect in world.active() if defect.switch is switch]
+    machines, slot = _machines(world, target), _slot(target)
+    return [d for d in world.active() if d.machine in machines and slot in (None, d.slot)]
+
+
+def spoil(world, kind, target, loss=None):
+    """`break slow-nic w1:mlx5_0 30` takes 30% from that NIC."""
+    share = None if loss is None else 1 - int(loss) / 100
+    part, slot = KINDS[kind].part, _slot(target)
+    if part == "fabric":
+        world.spoil(kind, share)
+    elif part == "switch":
+        if switch := world.switch(target):
+            world.spoil(kind, share, switch=switch)
+    else:
+        for machine in _machines(world, target):
+            if slot is None or slot in machine.devices:
+                world.spoil(kind, share, machine, slot)
+
+
+def repair(world, target, kind=None):
+    """End the target's defects, or those of one kind. The hardware stays."""
+    for defect in _defects(world, target):
+        if kind in (None, defect.kind.name):
+            defect.ending = "repaired"
+
+
+def replace(world, target):
+    """Put a new device, machine or switch in the place of the old one."""
+    for defect in _defects(world, target):
+        defect.ending = "replaced"
+    for machine in _machines(world, target):
+        for slot in list(machine.devices):
+            if _slot(target) in (None, slot):
+                world.fit_new_device(machine, slot)
+        machine.disturbances += 1
+        world.reboot(machine)
+
+
+def reboot(world, target):
+    """A reboot mends nothing, so it also stands for a false repair."""
+    for machine in _machines(world, target):
+        world.reboot(machine)
+
+
+def busy(world, target):
+    for machine in _machines(world, target):
+        machine.is_busy = machine.in_service
+
+
+def free(world, target):
+    for machine in _machines(world, target):
+        machine.is_busy = False
+
+
+def drain(world, target):
+    for machine in _machines(world, target):
+        machine.is_busy = False
+        set_drain(machine, "a colleague is at work on it")
+
+
+def undrain(world, target):
+    for machine in _machines(world, target):
+        if machine.drain_reason:
+            set_drain(machine, "")
+
+
+def lose(world, target):
+    for machine in _machines(world, target):
+        machine.is_lost, machine.is_busy = True, False
+        machine.disturbances += 1
+
+
+def revive(world, target):
+    for machine in _machines(world, target):
+        if machine.is_lost:
+            machine.is_lost = False
+            world.reboot(machine)
+
+
+def rename(world, old, new):
+    if switch := world.switch(old):
+        switch.name = new
+    elif machine := world.machine(old):
+        machine.name = new
+        machine.disturbances += 1
+
+
+def swap(world, first, second):
+    """Two switches or two machines trade names. Slurm's drain stays with the name."""
+    one, other = world.switch(first), world.switch(second)
+    if one and other:
+        one.name, other.name = second, first
+        return
+    one, other = world.machine(first), world.machine(second)
+    if one and other:
+        one.name, other.name = second, first
+        reasons = one.drain_reason, other.drain_reason
+        set_drain(one, reasons[1])
+        set_drain(other, reasons[0])
+
+
+def remove(world, target):
+    """Take machines out of Slurm. A switch leaves with all of its machines."""
+    under = [machine for machine in world.present() if machine.switch.name == target]
+    for machine in under or _machines(world, target):
+        machine.is_present = False
+        machine.disturbances += 1
+
+
+def restore(world, name):
+    """Bring back a machine that was removed, as broken as it was."""
+    for machine in world.machines:
+        if machine.name == name and world.machine(name) is None:
+            machine.is_present = True
+            world.reboot(machine)
+
+
+def hide(world, what, target):
+    for machine in _machines(world, target):
+        machine.hidden.add(what)
+        machine.has_hidden_ports |= what == "ports"
+
+
+def show(world, target):
+    for machine in _machines(world, target):
+        machine.hidden.clear()
+
+
+def hca(world, rule=""):
+    """Set NCCL_IB_HCA on all nodes, or unset it."""
+    world.hca_rule = rule
+
+
+def clock(world, days):
+    """Set the login node's clock so many days ahead."""
+    world.clock_error = int(days) * 86400.0
+
+
+def batch(world, nodes):
+    """Let a job have so many nodes at most, or any number for 0."""
+    world.batch = int(nodes)
+
+
+def wait(world, days):
+    for _ in range(int(days)):
+        world.next_morning()
+
+
+# Between runs, nightring has no way to learn of these.
+OF_HARDWARE = {"break": spoil} | {
+    event.__name__: event for event in (repair, replace, reboot, hide, show, hca, batch, busy, free)
+}
+# These change what Slurm or the clock tells it.
+OF_SLURM = {
+    event.__name__: event
+    for event in (drain, undrain, lose, revive, rename, swap, remove, restore, clock, wait)
+}
+EVENTS = OF_HARDWARE | OF_SLURM

@@ -1,0 +1,102 @@
+"""No fault closes as a repair unless it was repaired, and each repair closes once it is tested."""
+
+from simulator.books import key_of, label
+from simulator.rules import CLOSES
+from simulator.turn import Breach
+from simulator.world import DAY, HOUR
+
+QUIET_S = 7 * DAY + HOUR
+PASSES_AFTER_FLAKY = 20
+
+
+def check(turn):
+    closed = turn.run.data.get("closed", ()) if turn.run else ()
+    endings = {key_of(fault): fault["ending"] for fault in closed}
+    for entry in turn.books.dropped:
+        yield from _check_ending(turn, entry, endings.get(key_of(entry.fault)))
+    if turn.run:
+        yield from _check_returns(turn)
+        for entry in turn.books.entries.values():
+            if _is_shown_repaired(turn, entry):
+                text = f"{label(entry.fault)} is open, though it was repaired and has passed"
+                yield Breach(CLOSES, "a tested repair stays open", text)
+
+
+def _check_ending(turn, entry, ending):
+    """A fault that vanishes with no ending counts as repaired, unless there is a better reason."""
+    books = turn.books
+    if ending == "withdrawn":
+        return
+    if ending in (None, "gone") and _has_left(turn.world, entry):
+        return
+    if ending == "gone":
+        yield Breach(CLOSES, "gone, but still there", f"{label(entry.fault)} ended as gone")
+        return
+    left = [d for d in entry.causes if d.is_active and d not in books.vouched]
+    untold = [defect for defect in left if not books.explain(defect)]
+    if ending is None and not untold:
+        return
+    if left and (len(left) == len(entry.causes) or entry.sure_causes.intersection(untold)):
+        defect = min(untold or left, key=str)
+        check = f"closed with no repair ({_family(defect)})"
+        yield Breach(CLOSES, check, f"{label(entry.fault)} closed, but there is still {defect}")
+
+
+def _family(defect):
+    if defect.kind.shows_in in ("pairs", "alone"):
+        return "speed"
+    return defect.kind.shows_in
+
+
+def _has_left(world, entry):
+    """Tell whether the name that the fault had no longer stands for its hardware."""
+    if entry.fault["node"]:
+        return entry.machine is None or world.machine(entry.fault["node"]) is not entry.machine
+    if entry.fault["switch"]:
+        has_nodes = any(machine.switch is entry.switch for machine in world.present())
+        return not has_nodes or entry.switch.name != entry.fault["switch"]
+    return any(d.machine and not d.machine.is_present for d in entry.causes)
+
+
+def _check_returns(turn):
+    """To return a node to service is to call it repaired."""
+    for machine in turn.drained_before:
+        if machine.drain_reason:
+            continue
+        for defect in turn.world.active():
+            if defect.machine is not machine or defect in turn.books.vouched:
+                continue
+            is_waived = any(defect in entry.waived for entry in turn.books.entries.values())
+            if defect in turn.books.reported and not is_waived:
+                yield Breach(CLOSES, "resumed with no repair", f"it still has {defect}")
+
+
+def _is_shown_repaired(turn, entry):
+    world, witness = turn.world, turn.witness
+    if entry.probe != turn.probe:
+        return False
+    if entry.fault["node"]:
+        machines = [entry.machine] if entry.machine else []
+    else:  # it takes the whole partition to load a switch or the fabric
+        machines = world.present(entry.partition)
+        if not any(set(machines) <= set(job.machines) for job in witness.hunts()):
+            return False
+    if not machines or not all(map(witness.has_passed, machines)):
+        return False
+    defects = [defect for defect in world.defects if entry.holds(defect)]
+    was_flaky = entry.fault["kind"] == "flaky" or any(d.kind.name == "flaky-node" for d in defects)
+    if was_flaky and min(witness.clean_tests[m] for m in machines) < PASSES_AFTER_FLAKY:
+        return False
+    return all(_is_over(turn, defect) for defect in defects)
+
+
+def _is_over(turn, defect):
+    if defect.is_active:
+        return False
+    if defect.machine and not defect.machine.is_present:
+        return False
+    if not defect.last_sign_at or defect.ending == "replaced" or defect in turn.books.vouched:
+        return True
+    if defect.kind.name == "port-down" and defect in turn.books.reported:
+        return True  # otherwise it looks like a flap
+    return turn.witness.quiet_for(defect) >= QUIET_S

@@ -1,0 +1,70 @@
+"""No part that was never broken is blamed or drained."""
+
+from simulator.books import label
+from simulator.kinds import READING_FAULTS
+from simulator.rules import NOT_BLAMED
+from simulator.turn import Breach
+
+
+def check(turn):
+    for entry in turn.books.newly_blamed:
+        if not _was_broken(turn.world, entry):
+            is_of_speed = entry.fault["kind"] not in READING_FAULTS
+            check = f"a healthy {_part(entry)} is blamed"
+            yield Breach(NOT_BLAMED, check, label(entry.fault), is_of_speed, not is_of_speed)
+    if turn.run:
+        yield from _check_names(turn)
+        yield from _check_drains(turn)
+        yield from _check_healthy_night(turn)
+
+
+def _part(entry):
+    if entry.is_of_fabric:
+        return "fabric"
+    if entry.fault["switch"]:
+        return "switch"
+    return "device" if entry.slot else "node"
+
+
+def _was_broken(world, entry):
+    defects = [defect for defect in world.defects if entry.explains(defect)]
+    is_of_reading = entry.fault["kind"] in READING_FAULTS
+    if entry.fault["node"]:
+        may_lack_ports = is_of_reading and entry.machine and entry.machine.has_hidden_ports
+        return bool(defects or may_lack_ports)
+    if is_of_reading:  # the same defect on several nodes may be told as one
+        return len({defect.machine for defect in defects}) > 1
+    return any(defect.machine is None for defect in defects)
+
+
+def _check_names(turn):
+    """Once a machine has been read under a new name, its faults have that name."""
+    for entry in turn.books.entries.values():
+        machine = entry.machine
+        if not entry.fault["node"] or not machine or machine.name == entry.fault["node"]:
+            continue
+        is_same_hardware = all(defect.ending != "replaced" for defect in entry.causes)
+        if is_same_hardware and turn.witness.was_identified(machine):
+            text = f"{label(entry.fault)} belongs to the machine that is now {machine.name}"
+            yield Breach(NOT_BLAMED, "a fault stays with the old name", text)
+
+
+def _check_drains(turn):
+    for machine in turn.world.present():
+        if machine.drain_reason and machine not in turn.drained_before:
+            was_broken = any(defect.machine is machine for defect in turn.world.defects)
+            if not (was_broken or machine.has_hidden_ports):
+                yield Breach(NOT_BLAMED, "a healthy node is drained", machine.name, True)
+
+
+def _check_healthy_night(turn):
+    """A healthy fleet must pass, or the other rules could be kept by never passing."""
+    machines = turn.world.present(turn.partition)
+    if not turn.is_survey_alone or turn.run.exit == 0 or turn.books.entries:
+        return
+    if turn.world.active() or turn.world.clock_error:
+        return
+    if any(defect.kind.name == "flaky-node" for defect in turn.world.defects):
+        return  # it may be a suspect for long
+    if machines and all(map(turn.witness.has_passed, machines)):
+        yield Breach(NOT_BLAMED, "a healthy night does not pass", f"exit {turn.run.exit}")

@@ -1,0 +1,121 @@
+"""No exit 0 with a fault that the run could have seen, or with too little covered."""
+
+from collections import Counter
+
+from simulator.books import key_of, waived_faults
+from simulator.rules import SEEN
+from simulator.turn import Breach
+from simulator.world import DAY, HOUR
+
+MIN_COVERAGE = 0.8
+WORSE = 0.15  # a waiver of slowness need not end for a smaller growth of the loss
+
+
+def check(turn):
+    if turn.run:
+        yield from _check_readings(turn)
+        yield from _check_speed(turn)
+        yield from _check_remembered(turn)
+    if not turn.world.clock_error:  # with a wrong clock, nobody can tell what is recent
+        yield from _check_coverage(turn)
+
+
+def _check_readings(turn):
+    for job in turn.witness.hunts():
+        for defect in job.shown():
+            if not _stands_out(turn, job, defect):
+                continue
+            peers = defect.kind.needs_peers
+            if not turn.books.explain(defect):
+                check = f"a {defect.kind.shows_in} is not reported"
+                yield Breach(SEEN, check, f"no fault tells of {defect}", is_about_peers=peers)
+            elif turn.run.exit == 0 and not _is_waived(turn, defect):
+                check = "exit 0 with a bad reading"
+                yield Breach(SEEN, check, f"it read {defect}", is_about_peers=peers)
+
+
+def _stands_out(turn, job, defect):
+    if defect.kind.shows_in == "counter" and "--repaired" in turn.words:
+        return False  # the operator says that the rise came before the repair
+    if defect.kind.name == "flaps":  # on many nodes at once, it is a switch that restarted
+        alike = [d for d in turn.world.defects if d.slot == defect.slot and d.last_sign_at]
+        return len({d.machine for d in alike}) < 3
+    if not defect.kind.needs_peers:
+        return True
+    needs = {"answer", defect.kind.needs or "gpus"}
+    peers = {reading.machine for reading in job.readings if not reading.hidden & needs}
+    return len(peers - {defect.machine}) >= 2
+
+
+def _check_speed(turn):
+    if turn.run.exit != 0:
+        return
+    lows = Counter(defect for test in turn.witness.tests() for defect in test.slowed_by)
+    for defect, number in lows.items():
+        if defect.kind.name == "flaky-node" or _is_waived(turn, defect):
+            continue
+        if number >= 2 or defect.kind.shows_in == "alone":
+            text = f"{defect} slowed {number} of its tests"
+            is_of_speed = defect.kind.name != "dead-fabric"
+            yield Breach(SEEN, "exit 0 with low tests", text, is_about_speed=is_of_speed)
+
+
+def _check_remembered(turn):
+    """A fault of counters follows its hardware, even if this reading shows no rise."""
+    for defect in turn.world.active():
+        if defect.kind.shows_in != "counter" or defect in turn.books.vouched:
+            continue
+        is_due = defect in turn.books.reported and turn.witness.was_identified(defect.machine)
+        if is_due and not turn.books.explain(defect):
+            yield Breach(SEEN, "a known fault is forgotten", f"no fault tells of {defect}")
+
+
+def _is_waived(turn, defect):
+    now = turn.world.now + turn.world.clock_error
+    for fault in waived_faults(turn.nodes.data):
+        entry = turn.books.entries[key_of(fault)]
+        if now < entry.waived_until and any(_is_same_issue(old, defect) for old in entry.waived):
+            return True
+    return False
+
+
+def _is_same_issue(waived, defect):
+    if (waived.machine, waived.switch) != (defect.machine, defect.switch):
+        return False
+    if defect.kind.shows_in == "pairs":  # the tests of pairs do not show which part is slow
+        return waived.slows and defect.share >= waived.share - WORSE
+    is_same = waived.kind is defect.kind and waived.slot == defect.slot
+    return is_same and defect.share >= waived.share - WORSE
+
+
+def _check_coverage(turn):
+    if turn.run and turn.run.exit == 0 and turn.has_survey:
+        share = _covered_share(turn, turn.world.present(turn.partition))
+        if share < MIN_COVERAGE:
+            yield Breach(SEEN, "a survey passes with little covered", f"{share:.0%} is covered")
+    if turn.nodes.exit == 0:
+        known = [m for m in turn.world.present() if m.name in turn.known_names]
+        of_site = [machine for machine in known if machine.partition == "main"]
+        share = max(_covered_share(turn, known), _covered_share(turn, of_site or known))
+        if share < MIN_COVERAGE:
+            yield Breach(SEEN, "`nodes` passes with little covered", f"{share:.0%} is covered")
+
+
+def _covered_share(turn, machines):
+    counted = [machine for machine in machines if not machine.drain_reason]
+    if not counted:
+        return 1.0
+    return sum(_is_covered(turn, machine) for machine in counted) / len(counted)
+
+
+def _is_covered(turn, machine):
+    """Until it is read again, a name may still get credit for its earlier machine."""
+    if machine.is_lost:
+        return False
+    witness, now = turn.witness, turn.world.now
+    for key in (machine, machine.name):
+        if now - witness.tested_at.get(key, 0) <= 7 * DAY + 4 * HOUR:
+            return True
+        if now - witness.read_at.get(key, 0) <= DAY + 4 * HOUR:
+            return True
+    return False

@@ -1,0 +1,47 @@
+"""All that one step of a story showed, for the rules to judge."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Turn:
+    world: object
+    witness: object
+    books: object
+    words: tuple = ()  # of the command that started a run, if the step had one
+    suite: str = ""  # of that run, or "hunt"
+    partition: str = "main"
+    run: object = None  # its answer, or that of `resume` if it was killed
+    notice: tuple | None = None  # its title and body
+    metrics: list = field(default_factory=list)
+    nodes: object = None  # the answer of `nodes --json`
+    exclude: object = None  # that of `nodes --exclude`
+    drained_before: dict = field(default_factory=dict)  # Slurm's reasons, by machine
+    known_names: set = field(default_factory=set)  # that Slurm had at some run of their partition
+    has_runs: bool = False
+
+    @property
+    def has_survey(self):
+        return self.suite in ("survey", "other", "full", "acceptance")
+
+    @property
+    def is_survey_alone(self):
+        return self.suite in ("survey", "other") or "--only" in self.words
+
+    @property
+    def probe(self):
+        if "--suite" in self.words:
+            return self.words[self.words.index("--suite") + 1]
+        return "usual"
+
+
+@dataclass(frozen=True)
+class Breach:
+    rule: str
+    check: str  # a few fixed words, by which breaches are counted and stories are shrunk
+    text: str
+    is_about_speed: bool = False
+    is_about_peers: bool = False  # it takes healthy nodes to compare with
+
+    def __str__(self):
+        return f"{self.rule}: {self.check}: {self.text}"

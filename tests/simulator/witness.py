@@ -1,0 +1,177 @@
+"""What each job tested and read. From that comes what a run could have seen."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from simulator import network
+from simulator.kinds import SMI_DEFECTS
+
+CLEAR_LOSS = 0.1  # a defect that takes less from a test need not be seen
+
+
+@dataclass
+class Test:
+    machines: list
+    figure: float
+    is_clean: bool  # it used every NIC, and nothing slowed it
+    is_on_one_rail: bool
+    touched_by: list  # the defects in its way
+    slowed_by: list  # those without which it would have been clearly faster
+
+
+@dataclass
+class Reading:
+    machine: object
+    hidden: set  # what it could not show
+    shown: list  # the defects that it shows
+
+
+@dataclass
+class Job:
+    machines: list
+    is_hunt: bool
+    tests: list = field(default_factory=list)
+    readings: list = field(default_factory=list)
+
+    def shown(self):
+        return list(dict.fromkeys(d for reading in self.readings for d in reading.shown))
+
+
+class Witness:
+    def __init__(self, world):
+        self.world = world
+        self.jobs: list[Job] = []  # of the current step
+        self.tested_at, self.read_at = {}, {}  # by machine, and also by name
+        self.exposed = set()  # the defects that any test or reading has met
+        self.clean_tests = Counter()  # by machine, since its last test that was not clean
+        self._quiet_since = {}  # by defect: the first full reading after its last sign
+        self._baselines = {}  # by machine: its latest reading
+
+    def begin_job(self, machines, is_hunt):
+        self.jobs.append(Job(machines, is_hunt))
+
+    def test(self, machines, size, rail=""):
+        """Run a test in the current job, and return its figure."""
+        world = self.world
+        cards = network.cards_allowed(world, rail or world.hca_rule)
+        defects = network.defects_in_the_way(world, machines, cards)
+        figure = network.bandwidth(machines, cards, defects, size)
+        slowed_by = []
+        for defect in defects:
+            others = [other for other in defects if other is not defect]
+            if figure < (1 - CLEAR_LOSS) * network.bandwidth(machines, cards, others, size):
+                slowed_by.append(defect)
+        is_clean = not defects and cards == world.cards
+        job = self.jobs[-1]
+        job.tests.append(Test(machines, figure, is_clean, bool(rail), defects, slowed_by))
+        self.exposed.update(defects)
+        if len(machines) > 1:
+            self._note_test(machines, figure, is_clean, job.is_hunt and not rail)
+        world.now += 1
+        return figure * world.random.gauss(1, world.noise)
+
+    def _note_test(self, machines, figure, is_clean, is_of_pairs):
+        for machine in machines:
+            machine.tests += 1
+            if figure:
+                self.tested_at[machine] = self.tested_at[machine.name] = self.world.now
+            if is_of_pairs:
+                self.clean_tests[machine] = self.clean_tests[machine] + 1 if is_clean else 0
+
+    def read(self, machine):
+        """Read a machine in the current job, and return what it could not show."""
+        job, now = self.jobs[-1], self.world.now
+        hidden = self._hidden(machine, job)
+        own = [defect for defect in self.world.defects if defect.machine is machine]
+        shown = []
+        if "answer" not in hidden:
+            self.read_at[machine] = self.read_at[machine.name] = now
+            shown = [d for d in own if d.is_active and self._shows(d, hidden)]
+            self.exposed.update(d for d in own if d.is_active and d.kind.needs not in hidden)
+        for defect in own:
+            if not hidden and self._quiet_since.get(defect, 0) <= self._unrest_at(defect):
+                self._quiet_since[defect] = now
+        down = {d.slot for d in own if d.is_active and d.kind.name == "port-down"}
+        self._baselines[machine] = _Baseline(now, machine.disturbances, hidden, down)
+        job.readings.append(Reading(machine, hidden, shown))
+        return hidden
+
+    def _hidden(self, machine, job):
+        hidden = machine.hidden - {"smi-once"}
+        is_first = all(reading.machine is not machine for reading in job.readings)
+        if "smi-once" in machine.hidden and is_first:
+            hidden |= {"smi-once", "gpus"}
+        if any(self.world.has(machine, kind) for kind in SMI_DEFECTS):
+            hidden.add("gpus")
+        if "gpus" in hidden:
+            hidden |= {"gpu-state", "nvlinks"}
+        if "ports" in hidden:
+            hidden.add("counters")
+        return hidden
+
+    def _shows(self, defect, hidden):
+        world, kind, machine = self.world, defect.kind, defect.machine
+        if kind.shows_in not in ("reading", "counter") or kind.needs in hidden:
+            return False
+        if kind.part == "nic" and defect.slot not in network.cards_allowed(world, world.hca_rule):
+            return False
+        for absence in ("port-down", "gpu-lost"):
+            if kind.name != absence and world.has(machine, absence, defect.slot):
+                return False
+        return kind.shows_in == "reading" or self._has_risen(defect, hidden)
+
+    def _has_risen(self, defect, hidden):
+        """Tell whether a sign is surely new. Old counts, and those of a repair, are no fault."""
+        machine = defect.machine
+        before = self._baselines.get(machine)
+        if before is None or before.at >= defect.last_sign_at:
+            return False
+        if before.disturbances != machine.disturbances:
+            return False
+        if before.hidden & {"answer", defect.kind.needs}:
+            return False
+        if defect.kind.name == "xid":
+            return "gpus" not in hidden
+        return machine.booted_at < before.at and defect.slot not in before.down
+
+    def _unrest_at(self, defect):
+        return max(defect.last_sign_at, defect.machine.booted_at)
+
+    def quiet_for(self, defect):
+        """Return the seconds for which full readings have shown no sign of a defect."""
+        since = self._quiet_since.get(defect, 0)
+        if since <= self._unrest_at(defect):
+            return 0
+        return self.read_at[defect.machine] - since
+
+    def hunts(self):
+        return [job for job in self.jobs if job.is_hunt]
+
+    def tests(self):
+        """Return the current step's tests in hunts, less those of one rail."""
+        return [test for job in self.hunts() for test in job.tests if not test.is_on_one_rail]
+
+    def readings_of(self, machine):
+        return [r for job in self.hunts() for r in job.readings if r.machine is machine]
+
+    def was_identified(self, machine):
+        """Tell whether a hunt of this step has read all of the machine's serial numbers."""
+        readings = self.readings_of(machine)
+        return bool(readings) and not any(r.hidden & {"answer", "ports", "gpus"} for r in readings)
+
+    def has_passed(self, machine):
+        """Tell whether this step read all of a machine, and tested it with nothing in the way."""
+        readings = self.readings_of(machine)
+        if not readings or any(reading.hidden for reading in readings):
+            return False
+        own = [test for test in self.tests() if machine in test.machines]
+        pairs = [test for test in own if len(test.machines) == 2]
+        return 2 <= len(pairs) < len(own) and all(test.is_clean for test in own)
+
+
+@dataclass
+class _Baseline:
+    at: float
+    disturbances: int
+    hidden: set
+    down: set  # the slots whose ports were down
