@@ -14,7 +14,7 @@ import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from threading import Event
@@ -152,6 +152,7 @@ class Product:
             (rounds.wait_for_nodes, lambda *_: SimpleNamespace(absent=[], trouble="")),
             (hunt.shrink, _shrink),
             (ThreadPoolExecutor, _NoThreads),
+            (asdict, _quick_asdict),
             (finish.write_report, lambda *_, **__: None),
             (channels.find_channels, lambda *_: ([], [])),
         ]
@@ -226,6 +227,25 @@ def _find_cluster(site, backend, runs, *_, **__):
 
 def _shrink(job, keep):
     return replace(job, hosts=tuple(h for h in job.hosts if h in keep or h == job.hosts[0]))
+
+
+def _quick_asdict(value):
+    """Do as `asdict` does, without the deep copies that would take a fifth of a story's time."""
+    kind = type(value)
+    if kind in (str, int, float, bool) or value is None:
+        return value
+    if kind in (tuple, list):
+        return kind([_quick_asdict(item) for item in value])
+    if isinstance(value, dict):
+        return {key: _quick_asdict(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {name: _quick_asdict(getattr(value, name)) for name in _field_names(kind)}
+    return value
+
+
+@cache
+def _field_names(kind):
+    return [field.name for field in fields(kind)]
 
 
 class _NoThreads:
@@ -456,14 +476,14 @@ def _port(number, card, device, broken, hidden):
 
 
 def _gpu(number, slot, device, broken, hidden):
-    fields = {"counters": {}}
+    shown = {"counters": {}}
     if "gpu-state" not in hidden:
-        fields["throttle"] = 0x40 if (slot, "heat") in broken else 0x1
-        fields["ecc_errors"] = 3 if (slot, "ecc") in broken else 0
-        fields["remap_pending"] = fields["remap_failed"] = False
-        fields["counters"]["hw_thermal_slowdown"] = 0
+        shown["throttle"] = 0x40 if (slot, "heat") in broken else 0x1
+        shown["ecc_errors"] = 3 if (slot, "ecc") in broken else 0
+        shown["remap_pending"] = shown["remap_failed"] = False
+        shown["counters"]["hw_thermal_slowdown"] = 0
     if "nvlinks" not in hidden:
-        fields["links_up"] = 17 if (slot, "nvlink-down") in broken else 18
-        fields["counters"]["nvlink_errors"] = 0
+        shown["links_up"] = 17 if (slot, "nvlink-down") in broken else 18
+        shown["counters"]["nvlink_errors"] = 0
     serial = device.serial.removeprefix("GPU-")
-    return Gpu(number, "NVIDIA H100", device.serial, serial, pcie=_pcie(number, "b"), **fields)
+    return Gpu(number, "NVIDIA H100", device.serial, serial, pcie=_pcie(number, "b"), **shown)

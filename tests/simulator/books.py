@@ -112,9 +112,9 @@ class Books:
             self.newly_blamed.append(entry)
         shown = {defect for job in self.witness.hunts() for defect in job.shown()}
         for defect in filter(entry.explains, self.world.defects):
-            if (defect.is_active and defect in self.witness.exposed) or (
-                is_new and defect.last_sign_at
-            ):
+            is_met = defect.is_active and defect in self.witness.exposed
+            is_counted = is_new and defect.last_sign_at  # a counter remembers a defect that ended
+            if is_met or is_counted:
                 entry.causes.add(defect)
             if defect in shown:
                 entry.sure_causes.add(defect)

@@ -7,7 +7,7 @@ the words of `events`, or one of these:
                                         from that suite, or on the other partition
     benchmark, acceptance               a run of that suite
     hunt [OPTION...]                    with the options of `nightring hunt`
-    kill N                              the next run dies N calls after its first job, and is resumed
+    kill N                              the next run dies N calls after sbatch, and is resumed
     accept NAME [DAYS]                  a waiver
     status                              asks for the latest run again
     obey                                types the commands of the page 1 that was just printed
@@ -15,6 +15,7 @@ the words of `events`, or one of these:
 
 import re
 import shlex
+import textwrap
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -202,9 +203,8 @@ class _Player:
             turn.metrics = self.product.metrics(suite)
             turn.has_runs, self.latest, self.latest_line = True, turn, self.line
             self.known_names.update(machine.name for machine in self.world.present(partition))
-            self.tell(
-                "".join(f"    | {line}\n" for line in (turn.notice or ("", ""))[1].split("\n"))
-            )
+            if turn.notice:
+                self.tell(textwrap.indent("\n".join(turn.notice), "    | "))
             for defect in self.world.defects:
                 if defect.machine in vouched and defect.last_sign_at:
                     self.books.vouched.add(defect)

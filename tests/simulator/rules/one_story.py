@@ -122,9 +122,9 @@ def _notice(turn):
     title, body = turn.notice
     status = turn.run.exit
     for name, text in (("title", title), ("banner", body)):
-        if text.startswith("FAILED") != (status == 1) or (
-            status == 3 and text.startswith(("PASSED", "RECOVERED"))
-        ):
+        says_failed = text.startswith("FAILED")
+        says_passed = text.startswith(("PASSED", "RECOVERED"))
+        if says_failed != (status == 1) or (says_passed and status != 0):
             yield f"the notice's {name} is against the exit status", f"{title}, exit {status}"
     faults = _in_service(_of_partition(turn, turn.run.data["faults"]))
     if faults and title.startswith("RECOVERED"):
