@@ -436,7 +436,8 @@ def _snapshot(world, machine, hidden):
         else:
             gpus.append(_gpu(number, slot, device, broken, hidden))
         if device.xid_uptime is not None:
-            xids.append(Xid(48, place.address.removesuffix(".0"), device.xid_uptime))
+            code = 79 if number % 2 else 48
+            xids.append(Xid(code, place.address.removesuffix(".0"), device.xid_uptime))
     if "ports" in hidden:
         hung.append("sysfs")
     if "smi-once" in hidden or (None, "smi-hangs") in broken:

@@ -28,6 +28,15 @@ class Entry:
     def is_of_fabric(self):
         return not (self.fault["node"] or self.fault["switch"])
 
+    def has_left(self, world):
+        """Tell whether the name that this fault has no longer stands for its hardware."""
+        if self.fault["node"]:
+            return self.machine is None or world.machine(self.fault["node"]) is not self.machine
+        if self.fault["switch"]:
+            has_nodes = any(machine.switch is self.switch for machine in world.present())
+            return not has_nodes or self.switch.name != self.fault["switch"]
+        return any(defect.machine and not defect.machine.is_present for defect in self.causes)
+
     def holds(self, defect):
         """Tell whether a defect is in the part that this fault names."""
         if self.is_of_fabric:
@@ -89,10 +98,12 @@ class Books:
         self.entries: dict[object, Entry] = {}
         self.newly_blamed: list[Entry] = []  # in the current step
         self.dropped: list[Entry] = []  # in the current step
+        self._away: list[Entry] = []  # dropped as their parts left, so they may come back
         self.reported = set()  # the defects that a reading showed, and a fault then explained
         self.vouched = set()  # the defects of counters that the operator said were repaired
 
-    def update(self, faults, partition, probe):
+    def update(self, faults, partition, probe, vouched_for):
+        """Take in the faults of a step. The operator has called `vouched_for` repaired."""
         before, self.entries, self.newly_blamed = self.entries, {}, []
         for fault in faults:
             key = key_of(fault)
@@ -101,6 +112,20 @@ class Books:
                 self.entries[key] = entry
                 self._note(entry, fault)
         self.dropped = [entry for key, entry in before.items() if key not in self.entries]
+        for key, entry in self.entries.items():
+            if key not in before:
+                self._inherit(entry)
+        self._away += [entry for entry in self.dropped if entry.has_left(self.world)]
+        for defect in self.world.defects:
+            if defect.machine in vouched_for and defect.last_sign_at:
+                self.vouched.add(defect)
+
+    def _inherit(self, entry):
+        """A fault that goes on under a new name or id may keep its waiver."""
+        for old in (*self._away, *self.dropped):
+            if (old.machine, old.switch) == (entry.machine, entry.switch):
+                entry.waived |= old.waived
+                entry.waived_until, entry.probe = old.waived_until, old.probe
 
     def _note(self, entry, fault):
         is_new = not entry.fault
@@ -109,6 +134,8 @@ class Books:
         if is_new or has_moved:
             entry.machine = self._machine_of(fault) or entry.machine
             entry.switch = self.world.switch(fault["switch"]) or entry.switch
+            if entry.machine:
+                entry.partition = entry.machine.partition
             self.newly_blamed.append(entry)
         shown = {defect for job in self.witness.hunts() for defect in job.shown()}
         for defect in filter(entry.explains, self.world.defects):
@@ -119,6 +146,7 @@ class Books:
             if defect in shown:
                 entry.sure_causes.add(defect)
                 self.reported.add(defect)
+                self.vouched.discard(defect)
 
     def _machine_of(self, fault):
         if not fault["node"]:

@@ -221,7 +221,7 @@ class _Writer:
             (f"replace {name}", None),
             (f"reboot {chance.choice([name, 'all'])}", None),
             (f"hide {chance.choice(HIDDEN)} {name}", f"show {name}"),
-            (f"hide {chance.choice(HIDDEN[2:])} all", "show all"),
+            (f"hide {chance.choice(HIDDEN[1:])} all", "show all"),
             (f"hca ^mlx5_{chance.randrange(self.nics)}", "hca"),
             (f"batch {chance.randint(2, 5)}", "batch 0"),
             (f"clock {chance.choice([-40, -3, 3, 40])}", "clock 0"),

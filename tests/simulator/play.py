@@ -110,7 +110,8 @@ class _Player:
             return None
         if "--repaired" in options and not self.product.has_option("hunt", "--repaired"):
             options.remove("--repaired")
-        return self._run("hunt", ["hunt", *options], vouched=named * ("--repaired" in options))
+        vouched_for = named if "--repaired" in options else ()
+        return self._run("hunt", ["hunt", *options], vouched_for=vouched_for)
 
     def do_kill(self, calls):
         self.kill_after = int(calls)
@@ -189,7 +190,7 @@ class _Player:
         turn.has_runs = self.latest is not None
         return turn
 
-    def _run(self, suite, words, partition="main", vouched=()):
+    def _run(self, suite, words, partition="main", vouched_for=()):
         turn = self._turn(words=tuple(words), suite=suite, partition=partition)
         turn.drained_before = {m: m.drain_reason for m in self.world.present() if m.drain_reason}
         kill_after, self.kill_after = self.kill_after, None
@@ -205,10 +206,7 @@ class _Player:
             self.known_names.update(machine.name for machine in self.world.present(partition))
             if turn.notice:
                 self.tell(textwrap.indent("\n".join(turn.notice), "    | "))
-            for defect in self.world.defects:
-                if defect.machine in vouched and defect.last_sign_at:
-                    self.books.vouched.add(defect)
-        self._judge(turn)
+        self._judge(turn, vouched_for)
         return turn
 
     def _call(self, *words, allowed=(0, 1, 3), **options):
@@ -221,7 +219,7 @@ class _Player:
             self._breach(Breach(WORKS, f"`{words[0]}` {how}", last_line))
         return answer
 
-    def _judge(self, turn):
+    def _judge(self, turn, vouched_for=()):
         allowed = (0, 1, 3) if turn.has_runs else (0, 2, 3)
         turn.nodes = self._call("nodes", "--json", allowed=allowed)
         turn.exclude = self._call("nodes", "--exclude", allowed=(0, 1, 2, 3))
@@ -230,7 +228,7 @@ class _Player:
         faults = all_faults(turn.nodes.data)
         if turn.run:
             faults += all_faults(turn.run.data)
-        self.books.update(faults, turn.partition, turn.probe)
+        self.books.update(faults, turn.partition, turn.probe, vouched_for)
         self.tell(f"    broken: {', '.join(map(str, self.world.active())) or 'nothing'}")
         self.tell(f"    listed: {', '.join(dict.fromkeys(map(label, faults))) or 'nothing'}")
         excuses = [excuse for excuse in NOT_JUDGED_YET if excuse.holds(turn)]

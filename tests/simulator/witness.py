@@ -7,6 +7,7 @@ from simulator import network
 from simulator.kinds import SMI_DEFECTS
 
 CLEAR_LOSS = 0.1  # a defect that takes less from a test need not be seen
+_HIDES_SERIALS = {"answer", "ports", "gpus"}
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Witness:
         self.exposed = set()  # the defects that any test or reading has met
         self.clean_tests = Counter()  # by machine, since its last test that was not clean
         self._quiet_since = {}  # by defect: the first full reading after its last sign
+        self._identities = set()  # each name that was read, with its serial numbers
         self._baselines = {}  # by machine: its latest reading
 
     def begin_job(self, machines, is_hunt):
@@ -88,6 +90,8 @@ class Witness:
             self.read_at[machine] = self.read_at[machine.name] = now
             shown = [d for d in own if d.is_active and self._shows(d, hidden)]
             self.exposed.update(d for d in own if d.is_active and d.kind.needs not in hidden)
+        if not hidden & _HIDES_SERIALS:
+            self._identities.add((machine.name, machine.serials))
         for defect in own:
             if not hidden and self._quiet_since.get(defect, 0) <= self._unrest_at(defect):
                 self._quiet_since[defect] = now
@@ -157,7 +161,11 @@ class Witness:
     def was_identified(self, machine):
         """Tell whether a hunt of this step has read all of the machine's serial numbers."""
         readings = self.readings_of(machine)
-        return bool(readings) and not any(r.hidden & {"answer", "ports", "gpus"} for r in readings)
+        return bool(readings) and not any(r.hidden & _HIDES_SERIALS for r in readings)
+
+    def was_known_as(self, machine, name):
+        """Tell whether the machine's present hardware was ever read under that name."""
+        return (name, machine.serials) in self._identities
 
     def has_passed(self, machine):
         """Tell whether this step read all of a machine, and tested it with nothing in the way."""

@@ -42,6 +42,10 @@ class Machine:
     tests: int = 0  # across the network
 
     @property
+    def serials(self):
+        return tuple(device.serial for device in self.devices.values())
+
+    @property
     def in_service(self):
         return self.is_present and not self.is_lost and not self.drain_reason
 

@@ -27,10 +27,11 @@ def _check_ending(turn, entry, ending):
     books = turn.books
     if ending == "withdrawn":
         return
-    if ending in (None, "gone") and _has_left(turn.world, entry):
+    if ending in (None, "gone") and entry.has_left(turn.world):
         return
     if ending == "gone":
-        yield Breach(CLOSES, "gone, but still there", f"{label(entry.fault)} ended as gone")
+        if all(defect.ending != "replaced" for defect in entry.causes):
+            yield Breach(CLOSES, "gone, but still there", f"{label(entry.fault)} ended as gone")
         return
     left = [d for d in entry.causes if d.is_active and d not in books.vouched]
     untold = [defect for defect in left if not books.explain(defect)]
@@ -48,16 +49,6 @@ def _family(defect):
     return defect.kind.shows_in
 
 
-def _has_left(world, entry):
-    """Tell whether the name that the fault had no longer stands for its hardware."""
-    if entry.fault["node"]:
-        return entry.machine is None or world.machine(entry.fault["node"]) is not entry.machine
-    if entry.fault["switch"]:
-        has_nodes = any(machine.switch is entry.switch for machine in world.present())
-        return not has_nodes or entry.switch.name != entry.fault["switch"]
-    return any(d.machine and not d.machine.is_present for d in entry.causes)
-
-
 def _check_returns(turn):
     """To return a node to service is to call it repaired."""
     for machine in turn.drained_before:
@@ -73,10 +64,10 @@ def _check_returns(turn):
 
 def _is_shown_repaired(turn, entry):
     world, witness = turn.world, turn.witness
-    if entry.probe != turn.probe:
+    if entry.probe != turn.probe or (entry.fault["node"] and entry.has_left(world)):
         return False
     if entry.fault["node"]:
-        machines = [entry.machine] if entry.machine else []
+        machines = [entry.machine]
     else:  # it takes the whole partition to load a switch or the fabric
         machines = world.present(entry.partition)
         if not any(set(machines) <= set(job.machines) for job in witness.hunts()):
@@ -95,8 +86,12 @@ def _is_over(turn, defect):
         return False
     if defect.machine and not defect.machine.is_present:
         return False
-    if not defect.last_sign_at or defect.ending == "replaced" or defect in turn.books.vouched:
+    if not defect.last_sign_at:
         return True
-    if defect.kind.name == "port-down" and defect in turn.books.reported:
-        return True  # otherwise it looks like a flap
+    if defect in turn.books.vouched and "--repaired" in turn.words:
+        return True
+    # A port that went down and came up unseen looks like a flap.
+    needs_no_wait = defect.ending == "replaced" or defect.kind.name == "port-down"
+    if needs_no_wait and defect in turn.books.reported:
+        return True
     return turn.witness.quiet_for(defect) >= QUIET_S

@@ -43,8 +43,8 @@ def _check_names(turn):
         machine = entry.machine
         if not entry.fault["node"] or not machine or machine.name == entry.fault["node"]:
             continue
-        is_same_hardware = all(defect.ending != "replaced" for defect in entry.causes)
-        if is_same_hardware and turn.witness.was_identified(machine):
+        can_be_followed = turn.witness.was_known_as(machine, entry.fault["node"])
+        if can_be_followed and turn.witness.was_identified(machine):
             text = f"{label(entry.fault)} belongs to the machine that is now {machine.name}"
             yield Breach(NOT_BLAMED, "a fault stays with the old name", text)
 

@@ -16,6 +16,7 @@ def check(turn):
         yield from _check_readings(turn)
         yield from _check_speed(turn)
         yield from _check_remembered(turn)
+        yield from _check_acceptance(turn)
     if not turn.world.clock_error:  # with a wrong clock, nobody can tell what is recent
         yield from _check_coverage(turn)
 
@@ -27,7 +28,7 @@ def _check_readings(turn):
                 continue
             peers = defect.kind.needs_peers
             if not turn.books.explain(defect):
-                check = f"a {defect.kind.shows_in} is not reported"
+                check = f"a {defect.kind.part}'s bad {defect.kind.shows_in} is not reported"
                 yield Breach(SEEN, check, f"no fault tells of {defect}", is_about_peers=peers)
             elif turn.run.exit == 0 and not _is_waived(turn, defect):
                 check = "exit 0 with a bad reading"
@@ -68,6 +69,15 @@ def _check_remembered(turn):
         is_due = defect in turn.books.reported and turn.witness.was_identified(defect.machine)
         if is_due and not turn.books.explain(defect):
             yield Breach(SEEN, "a known fault is forgotten", f"no fault tells of {defect}")
+
+
+def _check_acceptance(turn):
+    if turn.suite != "acceptance" or turn.run.exit != 0:
+        return
+    readings = [reading for job in turn.witness.hunts() for reading in job.readings]
+    for devices in ("ports", "gpus"):
+        if all(reading.hidden & {"answer", devices} for reading in readings):
+            yield Breach(SEEN, "an acceptance passes unseen devices", f"no node shows {devices}")
 
 
 def _is_waived(turn, defect):
