@@ -4,9 +4,11 @@ The commands, the planner, the coordinator and a hunt's driver are real. Slurm, 
 the nodes run, the clock, the PDF and the notices' channels are not.
 """
 
+import importlib
 import io
 import json
 import os
+import pkgutil
 import re
 import sys
 import tempfile
@@ -21,6 +23,7 @@ from threading import Event
 from types import SimpleNamespace
 from unittest import mock
 
+from nightring import workflows
 from nightring.cli import main
 from nightring.coordinator import engine
 from nightring.driver import hunt, rounds, snapshots, void
@@ -162,6 +165,7 @@ class Product:
 def installed(world, witness):
     """Yield a Product in a new folder. Everything is put back afterwards."""
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    _import_workflows()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "nightring-", memory)))
         _fill(folder)
@@ -178,6 +182,13 @@ def installed(world, witness):
         _swap_everywhere(stand_ins)
         stack.callback(_swap_everywhere, [(new, old) for old, new in stand_ins])
         yield product
+
+
+@cache
+def _import_workflows():
+    """A module that was first imported during a story could keep that story's clock."""
+    for module in pkgutil.walk_packages(workflows.__path__, "nightring.workflows."):
+        importlib.import_module(module.name)
 
 
 def _fill(folder):

@@ -154,7 +154,12 @@ class Books:
         for machine in self.world.machines:
             if any(device.serial == fault.get("hardware") for device in machine.devices.values()):
                 return machine
-        return self.world.machine(fault["node"])
+        if machine := self.world.machine(fault["node"]):
+            return machine
+        for machine in self.world.machines:  # it has been removed or renamed since
+            if fault["node"] in (machine.name, *machine.former_names):
+                return machine
+        return None
 
     def explain(self, defect):
         return any(entry.explains(defect) for entry in self.entries.values())

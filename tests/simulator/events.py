@@ -107,6 +107,7 @@ def rename(world, old, new):
     if switch := world.switch(old):
         switch.name = new
     elif machine := world.machine(old):
+        machine.former_names.append(old)
         machine.name = new
         machine.disturbances += 1
 

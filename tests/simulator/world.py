@@ -32,6 +32,7 @@ class Machine:
     partition: str
     booted_at: float
     devices: dict[str, Device] = field(default_factory=dict)  # by slot: "mlx5_0" or "gpu0"
+    former_names: list[str] = field(default_factory=list)
     is_present: bool = True
     is_busy: bool = False
     is_lost: bool = False
