@@ -10,15 +10,23 @@ from nightring.analysis import verdicts
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.figures import ceiling, presets
 from nightring.analysis.figures.curves import Curve, Metric, Reading
-from nightring.analysis.fleet import OFFENDER_DAYS, Fleet
+from nightring.analysis.ledger.ledger import OFFENDER_DAYS, Ledger
 from nightring.analysis.locate.report import HuntReport
-from nightring.analysis.trends.nights import Night
+from nightring.analysis.nights import Night
 from nightring.analysis.trends.series import History, Trend, unjudged, worst_first
-from nightring.model import FINDINGS, Attempt, FleetState, Network, Outcome, Run, Task
+from nightring.model import (
+    FINDINGS,
+    Attempt,
+    Fault,
+    FleetState,
+    Network,
+    Outcome,
+    Run,
+    RunVerdict,
+    Task,
+)
 from nightring.units import DAY
 from nightring.wording import sentence
-
-_STOPPED = ("hung", "timeout")
 
 
 def reason(outcome: Outcome) -> str:
@@ -126,7 +134,6 @@ class Results:
 
     def __init__(self, name: str, run: Run, hunts: Mapping[str, HuntReport]) -> None:
         self.name, self.run, self.info = name, run, run.info
-        self.verdict = verdicts.of_run(run)
         self.results = [
             Result(t, run.outcome(t), run.tried(t), run.standing(t), hunts.get(t.name))
             for t in run.info.tasks
@@ -134,23 +141,9 @@ class Results:
         self.benchmarks = [result for result in self.results if result.task.kind != "hunt"]
         self.hunts = [result for result in self.results if result.task.kind == "hunt"]
 
-    @cached_property
-    def culprits(self) -> dict[str, str]:
-        """Each name that the run blames, and whether it is a "node" or a "switch"."""
-        reports = [result.report for result in self.hunts if result.report]
-        outcomes = [o for r in self.results for o in verdicts.outcomes(r.attempts) if o.cause]
-        outcomes += [result.outcome for result in self.benchmarks]
-        # The node on which a rank stopped is listed, but not one on which a rank only crashed.
-        outcomes = [o for o in outcomes if verdicts.blames_its_node(o) or o.verdict in _STOPPED]
-        if self.info.has_survey and (fleet := self.run.fleet):
-            reports = [report.excusing(fleet.faults) for report in reports]
-        failing = (fault.part for fault in verdicts.failing_faults(self.run))
-        return (
-            {part.name: str(part.kind) for part in failing if part.kind != "fabric"}
-            | {node: "node" for report in reports for node in report.nodes}
-            | {switch: "switch" for report in reports for switch in report.all_switches}
-            | {outcome.node: "node" for outcome in outcomes if outcome.node}
-        )
+    @property
+    def verdict(self) -> RunVerdict:
+        return verdicts.of_run(self.run)
 
 
 class Review(Results):
@@ -164,11 +157,12 @@ class Review(Results):
         history: History,
         previous: Results | None,
         network: Network,
+        ledger: Ledger,
         fleet: FleetState,
     ) -> None:
         super().__init__(tonight.run, run, hunts)
         self.tonight, self.history, self.previous = tonight, history, previous
-        self.fleet = fleet
+        self.ledger, self.fleet = ledger, fleet
         self.now = self.info.ended_at or time.time()
         self.figures: dict[str, Figures] = {}  # by task, those that matter most first
         for result in sorted(self.benchmarks, key=lambda result: result.urgency):
@@ -206,23 +200,36 @@ class Review(Results):
         return found
 
     @cached_property
-    def memory(self) -> Fleet:
-        """The fleet over all the nights, up to and with this one."""
-        return self.history.fleet(self.tonight)
+    def repeat_offenders(self) -> dict[str, list[tuple[float, Fault | str]]]:
+        return self.ledger.repeat_offenders(self.info.started_at - OFFENDER_DAYS * DAY)
 
     @cached_property
-    def repeat_offenders(self) -> dict[str, list[tuple[float, str]]]:
-        return self.memory.repeat_offenders(self.info.started_at - OFFENDER_DAYS * DAY)
+    def failing(self) -> list[Fault]:
+        """The open faults that the run answers for."""
+        return verdicts.failing_faults(self.run, self.name, self.fleet)
 
     @cached_property
-    def failing(self) -> set[str]:
-        """The keys of the open faults that the run answers for."""
-        return {fault.key for fault in verdicts.failing_faults(self.run)}
+    def at_fault(self) -> list[Fault]:
+        """Those, and any other that it found and nobody has waived."""
+        failing = {fault.id for fault in self.failing}
+        return [f for f in self.fleet.open if f.id in failing or f.last_run == self.name]
+
+    @property
+    def has_judged_speed(self) -> bool:
+        """Whether any figure was held to a floor, to its history or to its peers."""
+        for report in (result.report for result in self.hunts if result.report):
+            if report.line_rate or report.level_alone or (report.level and report.is_compared):
+                return True
+        return any(figures.judged for figures in self.figures.values())
 
     def may_skip(self, result: Result) -> bool:
-        """Whether the task was skipped, and the run can pass without it."""
-        is_allowed = result.state == "skipped" and verdicts.may_skip(self.info, result.task)
-        return is_allowed and any(other.state != "skipped" for other in self.results)
+        """Whether the task did not run, and the run can pass without it."""
+        is_counted = result.task.name in self._counted
+        return not is_counted and (bool(self._counted) or self.info.has_survey)
+
+    @cached_property
+    def _counted(self) -> set[str]:
+        return set(verdicts.counted_verdicts(self.run))
 
     @property
     def node_hours(self) -> float:

@@ -4,13 +4,16 @@ import re
 import signal
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from nightring import hostlist
 from nightring.analysis import queue_reasons
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.diagnose.diagnosis import Diagnosis
 from nightring.analysis.figures import ceiling, curves, insights, presets
+from nightring.analysis.ledger.state import verdict_of
 from nightring.analysis.locate.report import HuntReport
+from nightring.analysis.locate.unexplained import Unexplained
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import Trend, worst_first
 from nightring.model import (
@@ -18,8 +21,11 @@ from nightring.model import (
     MEASURED,
     Attempt,
     Bandwidth,
+    Check,
     Exit,
     Fault,
+    FleetState,
+    Issue,
     Network,
     Node,
     Outcome,
@@ -55,6 +61,9 @@ _COLLAPSE_ADVICE = (
     "Look for congestion and packet loss: on RoCE, check PFC and ECN on the NICs and switches. "
     "Then try NCCL_ALGO=Ring and NCCL_PROTO=Simple, since NCCL chooses them by size."
 )
+_CLOCK_SLACK_S = 60.0
+_OTHERS_JOBS = ("", "None", "Resources", "Priority")  # Slurm's reasons on a busy cluster
+Met = Literal["met", "not met", "not shown", "not tested"]  # only the last allows a pass too
 CANCELLED = Outcome("cancelled", "the run was cancelled")
 SLURM_SILENT = Outcome(
     "no-capacity",
@@ -109,12 +118,20 @@ def obstructed(task: Task, what: str, fix: str, cause: str | None) -> Outcome:
 def no_free_nodes(task: Task, attempt: Attempt) -> Outcome:
     waited = format_duration(task.limits.queue_timeout_s)
     reason = f"it did not get {count(task.nodes, 'node')} within {waited}"
-    return no_capacity(reason, attempt.waiting_for)
+    is_busy = attempt.waiting_for in _OTHERS_JOBS
+    return replace(no_capacity(reason, attempt.waiting_for), is_busy=is_busy)
+
+
+def too_few_free(free: Sequence[str]) -> Outcome:
+    found = f"only {free[0]} was" if free else "no node was"
+    reason = f"{found} free, and a survey does not wait for busy ones"
+    return Outcome("no-capacity", reason, is_busy=True)
 
 
 def nodes_taken(nodes: Collection[str]) -> Outcome:
     """A survey goes on without them."""
-    return Outcome("no-capacity", f"another job took {hostlist.compress(nodes)} first", retry=True)
+    reason = f"another job took {hostlist.compress(nodes)} first"
+    return Outcome("no-capacity", reason, retry=True, is_busy=True)
 
 
 def slurm_refused(words: str) -> Outcome:
@@ -285,10 +302,20 @@ def of_log(
     return replace(
         slow or _against_history(trends),
         floor=max(filter(None, floors), default=None),
-        busbw=log.peak_busbw,
         bandwidth=worst_first(trends)[0].curve.bandwidth if trends else None,
         doubts=tuple(log.warnings[:3]),
     )
+
+
+def outlasts_its_job(log: Log, seconds: float) -> Outcome | None:
+    """The verdict on tables whose times add up to far more than their job took."""
+    rows = (row for table in log.tables for row in table.measurements)
+    claimed_s = sum(row.time_us or 0.0 for row in rows) / 1e6
+    if claimed_s <= 2 * seconds + _CLOCK_SLACK_S:
+        return None
+    claimed, took = format_duration(min(claimed_s, 1e9)), format_duration(seconds)
+    shows = f"its table claims {claimed}, and its job took {took}"
+    return replace(caused_by("impossible-figures", evidence=[shows]), reason=shows)
 
 
 def _under_floor(task: Task, log: Log, preset: presets.Floor | None) -> Outcome | None:
@@ -357,30 +384,39 @@ def trial_failure(
     return "" if figure and (figure.busbw or nodes == 1) else "it printed no bandwidth"
 
 
-def of_hunt(report: HuntReport | None, trouble: Outcome | None = None) -> Outcome:
-    """A hunt that `trouble` cut short still has its culprits, but it clears nobody."""
+def of_hunt(
+    report: HuntReport | None,
+    left_open: Unexplained | None,
+    found: Sequence[Fault],
+    reason: str,
+    trouble: Outcome | None = None,
+) -> Outcome:
+    """`found` are the faults that it showed, less those that are waived.
+
+    A hunt that `trouble` cut short still has its faults, but it clears nobody.
+    """
     if trouble and trouble.verdict == "timeout":  # each test has its own limit, so it only waited
         trouble = replace(trouble, verdict="inconclusive")
-    if report is None or (trouble and (trouble.node or trouble.avoid)):
+    if not (report and left_open) or (trouble and (trouble.node or trouble.avoid)):
         return trouble or Outcome("inconclusive", "The hunt ended before it had tested any pair.")
-    verdict: Verdict = "inconclusive"
-    if report.failed_pairs or report.defects:
-        verdict = "failed"
-    elif report.nodes or report.all_switches or report.islands or report.is_under_line_rate:
-        verdict = "slow"
-    elif trouble:
+    rest = left_open.verdict
+    if trouble and not found and rest != "failed":
         return trouble
-    floor = report.line_rate.busbw * report.line_rate.min_share if report.line_rate else None
-    if not (findings := report.findings):
-        if report.excused:
-            return Outcome("passed", "Nothing stands out but what was accepted.", floor=floor)
-        return Outcome("passed", f"No node or switch stands out: {report.summary}", floor=floor)
-    reason = " ".join(finding.text for finding in findings[:3])
-    if len(findings) > 3:
-        reason += f" The hunt found {len(findings) - 3} more."
-    node = report.nodes[0] if len(report.nodes) == 1 else None
-    evidence = tuple(f"{finding.text} {finding.advice}" for finding in findings)
-    return Outcome(verdict, reason, node=node, evidence=evidence, floor=floor)
+    if trouble and rest == "passed":
+        rest = "inconclusive"
+    records = [record for fault in found for record in fault.records]
+    verdict: Verdict = "slow" if found and rest != "failed" else rest
+    if any(record.check.is_reading or record.issue is Issue.DEAD for record in records):
+        verdict = "failed"
+    nodes = {fault.part.node for fault in found} - {None}
+    line = report.line_rate
+    return Outcome(
+        verdict,
+        reason,
+        node=nodes.pop() if len(nodes) == 1 else None,
+        floor=line.busbw * line.min_share if line else None,
+        apart_from_faults=rest,
+    )
 
 
 # What the attempts of a task, and the tasks of a run, add up to.
@@ -427,36 +463,27 @@ def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
     return last if attempts[-1].started_at else unless_optional(task, last)
 
 
-def faults_in_service(run: Run) -> list[Outcome]:
-    """The attempts that found a node broken which Slurm still gives jobs, whatever came after."""
-    return [
-        outcome
-        for task in run.info.benchmarks
-        for outcome in outcomes(run.tried(task))
-        if blames_its_node(outcome) and not outcome.node_is_out and outcome.cause != "node-failure"
-    ]
+def failing_faults(run: Run, name: str, fleet: FleetState) -> list[Fault]:
+    """The open faults that the run in the folder `name` answers for.
 
-
-def failing_faults(run: Run) -> list[Fault]:
-    """The open faults that a run answers for.
-
-    A survey or an acceptance answers for all. A hunt answers for its own nodes, and any run for
-    what its snapshots showed.
+    A survey or an acceptance answers for its partition, a hunt for the nodes that it tested, and
+    any run for what it found.
     """
-    if run.fleet is None:
-        return []
-    failing = [fault for fault in run.fleet.faults if fault.fails_the_night]
-    if run.info.has_survey or run.info.is_acceptance:
-        return failing
-    is_live_hunt = run.info.kind == "hunt" and not run.info.holds_given_logs
-    tested = set(run.fleet.tested if is_live_hunt else ())
-    healths = (a.health for tried in run.attempts.values() for a in tried if a.health)
-    shown = {row.fault_key for health in healths for row in health.faults}
-    return [
-        fault
-        for fault in failing
-        if fault.key in shown or (fault.part.kind == "node" and fault.part.name in tested)
-    ]
+    info = run.info
+    is_whole = info.has_survey or info.is_acceptance
+    hunted = set(fleet.tested if info.kind == "hunt" and not info.holds_given_logs else ())
+    failing = []
+    for fault in fleet.open:
+        is_found = fault.last_run == name and (is_whole or not _slurm_has_dealt_with(fault))
+        if is_found or (fault.fails_the_night and (is_whole or fault.part.node in hunted)):
+            failing.append(fault)
+    return failing
+
+
+def _slurm_has_dealt_with(fault: Fault) -> bool:
+    """Such a node costs a task one attempt. It does not fail a run whose retry passes."""
+    is_only_in_logs = all(record.check is Check.LOG for record in fault.records)
+    return is_only_in_logs and (not fault.in_service or fault.first.detail == "node-failure")
 
 
 def may_skip(info: RunInfo, task: Task) -> bool:
@@ -484,23 +511,49 @@ def widths_judged(run: Run) -> dict[int, bool]:
     return judged
 
 
-def _is_full_acceptance(run: Run) -> bool:
-    """Every node was tested, and the speed was judged at every node count."""
-    judged = widths_judged(run)
-    return bool(judged) and all(judged.values()) and not (run.fleet and run.fleet.untested)
+def counted_verdicts(run: Run) -> dict[str, Verdict]:
+    """By task, less those that the run can do without. Busy nodes are a matter of coverage."""
+    info, found = run.info, {}
+    for task in info.tasks:
+        outcome = run.outcome(task)
+        is_skipped = outcome.verdict == "skipped" and may_skip(info, task)
+        is_busy = outcome.is_busy and info.has_survey and not info.is_acceptance
+        if not (is_skipped or is_busy):
+            found[task.name] = outcome.apart_from_faults or outcome.verdict
+    return found
+
+
+def at_close(run: Run, name: str, fleet: FleetState, criteria: Sequence[Met] = ()) -> RunVerdict:
+    """The verdict that a finished run stores. An acceptance's is that of its criteria."""
+    info = run.info
+    if info.is_acceptance:
+        has_failed, has_gaps = "not met" in criteria, "not shown" in criteria
+    else:
+        of_tasks = set(counted_verdicts(run).values())
+        has_failed = bool(of_tasks & FINDINGS or failing_faults(run, name, fleet))
+        has_gaps = bool(of_tasks - {"passed"} or info.dropped)
+        has_gaps |= run.service.healthy != run.service.rechecked
+        has_gaps |= verdict_of(fleet) != "passed" if info.has_survey else not of_tasks
+    return "failed" if has_failed else "incomplete" if has_gaps else "passed"
+
+
+def names_a_node_in_service(run: Run) -> bool:
+    """Whether a benchmark found a node broken which Slurm still gave jobs, whatever came after."""
+    ended = (outcome for task in run.info.benchmarks for outcome in outcomes(run.tried(task)))
+    blamed = (outcome for outcome in ended if blames_its_node(outcome))
+    return any(not outcome.node_is_out and outcome.cause != "node-failure" for outcome in blamed)
 
 
 def of_run(run: Run) -> RunVerdict:
+    """The stored verdict. A run that has none, as one of functions, has that of its tasks."""
     info = run.info
-    if not run.finished or ((info.has_survey or info.is_acceptance) and run.fleet is None):
+    if not run.finished:
         return "running"
-    verdicts = {
-        run.results[task.name].verdict
-        for task in info.tasks
-        if run.results[task.name].verdict != "skipped" or not may_skip(info, task)
-    }
-    if verdicts & FINDINGS or faults_in_service(run) or failing_faults(run):
+    if run.fleet:
+        return run.fleet.verdict
+    if info.kind != "python" and info.ended_at is None:
+        return "running"
+    is_bad = any(result.verdict in FINDINGS for result in run.results.values())
+    if is_bad or names_a_node_in_service(run):
         return "failed"
-    has_gaps = bool(info.dropped) or run.service.healthy != run.service.rechecked
-    has_gaps |= info.is_acceptance and not _is_full_acceptance(run)
-    return "passed" if verdicts == {"passed"} and not has_gaps else "incomplete"
+    return at_close(run, info.id, FleetState())

@@ -102,8 +102,8 @@ def snapshots(folder: Path) -> Iterator[Figure]:
         def held(env: dict[str, Path], nodes_read: int) -> float:
             before = lab.node_seconds()
             store = RunStore(Path(lab.nightring("run", suite, env)[0]["run"]))
-            (report,) = store.hunt_reports().values()
-            assert report.health and len(report.health.read) == nodes_read
+            assert store.run.fleet
+            assert sum(node.is_read for node in store.run.fleet.by_name.values()) == nodes_read
             return lab.node_seconds() - before
 
         pairs = in_turns(lambda: held({}, 16), lambda: held({"PYTHONPATH": without}, 0), 11)

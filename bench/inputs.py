@@ -8,28 +8,16 @@ from itertools import cycle, product
 from pathlib import Path
 
 from bench import fabric
-from nightring.analysis import verdicts
 from nightring.analysis.figures.curves import bus_factor
 from nightring.analysis.locate.report import FILE
 from nightring.coordinator.collect import judge_attempt
-from nightring.model import (
-    Attempt,
-    Cluster,
-    Exit,
-    Health,
-    Hunt,
-    Launch,
-    Limits,
-    Node,
-    RunInfo,
-    Task,
-)
+from nightring.model import Attempt, Cluster, Exit, Hunt, Launch, Limits, Node, RunInfo, Task
 from nightring.runs import catalogue, digest
 from nightring.runs.catalogue import new_id
 from nightring.runs.history import load_history
 from nightring.runs.records import save_record
 from nightring.runs.store import RunStore
-from nightring.workflows.report import load_review
+from nightring.workflows.closing import close
 
 SIZES = tuple(2**power for power in range(10, 34))
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv")
@@ -124,8 +112,8 @@ def night(runs: Path, todo: Sequence[Task], nodes: int = 16, days_ago: int = 0) 
         hosts, folder = fabric.hosts(task.nodes), store.path(task, 1)
         attempt = Attempt(task.name, 1, "tag", at, started_at=at, ended_at=at + 60, hosts=hosts)
         if task.hunt:
-            save_record(folder / FILE, report := fabric.hunt(nodes))
-            attempt = replace(attempt, outcome=verdicts.of_hunt(report), health=Health(hosts))
+            save_record(folder / FILE, fabric.hunt(nodes))
+            attempt = judge_attempt(store, history, task, attempt, Exit(at + 60, 0))
         else:
             folder.mkdir(parents=True)
             (folder / "output.log").write_text("".join(log(str(task.collective), hosts, noise)))
@@ -135,7 +123,7 @@ def night(runs: Path, todo: Sequence[Task], nodes: int = 16, days_ago: int = 0) 
         assert attempt.outcome
         store.save_attempt(task, attempt)
         store.save_result(task, replace(attempt.outcome, attempt=1))
-    digest.save(store)
+    close(store)
     return store
 
 
@@ -174,7 +162,6 @@ def surveys(runs: Path, nodes: int, nights: int) -> Path:
     todo = [Task("fleet", "fleet", "fleet", "nccl", nodes, hosts=hosts, hunt=hunt), *tasks(16)]
     whole = [night(runs, todo, nodes, days_ago) for days_ago in range(min(nights, 3), -1, -1)]
     _copy_back(whole[0], nights, first=len(whole))
-    load_review(whole[-1], closing=True)
     return runs
 
 

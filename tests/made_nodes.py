@@ -27,7 +27,15 @@ def made_gpu(node, index):
     gpu = Gpu(index, "H100", f"GPU-{node}-{index}", f"{node}{index}", None, on_switch(index, "b"))
     counters = dict.fromkeys(("hw_thermal_slowdown", "nvlink_errors", "nvlink_recoveries"), 0)
     fabric = {"fabric_state": "Completed", "fabric_status": "Success", "domain": "", "links_up": 18}
-    return replace(gpu, throttle=1, ecc_errors=0, remap_pending=False, counters=counters, **fabric)
+    return replace(
+        gpu,
+        throttle=1,
+        ecc_errors=0,
+        remap_pending=False,
+        remap_failed=False,
+        counters=counters,
+        **fabric,
+    )
 
 
 class MadeNode:

@@ -14,6 +14,7 @@ from nightring.analysis.figures.curves import bus_factor
 from nightring.analysis.locate import locate
 from nightring.analysis.locate.report import FILE
 from nightring.analysis.logs.parse import parse_log
+from nightring.coordinator.observing import Observing
 from nightring.model import (
     MEASURED,
     Attempt,
@@ -91,46 +92,64 @@ def hunt_of(cluster, slow=None):
 class Made:
     """One run, to which attempts are added."""
 
-    def __init__(self, runs, tasks, night=0, **info):
+    def __init__(self, runs, tasks, night=0, place=None, **info):
         self.at = FIRST_NIGHT + 86400 * night
         info = {"kind": "suite", "suite": "nightly", "site": "hpc", "cluster": cluster_of()} | info
         name = new_id(info["suite"], self.at)
-        self.store = catalogue.add(runs, RunInfo(name, started_at=self.at, tasks=tasks, **info))
+        info = RunInfo(name, started_at=self.at, tasks=tasks, **info)
+        self.store = catalogue.add(runs, info, place)
         self.history = load_history(self.store)
         self.noise = random.Random(night)
 
     def attempt(self, task, outcome=None, *, busbw=380.0, first=0, facts=FACTS, last=True):
         """It is measured and held to its history, unless `outcome` says that it failed."""
-        store, number = self.store, len(self.store.run.tried(task)) + 1
-        hosts = task.hosts or tuple(f"worker-{first + i}" for i in range(task.nodes))
-        timings = Timings(12.0, 8.0, 82.0, 0.2, 3.0 if number > 1 else None)
-        attempt = Attempt(task.name, number, "tag", self.at, job_id=str(4100 + number), hosts=hosts)
-        attempt = replace(attempt, started_at=self.at + 12, ended_at=self.at + 102)
-        attempt = replace(attempt, timings=timings, facts=facts)
-        self.at += 105
-        path, outcome = store.path(task, number, "output.log"), outcome or Outcome("passed")
+        attempt = self._next_attempt(task, first, facts)
+        outcome = outcome or Outcome("passed")
+        path = self.store.path(task, attempt.number, "output.log")
         if outcome.verdict in MEASURED and not task.hunt:
-            files.write(path, log_text(task, hosts, busbw * self.noise.gauss(1, 0.004)))
-            log = parse_log(path)
-            figures.save(store, task, number, log)
-            reading = curves.read(task, attempt, log)
-            trends = self.history.trends(digest.heading(store), reading, task.min_change)
-            judged = verdicts.of_log(task, log, Diagnosis(), trends, store.site.network)
-            measured = replace(outcome, busbw=judged.busbw, bandwidth=judged.bandwidth)
+            files.write(path, log_text(task, attempt.hosts, busbw * self.noise.gauss(1, 0.004)))
+            judged = self._judge(task, attempt, parse_log(path))
+            measured = replace(outcome, bandwidth=judged.bandwidth)
             outcome = judged if outcome.verdict == "passed" else measured
         else:
             files.write(path, "\n".join(outcome.evidence))
-        store.save_attempt(task, replace(attempt, outcome=outcome))
-        if last:
-            store.save_result(task, replace(outcome, attempt=number))
+        observing = Observing(self.store, self.history, task, attempt)
+        if task.hunt:
+            observed, _ = observing.hunt(outcome)
+        else:
+            observed = observing.benchmark(outcome)
+        self._save(task, replace(attempt, outcome=outcome, observed=observed), last)
 
     def hunt(self, report, after=None):
         name = f"hunt after {after.name}" if after else "hunt"
         hunt = Hunt(Limits(), after=after and after.name)
         task = task_of(name, len(report.hosts), name=name, hosts=tuple(report.hosts), hunt=hunt)
         self.store.add_tasks([task])
-        save_record(self.store.path(task, 1, FILE), report)
-        self.attempt(task, verdicts.of_hunt(report))
+        attempt = self._next_attempt(task)
+        save_record(self.store.path(task, attempt.number, FILE), report)
+        files.write(self.store.path(task, attempt.number, "output.log"), "")
+        observed, outcome = Observing(self.store, self.history, task, attempt).hunt()
+        self._save(task, replace(attempt, outcome=outcome, observed=observed))
+
+    def _next_attempt(self, task, first=0, facts=FACTS):
+        number = len(self.store.run.tried(task)) + 1
+        hosts = task.hosts or tuple(f"worker-{first + i}" for i in range(task.nodes))
+        timings = Timings(12.0, 8.0, 82.0, 0.2, 3.0 if number > 1 else None)
+        attempt = Attempt(task.name, number, "tag", self.at, job_id=str(4100 + number), hosts=hosts)
+        attempt = replace(attempt, started_at=self.at + 12, ended_at=self.at + 102)
+        self.at += 105
+        return replace(attempt, timings=timings, facts=facts)
+
+    def _judge(self, task, attempt, log):
+        figures.save(self.store, task, attempt.number, log)
+        reading = curves.read(task, attempt, log)
+        trends = self.history.trends(digest.heading(self.store), reading, task.min_change)
+        return verdicts.of_log(task, log, Diagnosis(), trends, self.store.site.network)
+
+    def _save(self, task, attempt, last=True):
+        self.store.save_attempt(task, attempt)
+        if last:
+            self.store.save_result(task, replace(attempt.outcome, attempt=attempt.number))
 
     def end(self):
         """Tasks that were not tried pass."""

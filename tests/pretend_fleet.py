@@ -5,7 +5,6 @@ Only Slurm and the measurements are made up. A job runs at once if its nodes are
 
 import json
 import time
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import count
 from threading import Event
@@ -15,24 +14,23 @@ from made_nodes import CARDS, MadeNode
 from made_runs import log_text, pdf_pages
 
 from nightring import files, hostlist
-from nightring.analysis.locate.report import LineRate
 from nightring.cli import main
 from nightring.cluster_facts import Caps
 from nightring.coordinator.engine import Engine
 from nightring.driver import hunt as driver
 from nightring.driver.rounds import Rounds
-from nightring.model import Cluster, Exit, JobStatus, Node, Start, Trial
+from nightring.model import Cluster, Exit, JobStatus, LineRate, Node, Probe, Start, Trial
 from nightring.planning import plan
 from nightring.runs import catalogue
-from nightring.runs.history import load_fleet
+from nightring.runs.history import load_ledger
 from nightring.runs.records import save_record
 from nightring.schedulers.client import Listed
 from nightring.suites.load import load_site
 from nightring.suites.suite import Suite
-from nightring.workflows import finish
+from nightring.workflows import finish, run
 
 SURVEY = {"name": "fleet", "survey": True}
-DAY, PROBE = 86400, "all_reduce at 2GiB"
+DAY, PROBE = 86400, Probe("all_reduce", 2**31, "nccl", 8)
 FACTS = {"nics": "8", "link_gbps": "400"}
 
 
@@ -78,11 +76,11 @@ class PretendFleet:
         monkeypatch.setattr("time.time", lambda: self.now)
         monkeypatch.setattr(finish, "write_report", lambda *_: None)
         monkeypatch.setattr("nightring.workflows.hunt.find_cluster", lambda *_, **__: self.cluster)
-        monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", self._drive)
+        monkeypatch.setattr(run, "Engine", self._engine)
+        monkeypatch.setattr(run, "fetch_images", lambda *_: None)
         monkeypatch.setattr(driver.snapshots, "of_nodes", self.snapshots)
         monkeypatch.setattr(driver, "shrink", self.shrink)
         monkeypatch.setattr("nightring.workflows.recheck.discover", lambda *_, **__: self.cluster)
-        monkeypatch.setattr("nightring.workflows.drain.call", self.scontrol)
         monkeypatch.setattr("nightring.schedulers.client.call", self.scontrol)
         listed = "nightring.schedulers.client.list_nodes"
         monkeypatch.setattr(listed, lambda *_, **__: [Listed(n, "main") for n in self.nodes()])
@@ -123,17 +121,17 @@ class PretendFleet:
         self.kept = {job.hosts[0], *keep}
         return replace(job, hosts=tuple(host for host in job.hosts if host in self.kept))
 
-    def night(self, *benchmarks, survey=SURVEY, days=1, **keys):
+    def night(self, *benchmarks, survey=SURVEY, days=1, only=(), **keys):
         """Returns what `status --json` gives, with `exit`, and page 1 as `text`."""
         self.now += days * DAY
         suite = Suite(
             benchmark=[*filter(None, [survey]), *benchmarks], **{"name": "nightly"} | keys
         )
-        site, fleet = load_site(self.site_file), load_fleet(self.runs, "hpc")[0]
-        tasks = plan.make_tasks(suite, site, self.cluster, fleet, self.now)
+        site, ledger = load_site(self.site_file), load_ledger(self.runs, "hpc")
+        tasks = plan.select(plan.make_tasks(suite, site, self.cluster, ledger), only, ())
         self.store = catalogue.create(self.runs, "suite", site, self.cluster, tasks, suite)
-        summary = self._drive(self.store)
-        return self.ask("status") | {"text": "\n".join(summary.lines())}
+        status = run.run_to_completion(self.store, lambda _: None)
+        return self.ask("status") | {"text": "\n".join(status.lines())}
 
     def pages(self):
         """The text of the latest run's PDF, which a night here does not write."""
@@ -148,14 +146,18 @@ class PretendFleet:
         done = self.call(*words, "--json")
         return json.loads(done.stdout) | {"exit": done.exit_code}
 
-    def _drive(self, store, say=None, progress=None, act=None):
+    def _engine(self, store, say, guard):
+        """The real one, which moves this clock on in place of sleeping."""
         engine = Engine(store, scheduler=self, clock=lambda: self.now)
-        with progress(store) if progress else nullcontext(lambda: None) as each_turn:
+
+        def drive(each_turn):
             while not store.run.finished:
                 self.now += 1 if engine.turn() else 10
                 each_turn()
                 self.each_second()
-        return finish.finish(store, act=act)
+
+        engine.drive = drive
+        return engine
 
     # What the coordinator asks of Slurm.
 
@@ -212,7 +214,7 @@ class PretendFleet:
         if job.task.hunt:
             rounds = Measured(job, Event(), self.facts)
             rounds.world = self
-            driver.Hunter(rounds).run()
+            driver.HuntJob(rounds).run()
         elif errors:
             files.write(job.folder / "output.log", "\n".join(errors) + "\n")
             code = 1

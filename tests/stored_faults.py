@@ -165,6 +165,8 @@ class StoredFleet(PretendFleet):
     def bad_night(self):
         self.now += DAY
         self.spoil()
+        if self.story == "gpus":  # an nvidia-smi that keeps hanging would be a new fault
+            self.hardware["w14"] = MadeNode("w14")
         if self.story == "log":  # a survey's pairs would pass, and close the fault
             return self.night(ON_ALL_NODES, survey=None, days=0)
         return self.night(days=0)

@@ -11,7 +11,8 @@ import click
 import pytest
 from pretend import CLUSTER, table
 
-from nightring.analysis.health.counters import RULES
+from nightring.analysis.hardware.counters import RULES
+from nightring.analysis.view.issues import ISSUES
 from nightring.cli import main
 from nightring.compat import tomllib
 from nightring.planning import plan
@@ -20,7 +21,7 @@ from nightring.suites.site import Notify, Retention, Site
 from nightring.suites.suite import Benchmark, Suite
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page: page.read_text() for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 
 
 def examples(*languages):
@@ -59,7 +60,7 @@ def test_the_first_steps_on_one_machine_run(tmp_path):
     section = PAGES[ROOT / "docs/getting-started.md"].partition("## On one machine")[2]
     done = run(["sh", "-ec", re.search(r"(?s)```sh\n(.*?)```", section)[1]], tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "PASSED" in done.stdout
+    assert "NO CLUSTER TESTED: " in done.stdout
 
 
 def commands(group=main):
@@ -86,9 +87,9 @@ def test_the_table_of_counters_is_that_of_the_code():
     for name, rule in RULES.items():
         span = {3600: "an hour", 86400: "a day"}[rule.per_s]
         allowed = f"{rule.allowed:,} {span}" if rule.allowed else "0"
-        beyond = "a warning" if rule.is_warning else f"`{rule.kind}`"
+        beyond = "a warning" if rule.is_warning else f"`{rule.issue and ISSUES[rule.issue].kind}`"
         row = f"| `{name}` | {allowed} | {beyond} | {rule.source} |"
-        assert (row in PAGES[ROOT / "docs/nodes.md"]) == bool(rule.kind), row
+        assert (row in PAGES[ROOT / "docs/nodes.md"]) == bool(rule.issue), row
 
 
 def test_each_help_has_an_example():

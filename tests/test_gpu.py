@@ -76,4 +76,4 @@ def test_the_jax_job_measures_between_two_gpus(gpus, cuda_jax, tmp_path, collect
     facts = json.loads(next(Path(result["run"]).glob("tasks/*/1/attempt.json")).read_text())[
         "facts"
     ]
-    assert facts["gpu"] == gpus[0][0] and result["tasks"][0]["busbw_GBps"] > 0
+    assert facts["gpu"] == gpus[0][0] and result["tasks"][0]["largest_size_busbw_GBps"] > 0

@@ -28,9 +28,10 @@ from nightring.runs.store import RunStore
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Notify, Retention, Site
 from nightring.suites.suite import Benchmark, Suite
-from nightring.workflows.report import load_review
+from nightring.workflows.closing import load_review
 
 STORED = Path(__file__).parent / "stored"
+RELEASED_FORMATS = [1]
 
 
 def call(*words):
@@ -106,7 +107,13 @@ def test_no_public_name_has_gone(tmp_path, monkeypatch):
     assert sorted(offered - promised) == [], "record these with UPDATE_GOLDEN=1"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def assert_same_task(old, new):
+    """Apart from its peak, which is no longer given."""
+    kept = {key: value for key, value in old.items() if key != "busbw_GBps"}
+    assert {key: new[key] for key in kept} == kept
+
+
+@pytest.mark.parametrize("version", RELEASED_FORMATS)
 def test_what_was_stored_opens_whole(version, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stored = STORED / f"format-{version}"
@@ -121,7 +128,7 @@ def test_what_was_stored_opens_whole(version, tmp_path, monkeypatch):
     assert now["verdict"] == then["verdict"] and (run / "report.pdf").exists()
     for kind in ("tasks", "hunts"):
         for old, new in zip(then[kind], now[kind], strict=True):
-            assert old.items() <= new.items()
+            assert_same_task(old, new)
     with open(stored / "runs" / run.name / "measurements.csv", newline="") as file:
         rows = list(csv.DictReader(file))
     for text in ((run / "measurements.csv").read_text(), call("history").stdout):
@@ -141,7 +148,7 @@ def test_the_first_releases_nights_hunts_and_imports_open_whole_and_unchanged(
         for old, new in zip(
             then["tasks"] + then["hunts"], now["tasks"] + now["hunts"], strict=True
         ):
-            assert old.items() <= new.items()
+            assert_same_task(old, new)
         assert "damaged" not in Path("runs", record.stem, "report.md").read_text()
     assert call("history").stdout == Path("expected/history.csv").read_text()
     assert {path: path.read_bytes() for path in stored} == stored
@@ -159,7 +166,7 @@ def test_its_nights_and_its_acceptance_judge_a_new_night(tmp_path, busbw, is_low
     (trend,) = review.figures[task.name].trends
     assert (len(trend.points), trend.baseline) == (11, pytest.approx(131, rel=0.03))
     assert (review.results[0].outcome.watch, trend.accepted[0].by) == (is_low, "nightring-lab")
-    assert {fault.part.name for fault in review.memory.all_faults} == {"worker-1"}
+    assert {fault.part.name for fault in review.fleet.faults} == {"worker-1"}
 
 
 def test_the_paths_in_installed_schedules_and_scripts_are_there():

@@ -1,15 +1,16 @@
 """The shape of the code: no import cycle, a cheap start, and a new tool in one file."""
 
+import ast
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
 import grimp
-import pytest
 from checkout import ROOT
 
 from nightring.compat import tomllib
@@ -21,10 +22,36 @@ def test_no_module_imports_itself_by_any_path():
     assert "nightring.analysis.logs.parse" in TopologicalSorter(imports).static_order()
 
 
+def test_the_analysis_has_no_cycle_even_for_type_checkers():
+    graph = grimp.build_graph("nightring", cache_dir=None)
+    own = graph.find_descendants("nightring.analysis")
+    imports = {module: graph.find_modules_directly_imported_by(module) & own for module in own}
+    assert set(TopologicalSorter(imports).static_order()) == own
+
+    def package(module):
+        return module.split(".")[2]
+
+    of_packages = defaultdict(set)
+    for module, imported in imports.items():
+        of_packages[package(module)] |= set(map(package, imported)) - {package(module)}
+    assert "ledger" in TopologicalSorter(of_packages).static_order()
+
+
+def test_no_class_name_is_used_twice():
+    places = defaultdict(list)
+    for path in (ROOT / "src").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(str(path.relative_to(ROOT)))
+    assert "Fault" in places
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
+
+
 def test_every_module_is_in_a_layer_and_no_import_is_excused():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    (contract,) = settings["tool"]["importlinter"]["contracts"]
-    assert not [key for key in contract if "ignore" in key]
+    contract, of_analysis = settings["tool"]["importlinter"]["contracts"]
+    assert not [key for key in (*contract, *of_analysis) if "ignore" in key]
+    assert of_analysis["containers"] == ["nightring.analysis"] and of_analysis["exhaustive"]
     layers = tuple(
         f"nightring.{name}." for line in contract["layers"] for name in line.split(" | ")
     )
@@ -36,7 +63,7 @@ def test_every_module_is_in_a_layer_and_no_import_is_excused():
 def test_verdicts_are_given_in_one_place():
     sources = [p for top in ("analysis", "containers", "src") for p in (ROOT / top).rglob("*.py")]
     makers = {path.name for path in sources if re.search(r"\bOutcome\(", path.read_text())}
-    assert makers == {"verdicts.py", "model.py"}  # a Run says "pending" and "running" itself
+    assert makers == {"verdicts.py", "run.py"}  # a Run says "pending" and "running" itself
 
 
 def test_help_and_a_jobs_driver_import_nothing_heavy():
@@ -87,7 +114,6 @@ TOOL = Tool(program, lambda benchmark: None, read=read, progress=progress)
 '''
 
 
-@pytest.mark.xfail(strict=True, reason="coordinator/collect.py must read the log through its tool")
 def test_a_new_benchmark_tool_is_one_file(tmp_path):
     package = tmp_path / "src/nightring"
     shutil.copytree(ROOT / "src/nightring", package)

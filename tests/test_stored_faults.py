@@ -20,6 +20,8 @@ SUBJECT = ("kind", "node", "device", "switch", "since")
 FACTS = (*SUBJECT, "last_seen", "loss", "in_service", "run", "accepted_until", "closed")
 IDENTITY = ("pci_address", "guid", "board", "firmware", "gpu", "gpu_serial", "leaf")
 NUMBER = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?|(?<=\bx)\d+")
+# The release counted tests with a bad partner in a ticket, though not in its fault.
+WITH_A_BAD_PARTNER = 308.8
 REASON = re.compile(r"ticket for \S+ is with the vendor|a riser is on order")
 
 
@@ -70,7 +72,8 @@ def assert_same_faults(then, now, keys=FACTS):
     assert subjects(now) == subjects(then)
     for old, new in zip(in_order(then), in_order(now), strict=True):
         facts = {key: old[key] for key in keys if key in old}
-        assert {key: new[key] for key in facts} == facts
+        # A loss is now measured against what was expected when the fault opened.
+        assert {key: new[key] for key in facts} == pytest.approx(facts, abs=0.001)
         assert REASON.findall(new["text"]) == REASON.findall(old["text"])
 
 
@@ -89,7 +92,9 @@ def assert_same_node(then, now):
     assert_same_faults(then["closed_faults"], now["closed_faults"])
     assert_same_faults(then["tickets"], now["tickets"], FACTS + IDENTITY)
     for old, new in zip(in_order(then["tickets"]), in_order(now["tickets"]), strict=True):
-        assert numbers(old["figures"]) <= numbers(new["figures"]), new["figures"]
+        shown = numbers(new["figures"])
+        for number in numbers(old["figures"]).keys() - {WITH_A_BAD_PARTNER}:
+            assert any(other == pytest.approx(number, rel=0.001) for other in shown), new["figures"]
         assert bool(new["commands"]) == bool(old["commands"])
 
 
@@ -120,7 +125,7 @@ def test_a_folder_opens_whole_and_is_not_changed(stored, name):
 
     ((then, now),) = ask_again(world, "report --since")
     assert now["nights"] == then["nights"]
-    assert_same_fleet(then, now)
+    assert_same_fleet(then, now | {"warnings": waivers(now)})  # it had no other warnings there
     assert_same_faults(then["opened"], now["opened"])
     assert_same_faults(then["closed"], now["closed"], (*FACTS, "repair_hours"))
 
@@ -173,11 +178,8 @@ def test_waivers_hold_on_an_unrepaired_night_and_end_on_their_day(stored, name):
 
 
 @pytest.mark.parametrize("name", WITH_FAULTS)
-def test_each_fault_closes_after_its_repair(stored, name, request):
+def test_each_fault_closes_after_its_repair(stored, name):
     world = stored(name)
-    if world.story == "slots":
-        reason = "a narrow PCIe link on all of a node's NICs never closes"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     then = world.said["nodes --json"]["output"]
     faults = subjects(then["faults"] + waivers(then))
     world.spoil()

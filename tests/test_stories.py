@@ -37,3 +37,63 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
     story = generate.story(7)
     assert story == generate.story(7) != generate.story(8)
     assert story.count("\nnight") == 14
+
+
+FOUND = {
+    "a dead node closes although the odds against it were high": """
+        cluster nodes=8 nics=3 switches=2
+        night
+        night
+        night
+        night
+        break dead-node w4,w0,w5
+        drain w1
+        night
+        repair w4,w0,w5
+        night
+    """,
+    "a node that shows only its GPUs is the same node with a new one": """
+        cluster nodes=6 nics=2 switches=1
+        hide ports w0
+        night
+        replace w0:gpu1
+        night
+    """,
+    "two good nodes do not repair a fabric that three slow ones explain": """
+        cluster nodes=6 nics=2 switches=1
+        hunt --recheck --resume --nodes w0
+        busy w4
+        break slow-node w0,w5,w1 35
+        night
+        night
+    """,
+    "a waiver for a node's GPUs does not cover its death": """
+        cluster nodes=6 nics=2 switches=1
+        break smi-hangs w2
+        night
+        accept w2 2
+        break dead-node w2
+        batch 2
+        night
+    """,
+    "a repaired node returns to a slow fabric": """
+        cluster nodes=6 nics=2 switches=1
+        break slow-fabric fabric 35
+        break gpu-lost w1:gpu1
+        night
+        drain w1
+        repair w1:gpu1
+        hunt --recheck --resume --nodes w1
+    """,
+    "batches of two name a dead node": """
+        cluster nodes=6 nics=2 switches=1
+        break dead-node w0
+        batch 2
+        night
+    """,
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_a_story_that_once_broke_a_rule_keeps_them(name):
+    assert_keeps_the_rules(FOUND[name])

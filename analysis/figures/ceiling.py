@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nightring.analysis.figures.curves import SMALL, Curve, read
-from nightring.analysis.locate.report import LineRate
 from nightring.analysis.logs.tables import Log
-from nightring.model import Attempt, Network, Task
+from nightring.model import Attempt, LineRate, Network, Task
 
 RINGS = ("all_reduce", "all_gather", "reduce_scatter")
 AS_A_RING = {"NCCL_ALGO": "Ring"}

@@ -10,6 +10,7 @@ from nightring.model import Attempt, Bandwidth, Task
 
 Metric = Literal["bandwidth", "latency"]
 
+SETTINGS = ("NCCL_", "XLA_")  # the facts that begin so are variables
 SMALL = 2**20  # messages up to this size are bound by latency, and are judged by time
 
 

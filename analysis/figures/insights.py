@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import linear_regression, median
 
-from nightring.analysis.figures.curves import SMALL, Curve, Reading, busbw_by_size
+from nightring.analysis.figures.curves import SETTINGS, SMALL, Curve, Reading, busbw_by_size
 from nightring.analysis.logs.tables import Table
-from nightring.analysis.trends.changes import SETTINGS
 from nightring.units import format_figure, format_size
 
 _DIP = 0.25  # NCCL's changes of protocol cost less than this

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median, median_high
 
-from nightring.analysis.locate.report import Culprit, HuntReport, by_switch
+from nightring.analysis.locate.report import Culprit, Doubt, HuntReport, by_switch
 from nightring.analysis.locate.scores import MAD_TO_SIGMA, SIGMAS
-from nightring.analysis.locate.trials import by_node, median_busbw
+from nightring.analysis.locate.trials import by_node, is_low, median_busbw
 from nightring.hostlist import in_order
 from nightring.model import Trial
 
@@ -51,7 +51,7 @@ def with_singles(
     scatter = SIGMAS * sigma if usual and len(peers) > REFERENCES + 1 else 0.0
     tolerance = max(TOLERANCE, report.tolerance, scatter)
     singles = [
-        replace(t, low=t.busbw is None or t.busbw < usual * (1 - tolerance)) for t in singles
+        replace(t, low=t.busbw is None or is_low(t.busbw, usual, tolerance)) for t in singles
     ]
     tests = by_node(singles)
     low = {node: own for node, own in tests.items() if all(test.low for test in own)}
@@ -92,7 +92,7 @@ def of_each_node(
     nodes = [node for under in topology.values() for node in under if node not in left_out]
     report = with_singles(HuntReport(by_switch(nodes, topology), untested=dict(left_out)), kept)
     if kept and all(test.busbw is None for test in kept):
-        return replace(report, doubt=f"The test failed on every node: {kept[0].failure}.")
+        return replace(report, doubt=Doubt.FAILED_EVERYWHERE)
     return report
 
 

@@ -9,9 +9,9 @@ from nightring.analysis.locate import evidence
 from nightring.analysis.locate.islands import Groups, find_islands
 from nightring.analysis.locate.report import (
     NO_SWITCH,
-    SCATTERED,
     SMALL_COST,
     Culprit,
+    Doubt,
     HuntReport,
     Pair,
     by_switch,
@@ -45,7 +45,7 @@ def explain(
         suspicion={node: held for node, held in memory.suspicion.items() if node in leaf},
     )
     if level is None:
-        return report if pairs else replace(report, doubt="No pair was tested.")
+        return report if pairs else replace(report, doubt=Doubt.NO_PAIR)
 
     rounds = [test.round for test in pairs]
     bad = _bad_switches(scores, rounds, topology, leaf, level.tolerance)
@@ -69,16 +69,16 @@ def explain(
         islands=tuple(sorted(filter(None, islands), key=lambda nodes: natural(nodes[0]))),
         suspects=in_order(blame.suspects - excused),
         slow_pairs=blame.slow_pairs(),
-        doubt=_shared_node(pairs) or (SCATTERED if level.is_wide else ""),
+        doubt=_doubt(pairs, level),
         remote=in_order(level.remote),
         suspicion=blame.to_carry(),
     )
 
 
-def _shared_node(pairs: Sequence[Trial]) -> str:
-    shared = (node for node in pairs[0].nodes if all(node in test.nodes for test in pairs))
-    names = " and ".join(shared)
-    return names and f"Every test holds {names}, so there is nothing to compare with."
+def _doubt(pairs: Sequence[Trial], level: Level) -> Doubt | None:
+    if set(pairs[0].nodes).intersection(*(test.nodes for test in pairs)):
+        return Doubt.SHARED_NODE
+    return Doubt.SCATTERED if level.is_wide else None
 
 
 def _crossings(

@@ -9,12 +9,12 @@ from pathlib import Path
 from nightring import hostlist
 from nightring.analysis.figures.curves import busbw_by_size
 from nightring.analysis.locate import alone
-from nightring.analysis.locate.report import HuntReport, by_switch, describe_probe
+from nightring.analysis.locate.report import HuntReport, by_switch
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
 from nightring.analysis.logs.tables import Log, Table
 from nightring.errors import UserError
-from nightring.model import Memory, Trial
-from nightring.units import count
+from nightring.model import Memory, Probe, Trial
+from nightring.units import count, format_size
 
 LeaveOut = Callable[[Path, str], None]  # takes a log, and why it cannot be used
 
@@ -87,7 +87,7 @@ def _of_collective(
         if size in sizes and (sizes[size] or len(table.hosts) == 1):
             tests.append(Trial(0, table.hosts, sizes[size], log=source.name))
         elif len(table.hosts) == 2:
-            probe = describe_probe(table.collective, size)
+            probe = f"{table.collective or 'the probe'} at {format_size(size)}"
             leave_out(source.origin, f"{source.origin} has no figure for {probe}.")
     tests.sort(key=lambda test: [hostlist.natural(node) for node in test.nodes])
     pairs = [test for test in tests if len(test.nodes) == 2]
@@ -98,4 +98,4 @@ def _of_collective(
     singles = [test for test in singles if test.nodes[0] not in left_out]
     report = explain_without(by_switch(hosts, switches), pairs, left_out, Memory())
     report = alone.with_singles(report, singles)
-    return replace(report, probe=describe_probe(tables[0][1].collective, size) if counts else "")
+    return replace(report, probe=Probe(tables[0][1].collective, size) if counts else None)

@@ -10,7 +10,7 @@ from statistics import median, median_high
 from nightring.analysis.locate.alone import TOLERANCE
 from nightring.analysis.locate.pairing import round_robin
 from nightring.analysis.locate.report import NO_SWITCH, Culprit, HuntReport, Pair, Racks
-from nightring.analysis.locate.trials import group_of, passed_nodes
+from nightring.analysis.locate.trials import group_of, is_low, passed_nodes
 from nightring.hostlist import in_order
 from nightring.model import Trial
 
@@ -70,8 +70,7 @@ def explain(domains: Domains, tests: Sequence[Trial]) -> Racks:
         max(own) if len(own) < _NODE_PROOF else median_high(own) for own in figures.values() if own
     ]
     level = median_high(levels) if levels else None
-    floor = level * (1 - TOLERANCE) if level else float("inf")
-    tests = [replace(test, low=(test.busbw or 0) < floor) for test in tests]
+    tests = [replace(test, low=not level or is_low(test.busbw, level, TOLERANCE)) for test in tests]
     passed = passed_nodes(tests)
     slow = [
         name

@@ -11,8 +11,8 @@ from itertools import pairwise, zip_longest
 from statistics import median
 
 from nightring.analysis.locate.report import HuntReport, Pair, Rail, RailResult
-from nightring.analysis.locate.trials import group_of, passed_nodes
-from nightring.model import Part, Trial
+from nightring.analysis.locate.trials import group_of, is_low, passed_nodes
+from nightring.model import Kind, Part, Trial
 
 TRIES = 2
 _MOST_STRAYS = 1  # rails that were low only once; a part with more is slow at random
@@ -42,8 +42,8 @@ class _Subject:
 
     def tests(self, rail: Rail) -> tuple[Trial, ...]:
         """None is low until the control has a figure."""
-        floor = (self.usual(rail) or 0) * (1 - self.margin)
-        return tuple(replace(test, low=(test.busbw or 0) < floor) for test in self.tries[rail])
+        usual = self.usual(rail) or 0
+        return tuple(replace(t, low=is_low(t.busbw, usual, self.margin)) for t in self.tries[rail])
 
     def lows(self, rail: Rail) -> int:
         return sum(test.low for test in self.tests(rail))
@@ -136,7 +136,7 @@ class RailTests:
             return None
         self.used.update(partners[:1])
         pairings: list[tuple[Pair, ...]] = [((node, partner),) for partner in partners]
-        return _Subject(Part("node", node), rails, pairings, self._margin(loss, not near))
+        return _Subject(Part(Kind.NODE, node), rails, pairings, self._margin(loss, not near))
 
     def _of_uplink(self, switch: str) -> _Subject | None:
         """All of its nodes cross it at once, since it may be slow only under their load."""
@@ -155,7 +155,7 @@ class RailTests:
         self.used.update([*under, *partners])
         turned = partners[1:] + partners[:1]
         pairings = [tuple(zip(under, others, strict=False)) for others in (partners, turned)]
-        return _Subject(Part("switch", switch), rails, pairings, self._margin(1.0, crosses=True))
+        return _Subject(Part(Kind.SWITCH, switch), rails, pairings, self._margin(1.0, crosses=True))
 
     def _with_control(self, subject: _Subject) -> _Subject:
         rails = tuple(subject.rails)

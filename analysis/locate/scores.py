@@ -11,6 +11,7 @@ from statistics import median, median_low
 from typing import NamedTuple
 
 from nightring.analysis.locate.report import SMALL_COST
+from nightring.analysis.locate.trials import is_low
 from nightring.analysis.locate.uneven import Figure, Levels, two_levels
 from nightring.model import Trial
 
@@ -55,7 +56,9 @@ class Level:
 
     def score(self, figure: Figure, leaf: Mapping[str, str]) -> Score:
         a, b, busbw = figure
-        return Score(a, b, busbw / self.busbw, busbw < self.floor, leaf[a] != leaf[b])
+        return Score(
+            a, b, busbw / self.busbw, is_low(busbw, self.busbw, self.tolerance), leaf[a] != leaf[b]
+        )
 
 
 def _scatter(figures: Sequence[Figure], leaf: Mapping[str, str]) -> float:

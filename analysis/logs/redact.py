@@ -7,8 +7,7 @@ from pathlib import Path
 from nightring.analysis.logs import parse_json, text
 from nightring.compat import re
 from nightring.errors import UserError
-from nightring.secrets import hide
-from nightring.secrets import strike as strike
+from nightring.secrets import hide, strike
 
 _ENV = re.compile(r'"env"\s*:\s*[\[{](?:"(?:[^"\\]|\\.?)*+"?|[^"\]}])*+[\]}]?', re.DOTALL)
 

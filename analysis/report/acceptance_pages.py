@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from statistics import median
 
-from nightring.analysis import acceptance, verdicts
+from nightring.analysis import verdicts
 from nightring.analysis.locate.trials import group_of
 from nightring.analysis.logs import measurements
-from nightring.analysis.node_facts import UNSEEN
 from nightring.analysis.report.blocks import (
     Badge,
     Block,
@@ -23,7 +22,9 @@ from nightring.analysis.report.blocks import (
 )
 from nightring.analysis.report.front import node_states
 from nightring.analysis.review import Review
-from nightring.analysis.summary import Summary
+from nightring.analysis.view import acceptance
+from nightring.analysis.view.node_facts import UNSEEN
+from nightring.analysis.view.status import Status
 from nightring.hardware import NodeSnapshot
 from nightring.units import format_date
 from nightring.wording import clip, hosts
@@ -33,14 +34,14 @@ INVENTORY_COLUMNS = ("node", "part", "device", "model", "id", "version", "pci_ad
 _SIGNS = {"healthy": "passed", "bad": "failed"}
 
 
-def to_sign(review: Review, summary: Summary, snapshots: Snapshots) -> Iterator[Block]:
+def to_sign(review: Review, status: Status, snapshots: Snapshots) -> Iterator[Block]:
     yield Heading("Left out, or not visible")
     yield Bullets([Bullet(Text(text)) for text in acceptance.left_out(review)])
     yield from _inventory(review, snapshots)
     yield Heading("Sign-off")
     yield Text(
         f"Run {review.info.id} of {format_date(review.info.started_at)} ended as "
-        f"{summary.verdict.upper()}. {summary.headline}.",
+        f"{status.banner}. {status.headline}.",
         quiet=True,
     )
     yield Signatures(["For the supplier", "For the customer"])

@@ -1,6 +1,5 @@
 """What a report is made of. Every string in a block is plain text, never markup."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -176,13 +175,6 @@ def section(heading: Heading, *parts: Iterable[Block], note: str = "") -> Iterat
     """A heading and its parts, or nothing if they are empty."""
     if blocks := [block for part in parts for block in part]:
         yield from (heading, Text(note, quiet=True), *blocks)
-
-
-def size_name(size: float) -> str:
-    """Roughly, in the kind of unit that the size was most likely given in."""
-    step, units = (1024, "B KiB MiB GiB TiB") if size % 1000 else (1000, "B kB MB GB TB")
-    power = min(4, int(math.log(max(size, 1) * 1.001, step)))
-    return f"{float(f'{size / step**power:.3g}'):g} {units.split()[power]}"
 
 
 def figure(value: float | None, digits: int = 4) -> str:

@@ -6,23 +6,14 @@ from dataclasses import replace
 from statistics import median
 
 from nightring import files
-from nightring.analysis import fault_words
 from nightring.analysis.figures import insights
 from nightring.analysis.figures.curves import Curve
 from nightring.analysis.report import plots
-from nightring.analysis.report.blocks import (
-    Block,
-    Heading,
-    Picture,
-    Text,
-    figure,
-    section,
-    size_name,
-    table,
-)
+from nightring.analysis.report.blocks import Block, Heading, Picture, Text, figure, section, table
 from nightring.analysis.report.style import LINES, svg
 from nightring.analysis.review import Figures, Review
-from nightring.units import count, format_date
+from nightring.analysis.view import faults
+from nightring.units import count, format_date, size_name
 from nightring.wording import clip
 
 MOST_TRENDS, MOST_CURVES = 8, 12
@@ -50,7 +41,7 @@ def trends(review: Review) -> Iterator[Block]:
             "Figure": trend.label,
             "On": format_date(a.at),
             "By": a.by,
-            "For how long": fault_words.until(a.until),
+            "For how long": faults.until(a.until),
             "Reason": a.reason,
         }
         for f in every

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from nightring.analysis.figures import insights
 from nightring.analysis.logs.tables import Log
-from nightring.analysis.report.blocks import Block, Heading, figure, section, size_name, table
+from nightring.analysis.report.blocks import Block, Heading, figure, section, table
 from nightring.analysis.report.charts import is_worth_showing
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Figures, Review
+from nightring.units import size_name
 from nightring.wording import listing
 
 

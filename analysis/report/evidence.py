@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.locate.report import FILE, HuntReport
 from nightring.analysis.locate.trials import group_of
+from nightring.analysis.observe.network import between_islands
 from nightring.analysis.report import anchors, heatmap
 from nightring.analysis.report.blocks import (
     Badge,
@@ -24,38 +25,41 @@ from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import svg
 from nightring.analysis.review import Result, Review, reason
 from nightring.analysis.verdicts import blames_its_node
-from nightring.model import Attempt, Finding, Trial
+from nightring.analysis.view import faults
+from nightring.analysis.view.hunts import summary
+from nightring.analysis.view.items import Item
+from nightring.model import Attempt, Check, Fault, Trial
 from nightring.wording import clip, hosts
 
 MOST_MAPS, MOST_TRIALS, MOST_LINES = 3, 16, 12
 
 
-def hunts(review: Review, sources: Sources) -> Iterator[Block]:
+def hunts(review: Review, items: Sequence[Item], sources: Sources) -> Iterator[Block]:
     """Those that found something. The tests of a node that has a page of its own are there."""
-    told: set[str] = set()  # anchors, since several hunts may find the same
     for number, result in enumerate(sorted(review.hunts, key=lambda result: result.urgency)):
         if not (report := result.report) or not result.standing:
             continue
-        untold = [f for f in report.findings if not (f.part and f.part.name in sources.nodes)]
-        is_wanted = bool(report.findings) or review.info.kind == "hunt"
+        own = [item for item in items if item.tasks[:1] == (result.task.name,)]
+        own = [item for item in own if not item.is_of_tasks]
+        untold = [
+            item for item in own if not (item.fault and item.fault.part.node in sources.nodes)
+        ]
+        is_wanted = bool(own) or review.info.kind == "hunt"
         is_shown = bool(untold) or (is_wanted and bool(report.pairs))
         has_map = bool(report.pairs) and number < MOST_MAPS
         if is_shown:
             name = clip(result.task.name, 100)
             yield Heading(name[:1].upper() + name[1:])
-            yield Text(report.summary + (_map_key(report) if has_map else ""), quiet=has_map)
+            yield Text(summary(report) + (_map_key(report) if has_map else ""), quiet=has_map)
         if has_map:
             yield Picture(
                 f"pairs-{result.task.slug}.svg", svg(heatmap.heat_map(report)), not is_shown
             )
-        for finding in untold:
-            if (anchor := anchors.of_hunted(finding)) not in told:
-                told.add(anchor)
-                yield Heading(clip(finding.text, 300), 2, anchor)
-                yield Text(finding.advice, "What to do:", commands=True)
-                yield from _readings(report, finding)
-                yield from _trials(report, finding.tests)
-                yield from rail_table([r for r in report.rails if r.part == finding.part])
+        for item in untold:
+            text = faults.text(item.fault) if item.fault else item.text
+            yield Heading(clip(text, 300), 2, anchors.of_item(item, items))
+            yield Text(item.advice, "What to do:", commands=True)
+            yield from _of_fault(report, item.fault) if item.fault else _trials(report, item.tests)
         if is_shown:
             yield Text(_where(review, sources, result, result.standing, [FILE]), "Where:")
 
@@ -67,12 +71,19 @@ def _map_key(report: HuntReport) -> str:
     return key
 
 
-def _readings(report: HuntReport, finding: Finding) -> Iterator[Block]:
-    own = (
-        row for row in report.defects if (row.part, row.device) == (finding.part, finding.device)
-    )
-    figures = [figure for row in own if row.blame for figure in row.blame.figures]
-    yield Text("; ".join(figures) + "." if figures else "", "Read on the node:")
+def _of_fault(report: HuntReport, fault: Fault) -> Iterator[Block]:
+    figures = faults.figures(fault)
+    yield Text("; ".join(figures) + "." if figures else "", "Figures:")
+    nodes, checks = set(fault.part.nodes), {record.check for record in fault.records}
+    tests: list[Trial] = []
+    if Check.ISLANDS in checks:
+        tests = between_islands(report)
+    elif not checks.isdisjoint([Check.PAIRS, Check.UPLINK, Check.ALONE, Check.ANY_PAIR]):
+        tests = [test for test in report.tests if not nodes.isdisjoint(test.nodes)]
+    if Check.RACK in checks and report.racks:
+        tests += [test for test in report.racks.tests if not nodes.isdisjoint(test.nodes)]
+    yield from _trials(report, tests)
+    yield from rail_table([r for r in report.rails if r.part.name == fault.part.whole.name])
 
 
 def _badge(test: Trial) -> Badge:
@@ -110,12 +121,12 @@ def _trials(report: HuntReport, tests: Sequence[Trial]) -> Iterator[Block]:
         yield Text(f"These are {len(shown)} of {len(tests):,} such tests; hunts.csv has them all.")
 
 
-def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> Iterator[Block]:
+def failures(review: Review, items: Sequence[Item], sources: Sources) -> Iterator[Block]:
     results = {result.task.name: result for result in review.results}
     details = [
-        _finding(review, sources, finding, [results[name] for name in finding.tasks])
-        for finding in findings
-        if finding.kind == "tasks"
+        _of_tasks(review, sources, item, [results[name] for name in item.tasks])
+        for item in items
+        if item.is_of_tasks
     ]
     doubts = [
         {"Task": task, "Doubt": doubt}
@@ -131,9 +142,7 @@ def failures(review: Review, findings: Sequence[Finding], sources: Sources) -> I
     )
 
 
-def _finding(
-    review: Review, sources: Sources, finding: Finding, group: list[Result]
-) -> Iterator[Block]:
+def _of_tasks(review: Review, sources: Sources, item: Item, group: list[Result]) -> Iterator[Block]:
     """The first task in full, then a line for each other task and attempt."""
     first, outcome = group[0], group[0].fault
     more = f" and {len(group) - 1:,} more" if group[1:] else ""
@@ -147,7 +156,7 @@ def _finding(
     node = clip(outcome.node or "", 120)
     yield Text(node, "Node at fault:" if blames_its_node(outcome) else "On node:")
     yield Text(clip(outcome.device or "", 120), "NIC:")
-    yield Text(finding.advice, "What to do:", commands=True)
+    yield Text(item.advice, "What to do:", commands=True)
     if attempt := next((a for a, o in first.other_failures if o == outcome), first.standing):
         logs = ["output.log", "output.log.gz", "evidence.txt"]
         yield Text(_where(review, sources, first, attempt, logs), "Where:")

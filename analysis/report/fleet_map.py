@@ -8,19 +8,21 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 from xml.sax.saxutils import escape
 
-from nightring.analysis.fleet import MapState
 from nightring.analysis.locate.report import NO_SWITCH
 from nightring.analysis.report.style import GREY, INK
 from nightring.wording import clip, plain
 
+MapState = Literal["healthy", "suspect", "bad", "drained", "lost", "untested"]
 WIDTH, MOST_HEIGHT = 178.0, 76.0
 _FILLS: dict[MapState, str] = {
     "healthy": "#bcd7ea",
     "suspect": "#e0a020",
     "bad": "#6b1d00",
     "drained": "#78808a",
+    "lost": "#585858",
     "untested": "#ffffff",
 }
 _MOST_NAMED = 48  # nodes; with more, only the switches are named
@@ -80,13 +82,15 @@ class _Canvas:
 
 
 def _mark(state: MapState, x: float, y: float, side: float) -> str:
-    """A cross if it is bad, a slash if it is drained, and an upright bar if it is suspect."""
+    """A cross if it is bad, a slash if drained, an upright bar if suspect, and a dash if lost."""
     near, span = side / 4, side / 2
     slash = f"M{x + near:.2f} {y + near + span:.2f}l{span:.2f} -{span:.2f}"
     if state == "bad":
         return f"{slash}M{x + near:.2f} {y + near:.2f}l{span:.2f} {span:.2f}"
     if state == "suspect":
         return f"M{x + span:.2f} {y + near:.2f}v{span:.2f}"
+    if state == "lost":
+        return f"M{x + near:.2f} {y + span:.2f}h{span:.2f}"
     return slash if state == "drained" else ""
 
 
@@ -177,5 +181,5 @@ def night_strip(nights: Sequence[tuple[str, MapState]]) -> str:
     for number, (date, state) in enumerate(nights):
         canvas.cell(1 + number * pitch, 0.5, 4.8, state)
         canvas.text(1 + number * pitch, 7.6, date[5:], size=1.7)
-    canvas.key(9.5, {state: state for state in _FILLS})
+    canvas.key(9.5, {state: state for state in _FILLS if state not in ("drained", "lost")})
     return canvas.svg(13)

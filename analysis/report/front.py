@@ -1,10 +1,8 @@
 """Page 1 of a run's report, which report.md repeats."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from nightring.analysis import fault_words
-from nightring.analysis.fleet import MapState
 from nightring.analysis.locate.report import by_switch
 from nightring.analysis.report import anchors
 from nightring.analysis.report.blocks import (
@@ -20,11 +18,13 @@ from nightring.analysis.report.blocks import (
     Text,
     grid,
 )
-from nightring.analysis.report.fleet_map import fleet_map
+from nightring.analysis.report.fleet_map import MapState, fleet_map
 from nightring.analysis.report.overview import TASKS, overview
 from nightring.analysis.review import Review
-from nightring.analysis.summary import Summary
-from nightring.model import Fault, Finding
+from nightring.analysis.view import faults
+from nightring.analysis.view.items import Item
+from nightring.analysis.view.status import Status
+from nightring.model import Duty
 from nightring.units import count, format_date, format_duration, format_figure
 from nightring.wording import clip, listing
 
@@ -32,36 +32,38 @@ MOST_TASKS = 48
 _SIGNS = {"met": "passed", "not met": "failed", "not shown": "incomplete", "not tested": "skipped"}
 
 
-def front(review: Review, summary: Summary, known: Collection[str] = ()) -> Front:
+def front(review: Review, status: Status, known: Collection[str] = ()) -> Front:
     """`known` is the anchors that the other pages have."""
-    of_faults = [finding for finding in summary.findings if finding.of_fault]
-    others = [finding for finding in summary.findings if not finding.of_fault]
+    of_faults = [item for item in status.items if item.fault]
+    others = [item for item in status.items if not item.fault]
+    places = {item: anchors.of(review, item, status.items, known) for item in status.items}
     previous = review.previous
     since = f"Since the run of {format_date(previous.info.started_at)}" if previous else "News"
     panels = [
-        Panel("Criteria", _criteria(summary), least=len(summary.criteria)),
-        Panel("Open faults", _faults(review, of_faults, known), least=3),
-        Panel("", command_lines(summary.commands), rank=2),
+        Panel("Criteria", _criteria(status), least=len(status.criteria)),
+        Panel("Open faults", _faults(of_faults, places), least=3),
+        Panel("", command_lines(status.commands), rank=2),
         *(Panel("The fleet", picture, least=1) for picture in _map(review)),
         Panel(
             "Also needs attention" if of_faults else "What needs attention",
-            Bullets([_bullet(review, finding, known) for finding in others]),
+            Bullets([_bullet(item, places[item]) for item in others]),
             least=1,
             rank=3,
         ),
-        Panel(since, Bullets([Bullet(Text(text)) for text in summary.news]), rank=4),
-        Panel("Notes", Bullets([Bullet(Text(text)) for text in summary.notes]), rank=5),
+        Panel(since, Bullets([Bullet(Text(text)) for text in status.news]), rank=4),
+        Panel("Notes", Bullets([Bullet(Text(text)) for text in status.notes]), rank=5),
         _tasks(review),
     ]
     return Front(
-        "Acceptance report" if summary.criteria else "Interconnect health report",
-        summary.subject,
+        "Acceptance report" if status.criteria else "Interconnect health report",
+        status.subject,
         _facts(review),
-        summary.verdict,
-        summary.headline,
-        summary.under_headline,
-        summary.caveat,
+        status.verdict if status.banner == status.verdict.upper() else "unjudged",
+        status.headline,
+        status.under_headline,
+        status.caveat,
         [panel for panel in panels if not panel.is_empty],
+        status.banner,
     )
 
 
@@ -70,7 +72,7 @@ def command_lines(commands: Sequence[tuple[str, str]]) -> Code:
     return Code(list(lines), is_shell=True)
 
 
-def _criteria(summary: Summary) -> Grid:
+def _criteria(status: Status) -> Grid:
     rows: list[dict[str, Cell]] = [
         {
             "Criterion": criterion.name,
@@ -78,28 +80,28 @@ def _criteria(summary: Summary) -> Grid:
             "Measured": criterion.measured,
             "Result": Badge(_SIGNS[criterion.result], criterion.result),
         }
-        for criterion in summary.criteria
+        for criterion in status.criteria
     ]
     return grid("lWwl", rows)
 
 
-def _faults(review: Review, findings: Sequence[Finding], known: Collection[str]) -> Grid:
+def _faults(items: Sequence[Item], places: Mapping[Item, str | None]) -> Grid:
     rows: list[dict[str, Cell]] = []
     advice_above = None
-    for finding in findings:
-        fault = finding.of_fault
+    for item in items:
+        fault = item.fault
         assert fault
-        what = finding.text if finding.kind == "tasks" else fault.text
-        advice = Text(finding.advice, commands=True)
-        if fault.accepted is not None:
-            advice = Text(
-                f"Accepted {fault_words.until(fault.accepted_until)}: {clip(fault.accepted, 200)}"
-            )
+        what = item.text if item.is_of_tasks else f"{faults.text(fault)} {faults.shortfall(fault)}"
+        advice = Text(item.advice, commands=True)
+        if fault.is_waived and fault.waiver:
+            until, reason = faults.until(fault.waiver.until), clip(fault.waiver.reason, 200)
+            advice = Text(f"Accepted {until}: {reason}")
+        novelty = item.novelty if fault.in_service else f"{item.novelty}, drained"
         rows.append(
             {
-                "Part": Badge(finding.verdict, fault_words.part(fault)),
-                "What is wrong": Text(clip(what, 500), anchor=anchors.of(review, finding, known)),
-                "Since": Text(format_date(fault.since), _novelty(review, fault), is_stacked=True),
+                "Part": Badge(item.sign, faults.label(fault.part)),
+                "What is wrong": Text(clip(what.strip(), 500), anchor=places[item]),
+                "Since": Text(format_date(fault.since), novelty, is_stacked=True),
                 "What to do": "As above." if advice == advice_above else advice,
             }
         )
@@ -107,21 +109,10 @@ def _faults(review: Review, findings: Sequence[Finding], known: Collection[str])
     return grid("pWlw", rows)
 
 
-def _novelty(review: Review, fault: Fault) -> str:
-    word = "known"
-    if fault.first_run == review.name:
-        word = "NEW"
-    elif fault.news_run == review.name:
-        word = "EXPIRED" if fault.expired_run == review.name else "WORSE"
-    return word if fault.in_service else f"{word}, drained"
-
-
-def _bullet(review: Review, finding: Finding, known: Collection[str]) -> Bullet:
-    text = Text(
-        finding.text, "NEW:" if finding.new else "", anchor=anchors.of(review, finding, known)
-    )
-    advice = Text(finding.advice, "What to do:", commands=True) if finding.advice else None
-    return Bullet(text, finding.verdict, advice)
+def _bullet(item: Item, anchor: str | None) -> Bullet:
+    text = Text(item.text, "NEW:" if item.is_new else "", anchor=anchor)
+    advice = Text(item.advice, "What to do:", commands=True) if item.advice else None
+    return Bullet(text, item.sign, advice)
 
 
 def _map(review: Review) -> Iterator[Picture]:
@@ -132,22 +123,21 @@ def _map(review: Review) -> Iterator[Picture]:
         switches = reports[0].topology if reports else {}
     if switches:
         nodes = [node for under in switches.values() for node in under]
-        bad = {fault.part.name for fault in review.fleet.faults if fault.part.kind == "switch"}
+        bad = {fault.part.switch for fault in review.fleet.faults if fault.part.switch}
         yield Picture("fleet.svg", fleet_map(switches, node_states(review, nodes), bad))
 
 
 def node_states(review: Review, nodes: Sequence[str]) -> dict[str, MapState]:
-    """As this run leaves them. One that only earlier runs tested is untested."""
-    cluster, service = review.info.cluster, review.run.service
-    faults = [fault for fault in review.fleet.faults if fault.part.kind == "node"]
-    out = {node.name for node in cluster.nodes if not node.in_service} if cluster else set()
-    out = (out - {fault.part.name for fault in faults}) - set(service.resumed)
-    out |= {fault.part.name for fault in faults if not fault.in_service}
-    tested, states = set(review.fleet.tested), review.memory.states(nodes, review.info.started_at)
+    """As the ledger has them when this run closes."""
     found: dict[str, MapState] = {}
-    for node, state in states.items():
-        is_stale = state == "healthy" and node not in tested
-        found[node] = "drained" if node in out else "untested" if is_stale else state
+    for name in nodes:
+        node = review.fleet.by_name.get(name)
+        if node is None:  # a node of this machine
+            found[name] = review.ledger.states([name])[name].value
+        elif node.in_service:
+            found[name] = node.state.value
+        else:
+            found[name] = "lost" if node.duty is Duty.LOST else "drained"
     return found
 
 

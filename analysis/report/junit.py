@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from nightring.analysis.advice import advice
 from nightring.analysis.review import Result, Review, reason
-from nightring.analysis.summary import Summary
+from nightring.analysis.view.advice import advice
+from nightring.analysis.view.status import Status
 from nightring.model import FINDINGS
 from nightring.wording import plain
 
@@ -17,7 +17,7 @@ def _tag(verdict: str, may_skip: bool) -> str | None:
         return None
     if verdict in FINDINGS:
         return "failure"
-    return "skipped" if verdict == "skipped" and may_skip else "error"
+    return "skipped" if may_skip else "error"
 
 
 def _case(review: Review, suite: Element, result: Result, tag: str | None) -> None:
@@ -25,12 +25,11 @@ def _case(review: Review, suite: Element, result: Result, tag: str | None) -> No
     seconds = sum(attempt.timings.run or 0 for attempt in result.attempts)
     case = SubElement(suite, "testcase", name=plain(result.task.name), time=f"{seconds:.3f}")
     case.set("classname", f"nightring.{suite.get('name')}")
-    facts = {
+    facts: dict[str, object] = {
         "verdict": outcome.verdict,
         "cause": outcome.cause,
         "node": outcome.node,
         "attempts": len(result.attempts),
-        "busbw_GBps": outcome.busbw,
     }
     if (figures := review.figures.get(result.task.name)) and (shown := figures.curve.bandwidth):
         facts |= {"largest_size_bytes": shown.size, "largest_size_busbw_GBps": shown.busbw}
@@ -47,15 +46,15 @@ def _case(review: Review, suite: Element, result: Result, tag: str | None) -> No
             ).strip()
 
 
-def _run_case(suite: Element, summary: Summary, tag: str) -> None:
+def _run_case(suite: Element, status: Status, tag: str) -> None:
     """For a run that did not pass although its tasks did."""
     case = SubElement(suite, "testcase", name="the run as a whole", time="0.000")
     case.set("classname", f"nightring.{suite.get('name')}")
-    element = SubElement(case, tag, message=plain(summary.headline), type=summary.verdict)
-    element.text = "\n".join(summary.lines())
+    element = SubElement(case, tag, message=plain(status.headline), type=status.verdict)
+    element.text = "\n".join(status.lines())
 
 
-def junit(review: Review, summary: Summary) -> bytes:
+def junit(review: Review, status: Status) -> bytes:
     run = review.run
     tags = [_tag(result.outcome.verdict, review.may_skip(result)) for result in review.results]
     run_tag = {"failed": "failure", "incomplete": "error"}.get(review.verdict)
@@ -76,7 +75,7 @@ def junit(review: Review, summary: Summary) -> bytes:
     for result, tag in zip(review.results, tags, strict=True):
         _case(review, suite, result, tag)
     if extra:
-        _run_case(suite, summary, extra[0])
+        _run_case(suite, status, extra[0])
     suite.set("time", f"{sum(float(case.attrib['time']) for case in suite):.3f}")
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)

@@ -1,13 +1,13 @@
-"""report.md: the first page again, for a ticket, a chat or a CI job's summary."""
+"""report.md: the first page again, for a ticket, a chat or a CI job's status."""
 
 import re
 
-from nightring.analysis import acceptance
 from nightring.analysis.report.blocks import Badge, Bullet, Bullets, Cell, Code, Grid, Text
 from nightring.analysis.report.front import front
 from nightring.analysis.report.overview import overview
 from nightring.analysis.review import Review
-from nightring.analysis.summary import Summary
+from nightring.analysis.view import acceptance
+from nightring.analysis.view.status import Status
 from nightring.wording import plain
 
 # Every character that can start markup, HTML, a link, a mention or an emoji inside a line.
@@ -51,14 +51,14 @@ def _table(table: Grid) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in zip(*columns, strict=True)]
 
 
-def markdown(review: Review, summary: Summary) -> str:
+def markdown(review: Review, status: Status) -> str:
     parts = [
-        f"# {summary.verdict.upper()}: {_text(summary.subject)}",
-        " ".join([f"**{_text(summary.headline)}.**", *map(_text, summary.under_headline)]),
+        f"# {_text(status.banner)}: {_text(status.subject)}",
+        " ".join([f"**{_text(status.headline)}.**", *map(_text, status.under_headline)]),
     ]
-    if summary.caveat:
-        parts.append(f"> {_text(summary.caveat)}")
-    for panel in front(review, summary).panels:
+    if status.caveat:
+        parts.append(f"> {_text(status.caveat)}")
+    for panel in front(review, status).panels:
         block = overview(review) if panel.rest else panel.block  # with whole names
         if isinstance(block, Code):
             parts.append("\n".join(["```sh", *block.lines, "```"]))
@@ -66,7 +66,7 @@ def markdown(review: Review, summary: Summary) -> str:
             parts += [f"## {panel.title}", "\n".join(_table(block))]
         elif isinstance(block, Bullets):
             parts += [f"## {panel.title}", "\n".join(f"- {_bullet(row)}" for row in block.rows)]
-    if summary.criteria:
+    if status.criteria:
         left_out = (f"- {_text(text)}" for text in acceptance.left_out(review))
         parts += ["## Left out, or not visible", "\n".join(left_out)]
     return "\n\n".join(parts) + "\n"

@@ -1,13 +1,14 @@
 """metrics.prom, for the textfile collector of Prometheus: no timestamps and no run ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
-from nightring.analysis import fault_words
 from nightring.analysis.review import Review
-from nightring.model import EXIT_STATUS
+from nightring.analysis.view import faults
+from nightring.model import EXIT_STATUS, FleetState
 from nightring.wording import plain
 
 HELP = {
@@ -17,19 +18,20 @@ HELP = {
     "run_on_cpus": "1 if the figures were measured on CPUs.",
     "task_verdict": "1 for the task's verdict.",
     "task_attempts": "How often the task was tried.",
-    "task_busbw_bytes_per_second": "The task's peak bus bandwidth.",
     "task_largest_size_busbw_bytes_per_second": "The task's bus bandwidth at its largest message.",
     "task_latency_seconds": "The task's time for its smallest message.",
     "attempt_phase_seconds": "Time in queue, startup, run, collection and recovery.",
-    "culprit": "1 for each node or switch that the run found at fault.",
     "fault": "1 for each open fault, whichever run found it.",
     "fault_since_timestamp_seconds": "When that fault was first found.",
     "nodes": "The partition's nodes, by whether this run tested them across the network.",
+    "coverage_ratio": "The share of the nodes that were tested in seven days, or read in one.",
     "nodes_overdue": "Nodes in service that no run has tested for seven days.",
 }
+_OF_FAULTS = ("fault", "fault_since_timestamp_seconds")
+Sample = tuple[str, dict[str, str], float | None]
 
 
-def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None]]:
+def _samples(review: Review) -> Iterator[Sample]:
     run = review.run
     yield "last_run_timestamp_seconds", {}, run.info.ended_at or run.info.started_at
     for verdict in EXIT_STATUS:
@@ -41,9 +43,7 @@ def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None
         yield "task_verdict", task | {"verdict": result.outcome.verdict}, 1
         yield "task_attempts", task, len(result.attempts)
         if figures := review.figures.get(result.task.name):
-            rates = (rate for curve in figures.reading.curves for rate in curve.busbw if rate)
-            peak, latency = max(rates, default=None), figures.trend("latency")
-            yield "task_busbw_bytes_per_second", task, peak and peak * 1e9
+            latency = figures.trend("latency")
             if shown := figures.curve.bandwidth:
                 yield "task_largest_size_busbw_bytes_per_second", task, shown.busbw * 1e9
             yield "task_latency_seconds", task, latency.value / 1e6 if latency else None
@@ -51,29 +51,53 @@ def _samples(review: Review) -> Iterator[tuple[str, dict[str, str], float | None
             for phase, seconds in asdict(attempt.timings).items():
                 labels = task | {"attempt": str(attempt.number), "phase": phase}
                 yield "attempt_phase_seconds", labels, seconds
-    for name, kind in review.culprits.items():
-        yield "culprit", {"name": name, "kind": kind}, 1
-    for fault in review.fleet.open:
-        labels = {key: value or "" for key, value in fault_words.subject(fault).items()}
-        labels["in_service"] = str(fault.in_service).lower()
-        yield "fault", labels, 1
-        yield "fault_since_timestamp_seconds", labels, fault.since
     if nodes := run.info.cluster and run.info.cluster.nodes:
         yield "nodes", {"coverage": "tested"}, len(review.fleet.tested)
         yield "nodes", {"coverage": "untested"}, len(review.fleet.untested)
+        yield "coverage_ratio", {}, review.fleet.share
         in_service = (node.name for node in nodes if node.in_service)
-        late = review.memory.overdue(in_service, run.info.started_at)
-        yield "nodes_overdue", {}, len(late)
+        yield "nodes_overdue", {}, len(review.ledger.overdue(in_service))
 
 
-def metrics(review: Review) -> bytes:
+def _of_faults(fleet: FleetState) -> Iterator[Sample]:
+    for fault in fleet.open:
+        labels = {key: value or "" for key, value in faults.subject(fault).items()}
+        labels["in_service"] = str(fault.in_service).lower()
+        yield "fault", labels, 1
+        yield "fault_since_timestamp_seconds", labels, fault.since
+
+
+def _as_text(samples: Iterable[Sample], site: str, suite: str) -> bytes:
     registry = CollectorRegistry()
     gauges: dict[str, Gauge] = {}
-    for name, labels, value in _samples(review):
+    for name, labels, value in samples:
         if value is None:
             continue
-        labels = {"site": review.run.info.site, "suite": review.run.info.suite} | labels
+        labels = {"site": site, "suite": suite} | labels
         if name not in gauges:
             gauges[name] = Gauge(f"nightring_{name}", HELP[name], labels, registry=registry)
         gauges[name].labels(*map(plain, labels.values())).set(value)
     return generate_latest(registry)
+
+
+def metrics(review: Review) -> bytes:
+    samples = *_samples(review), *_of_faults(review.fleet)
+    return _as_text(samples, review.info.site, review.info.suite)
+
+
+def with_faults(content: bytes, site: str, fleet: FleetState) -> bytes:
+    """A run's file with these faults in place of its own. Another site's is left as it is."""
+    try:
+        families = list(text_string_to_metric_families(content.decode()))
+        labels = families[0].samples[0].labels
+    except (ValueError, IndexError):
+        return content
+    if labels.get("site") != plain(site) or "suite" not in labels:
+        return content
+    kept = [
+        (name, sample.labels, sample.value)
+        for family in families
+        if (name := family.name.removeprefix("nightring_")) in HELP and name not in _OF_FAULTS
+        for sample in family.samples
+    ]
+    return _as_text([*kept, *_of_faults(fleet)], site, labels["suite"])

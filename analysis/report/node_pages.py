@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from nightring.analysis import fault_words, node_facts
 from nightring.analysis.locate.report import RailResult
 from nightring.analysis.locate.trials import median_busbw
-from nightring.analysis.node_facts import NodeHistory, NodeTest, Ticket
 from nightring.analysis.report import anchors
 from nightring.analysis.report.blocks import (
     Badge,
@@ -24,7 +22,9 @@ from nightring.analysis.report.blocks import (
 from nightring.analysis.report.fleet_map import night_strip
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Review
-from nightring.model import Part
+from nightring.analysis.view import faults, node_facts
+from nightring.analysis.view.node_facts import NodeHistory, NodeTest, Ticket
+from nightring.model import Grade
 from nightring.units import format_date
 from nightring.wording import clip
 
@@ -34,8 +34,8 @@ _MOST_TESTS, _MOST_NIGHTS, _MOST_CLOSED = 12, 30, 3
 
 def faulty_nodes(review: Review) -> list[str]:
     """Those that get a page, the worst first."""
-    parts = (fault.part for fault in review.fleet.faults if not review.info.is_local)
-    return list(dict.fromkeys(part.name for part in parts if part.kind == "node"))[:MOST_PAGES]
+    nodes = (fault.part.node for fault in review.fleet.faults if not review.info.is_local)
+    return list(dict.fromkeys(filter(None, nodes)))[:MOST_PAGES]
 
 
 def node_pages(review: Review, sources: Sources) -> Iterator[Block]:
@@ -45,15 +45,15 @@ def node_pages(review: Review, sources: Sources) -> Iterator[Block]:
 
 def _page(review: Review, node: str, history: NodeHistory) -> Iterator[Block]:
     info = review.info
-    yield Heading(f"Node {clip(node, 80)}", anchor=anchors.of_part(Part("node", node)))
+    yield Heading(f"Node {clip(node, 80)}", anchor=anchors.of_node(node))
     yield Text(f"Cluster {clip(info.site, 60)}, as of {format_date(info.started_at)}.", quiet=True)
     for ticket in history.tickets:
         yield from _ticket(ticket)
     rails = next((ticket.rails for ticket in history.tickets if ticket.rails), [])
     yield from section(Heading("Each rail by itself, against its peers", 2), rail_table(rails))
-    nights = review.memory.nights_of(node, _MOST_NIGHTS)
+    nights = review.ledger.states_by_night(node, _MOST_NIGHTS)
     yield Heading("Its latest runs", 2)
-    yield Picture("", night_strip([(night.date, state) for night, state in nights]))
+    yield Picture("", night_strip([(night.date, state.value) for night, state in nights]))
     yield from (Text(clip(node_facts.closed_fault(f), 300)) for f in history.closed[:_MOST_CLOSED])
     yield from section(Heading("Its latest tests", 2), _tests(history.tests))
     if snapshot := history.snapshot:
@@ -67,11 +67,11 @@ def _page(review: Review, node: str, history: NodeHistory) -> Iterator[Block]:
 
 def _ticket(ticket: Ticket) -> Iterator[Block]:
     fault = ticket.fault
-    yield Heading(f"{fault_words.part(fault)}: {fault.kind}", 2)
-    yield Text(clip(fault.text, 900))
+    yield Heading(f"{faults.label(fault.part)}: {faults.kind(fault)}", 2)
+    yield Text(clip(faults.text(fault), 900))
     yield Text(clip("; ".join(ticket.figures), 900), "Figures:")
-    yield Text(fault_words.advice(fault), "What to do:", commands=True)
-    facts = [*ticket.facts(), ("state", fault_words.standing(fault)), ("in run", fault.last_run)]
+    yield Text(faults.advice_and_closing(fault), "What to do:", commands=True)
+    facts = [*ticket.facts(), ("state", faults.standing(fault)), ("in run", fault.last_run)]
     half = (len(facts) + 1) // 2
     sides = zip(facts[:half], [*facts[half:], ("", "")], strict=False)
     rows: list[dict[str, Cell]] = [
@@ -80,7 +80,10 @@ def _ticket(ticket: Ticket) -> Iterator[Block]:
     ]
     yield from table("lwlw", rows)
     if ticket.commands:
-        yield Code(["# To see it without nightring:", *ticket.commands], is_shell=True)
+        how = (
+            "without nightring, before it is drained" if fault.in_service else "while it is drained"
+        )
+        yield Code([f"# To see it {how}:", *ticket.commands], is_shell=True)
 
 
 def rail_table(results: Sequence[RailResult]) -> Iterator[Block]:
@@ -108,10 +111,9 @@ def rail_table(results: Sequence[RailResult]) -> Iterator[Block]:
 def _tests(tests: Sequence[NodeTest]) -> Iterator[Block]:
     """Less those of single rails. Of very many, the latest run's low ones are shown first."""
     whole = [test for test in tests if test.device in (None, "nvlink")]
-    shown = sorted(whole, key=lambda test: (-test.at, test.result == "passed"))[:_MOST_TESTS]
+    shown = sorted(whole, key=lambda test: (-test.at, test.grade is not Grade.FAILED))[:_MOST_TESTS]
     rows: list[dict[str, Cell]] = []
     for test in (test for test in whole if any(test is other for other in shown)):
-        sign = "passed" if test.result == "passed" else "failed"
-        sign = "skipped" if test.result.endswith(node_facts.NOT_COUNTED) else sign
-        rows.append({**test.row(), "result": Badge(sign, clip(test.result, 70))})
+        sign = {Grade.PASSED: "passed", Grade.FAILED: "failed"}.get(test.grade, "skipped")
+        rows.append({**test.row(), "result": Badge(sign, clip(test.shown_result, 70))})
     return table("lwwrrl", rows)

@@ -10,10 +10,10 @@ from nightring.analysis.report.blocks import (
     figure,
     grid,
     percent,
-    size_name,
 )
 from nightring.analysis.review import Figures, Result, Review
 from nightring.analysis.trends.series import Trend
+from nightring.units import size_name
 from nightring.wording import clip
 
 SPARK_NIGHTS = 30

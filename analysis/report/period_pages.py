@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import median_high
 
-from nightring.analysis import fault_words
-from nightring.analysis.period import Period, repair_s
+from nightring.analysis.ledger.period import Period, repair_s
 from nightring.analysis.report.blocks import (
     Badge,
     Block,
@@ -23,6 +22,7 @@ from nightring.analysis.report.blocks import (
 )
 from nightring.analysis.report.pdf import typeset
 from nightring.analysis.report.records import offender_rows
+from nightring.analysis.view import coverage, faults
 from nightring.model import Fault
 from nightring.units import DAY, count, format_date, format_duration
 from nightring.wording import clip, hosts, listing
@@ -32,7 +32,7 @@ _CPUS = "These runs used CPUs, and say nothing about GPUs or their interconnect.
 
 def period_pdf(period: Period) -> bytes:
     subject = f"{clip(period.site, 50)}, {format_date(period.start)} to {format_date(period.end)}"
-    still_open = [fault for fault in period.standing if fault.accepted is None]
+    still_open = period.fleet.open
     panels = [
         Panel("In figures", _figures(period), least=6),
         Panel("Still open", _faults(period, still_open), least=3),
@@ -41,7 +41,7 @@ def period_pdf(period: Period) -> bytes:
             "Repeat offenders", grid("wrW", offender_rows(period.repeat_offenders)), least=2, rank=2
         ),
         Panel("Accepted", _accepted(period), least=2, rank=2),
-        Panel("Notes", Bullets([Bullet(Text(text)) for text in period.damaged[:3]]), rank=4),
+        Panel("Notes", Bullets([Bullet(Text(text)) for text in period.fleet.damaged[:3]]), rank=4),
     ]
     front = Front(
         "Interconnect health over a period",
@@ -52,7 +52,7 @@ def period_pdf(period: Period) -> bytes:
         list(_last_night(period)),
         _CPUS if period.runs and all(run.on_cpus for run in period.runs) else "",
         [panel for panel in panels if not panel.is_empty],
-        count(len(still_open), "open fault") if still_open or period.tested else "untested",
+        count(len(still_open), "open fault") if still_open or period.fleet.tested else "untested",
     )
     return typeset(front, list(_runs(period)), f"nightring report on {subject}")
 
@@ -60,14 +60,17 @@ def period_pdf(period: Period) -> bytes:
 def headline(period: Period) -> str:
     passed = period.nights_by_verdict["passed"]
     nights = f"{passed:,} of {count(len(period.nights), 'night')} passed"
-    return (
-        f"{nights}. {count(len(period.opened), 'fault')} opened, and {len(period.closed):,} closed"
-    )
+    opened = count(len(period.opened), "fault")
+    text = f"{nights}. {opened} opened, and {len(period.repaired):,} repaired"
+    others = len(period.closed) - len(period.repaired)
+    return f"{text}; {others:,} closed with no repair" if others else text
 
 
 def _last_night(period: Period) -> Iterator[str]:
     if period.nights and (last := period.nights[-1]).verdict != "passed":
         yield f"The last night did not pass. See the report of run {last.name}."
+    if period.fleet.by_name and coverage.is_too_little(period.fleet):
+        yield coverage.covered(period.fleet)
 
 
 def _span(seconds: float) -> str:
@@ -75,11 +78,11 @@ def _span(seconds: float) -> str:
 
 
 def _coverage(period: Period) -> str:
-    members = period.fleet.members
+    members = period.fleet.by_name
     if not members:
         return "No node of a cluster was tested."
-    words = f"{len(period.tested):,} of {count(len(members), 'node')} tested at least once."
-    if never := members - period.tested:
+    words = f"{len(period.fleet.tested):,} of {count(len(members), 'node')} tested at least once."
+    if never := period.fleet.untested:
         words += f" Never: {hosts(never, 160)}."
     if period.nights:
         words += f" A typical night tested {median_high(n.tested for n in period.nights):,}."
@@ -94,7 +97,9 @@ def _figures(period: Period) -> Grid:
     lines = {
         "Nights": f"{verdicts}, on {count(days, 'day')}." if nights else "No suite ran.",
         "Coverage": _coverage(period),
-        "Time to repair": "No fault closed." if repair is None else f"{_span(repair)} (median).",
+        "Time to repair": "No fault was repaired."
+        if repair is None
+        else f"{_span(repair)} (median).",
         "Node-hours used": f"{used}, by {count(len(period.runs), 'run')}.",
         "Node-hours lost": f"{figure(period.node_hours_lost, 3)}, in which a node had a fault.",
     }
@@ -103,39 +108,45 @@ def _figures(period: Period) -> Grid:
     return grid("lW", [{"": Text("", name), " ": text} for name, text in lines.items()])
 
 
-def _faults(period: Period, faults: Sequence[Fault]) -> Grid:
+def _faults(period: Period, shown: Sequence[Fault]) -> Grid:
     rows: list[dict[str, Cell]] = []
-    for fault in faults:
-        sign = "passed" if fault.closed_at else "failed" if fault.in_service else "drained"
+    for fault in shown:
+        sign = "failed" if fault.in_service else "drained"
+        if fault.ending:
+            sign = "passed" if fault.ending.is_repair else "skipped"
         row: dict[str, Cell] = {
-            "Part": Badge(sign, fault_words.part(fault)),
-            "What was wrong" if fault.closed_at else "What is wrong": clip(fault.text, 300),
+            "Part": Badge(sign, faults.label(fault.part)),
+            "What was wrong" if fault.closed_at else "What is wrong": clip(faults.text(fault), 300),
             "Opened": format_date(fault.since),
         }
         if fault.closed_at:
             row |= {
                 "Closed": format_date(fault.closed_at),
-                "Time to\nrepair": _span(repair_s(fault)),
+                "Time to\nrepair": _span(repair_s(fault)) if sign == "passed" else "",
+                "Ending": fault.ending.value if fault.ending else "",
             }
         else:
             row |= {
-                "State": fault_words.standing(fault),
+                "State": faults.standing(fault),
                 "Open for": _span(period.end - fault.since),
             }
         rows.append(row)
-    return grid("pWllr", rows)
+    return grid("pWllrl", rows)
 
 
 def _accepted(period: Period) -> Grid:
     entries = [
-        (f"{fault_words.part(fault)}: {fault.kind}", fault.accepted, fault.accepted_until)
-        for fault in period.standing
-        if fault.accepted is not None
+        (
+            f"{faults.label(fault.part)}: {faults.kind(fault)}",
+            fault.waiver.reason,
+            fault.waiver.until,
+        )
+        for fault in period.fleet.faults
+        if fault.is_waived and fault.waiver
     ]
-    entries += [(f"{a.subject}: a lower speed", a.reason, a.until) for a in period.accepted_tasks]
+    entries += [(f"{a.name}: a lower speed", a.reason, a.until) for a in period.accepted_tasks]
     rows = [
-        {"What": what, "Why": why, "For how long": fault_words.until(end)}
-        for what, why, end in entries
+        {"What": what, "Why": why, "For how long": faults.until(end)} for what, why, end in entries
     ]
     return grid("wWl", rows)
 

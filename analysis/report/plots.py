@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from nightring.analysis.figures.curves import Curve
-from nightring.analysis.report.blocks import size_name
 from nightring.analysis.report.style import (
     BAND,
     BLUE,
@@ -24,6 +23,7 @@ from nightring.analysis.report.style import (
     panels,
 )
 from nightring.analysis.trends.series import Trend
+from nightring.units import size_name
 
 T = TypeVar("T")
 TREND_NIGHTS = 60

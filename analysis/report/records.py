@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from nightring.analysis.logs.redact import strike
 from nightring.analysis.report.blocks import (
     Badge,
     Block,
@@ -20,6 +19,9 @@ from nightring.analysis.report.blocks import (
 )
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.review import Review
+from nightring.analysis.view import faults, issues
+from nightring.model import Fault
+from nightring.secrets import strike
 from nightring.units import DAY, count, format_date, format_duration
 from nightring.wording import clip, hosts, listing
 
@@ -31,10 +33,10 @@ _PHASES = "Queue", "Start-\nup", "Run", "Collec-\ntion", "Recov-\nery"  # as in 
 def warnings(review: Review) -> Iterator[Block]:
     rows = [
         {
-            "Nodes": hosts(found.nodes, 240),
-            "Kind": found.kind,
-            "Since": format_date(found.since),
-            "What the latest snapshot shows": found.text,
+            "Nodes": hosts(found.names, 240),
+            "Kind": issues.about(found.example).kind,
+            "Since": format_date(found.example.at),
+            "What the latest snapshot shows": faults.warning_text(found.example),
         }
         for found in review.fleet.warnings
     ]
@@ -43,13 +45,15 @@ def warnings(review: Review) -> Iterator[Block]:
 
 def coverage(review: Review) -> Iterator[Block]:
     nodes = review.info.cluster.nodes if review.info.cluster else ()
-    tested = review.memory.last_tested
     ages: dict[str, list[str]] = {label: [] for label in (*_AGES, "Earlier", "Never")}
     down = defaultdict[tuple[str, str], list[str]](list)
     for node in nodes:
         label = "Never"
-        if node.name in tested:
-            days = (review.info.started_at - tested[node.name].at) / DAY
+        state = review.fleet.by_name.get(node.name)
+        if state and not state.untested:
+            label = next(iter(_AGES))
+        elif at := (state and state.tested_at) or review.ledger.tested_at(node.name):
+            days = max(0.001, (review.info.started_at - at) / DAY)
             label = next((label for label, most in _AGES.items() if days <= most), "Earlier")
         ages[label].append(node.name)
         if not node.usable and node.name not in review.run.service.resumed:
@@ -79,15 +83,21 @@ def coverage(review: Review) -> Iterator[Block]:
     )
 
 
-def offender_rows(offenders: dict[str, list[tuple[float, str]]]) -> list[dict[str, Cell]]:
+def offender_rows(offenders: dict[str, list[tuple[float, Fault | str]]]) -> list[dict[str, Cell]]:
     return [
         {
             "Node": node,
             "Times": str(len(times)),
-            "When": listing([f"{format_date(at)} ({kind})" for at, kind in reversed(times)], 6),
+            "When": listing(
+                [f"{format_date(at)} ({_kind(what)})" for at, what in reversed(times)], 6
+            ),
         }
         for node, times in offenders.items()
     ]
+
+
+def _kind(what: Fault | str) -> str:
+    return what if isinstance(what, str) else faults.kind(what)
 
 
 def attempts(review: Review) -> Iterator[Block]:

@@ -17,28 +17,28 @@ from nightring.analysis.report.pdf import typeset
 from nightring.analysis.report.sources import Sources
 from nightring.analysis.report.style import styled
 from nightring.analysis.review import Review
-from nightring.analysis.summary import Summary
+from nightring.analysis.view.status import Status
 from nightring.wording import clip
 
 PLOT_PREFIXES = "trends.", "size-", "scaling.", "pairs-", "fleet."
 
 
-def render(review: Review, summary: Summary, sources: Sources) -> Iterator[tuple[str, str | bytes]]:
+def render(review: Review, status: Status, sources: Sources) -> Iterator[tuple[str, str | bytes]]:
     """Each file's name and content. Those that programs read come first, in case the PDF fails."""
     yield "measurements.csv", _csv(rows.measurement_rows(review.run, sources.logs), rows.COLUMNS)
     if review.hunts:
         yield "hunts.csv", _csv(rows.hunt_rows(review), rows.HUNT_COLUMNS)
-    if summary.criteria:
+    if status.criteria:
         inventory = acceptance_pages.inventory_rows(sources.snapshots)
         yield "inventory.csv", _csv(inventory, acceptance_pages.INVENTORY_COLUMNS)
-    yield "junit.xml", junit(review, summary)
+    yield "junit.xml", junit(review, status)
     yield "metrics.prom", metrics(review)
-    yield "report.md", markdown(review, summary)
+    yield "report.md", markdown(review, status)
     with styled():
-        blocks = list(_blocks(review, summary, sources))
+        blocks = list(_blocks(review, status, sources))
     inner = (part for block in blocks if isinstance(block, Page) for part in block.blocks)
     anchors = {b.anchor for b in (*blocks, *inner) if isinstance(b, Heading) and b.anchor}
-    first = front(review, summary, anchors)
+    first = front(review, status, anchors)
     for block in (*(panel.block for panel in first.panels), *blocks):
         if isinstance(block, Picture):
             yield f"plots/{block.file}", block.svg
@@ -52,16 +52,16 @@ def _csv(lines: Iterable[dict[str, Cell]], columns: Sequence[str]) -> str:
     return text.getvalue()
 
 
-def _blocks(review: Review, summary: Summary, sources: Sources) -> Iterator[Block]:
+def _blocks(review: Review, status: Status, sources: Sources) -> Iterator[Block]:
     """The evidence comes before all that is routine."""
-    if summary.criteria:
-        yield from acceptance_pages.to_sign(review, summary, sources.snapshots)
+    if status.criteria:
+        yield from acceptance_pages.to_sign(review, status, sources.snapshots)
     yield from node_pages(review, sources)
-    yield from evidence.hunts(review, sources)
-    yield from evidence.failures(review, summary.findings, sources)
+    yield from evidence.hunts(review, status.items, sources)
+    yield from evidence.failures(review, status.items, sources)
     yield from records.warnings(review)
     yield from charts.trends(review)
-    if summary.criteria:
+    if status.criteria:
         yield from acceptance_pages.records(review, sources.snapshots)
     yield all_tasks(review)
     yield from charts.curves(review)

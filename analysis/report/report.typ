@@ -13,11 +13,11 @@
 // Each look has its own sign, so that none depends on colour.
 #let look(verdict) = if verdict == "passed" { (blue, "✓") } else if verdict in data.bad {
   (red, "✗")
-} else if verdict in ("skipped", "drained", "accepted") { (grey, "–") } else if verdict in ("running", "pending") {
+} else if verdict in ("skipped", "drained", "accepted", "unjudged") { (grey, "–") } else if verdict in ("running", "pending") {
   (grey, "…")
 } else { (amber, "!") }
 
-#set document(title: upper(front.verdict) + ": " + front.subject, author: "nightring", date: none)
+#set document(title: upper(if front.banner == "" { front.verdict } else { front.banner }) + ": " + front.subject, author: "nightring", date: none)
 #set text(font: "DejaVu Sans", size: 8.5pt, fill: ink, ligatures: false, hyphenate: false)
 #set par(leading: 0.55em, spacing: 0.9em, linebreaks: "simple")
 #let (page-width, page-height) = (178mm, 263mm) // inside the margins

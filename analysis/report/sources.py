@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nightring.analysis.logs.tables import Log
-from nightring.analysis.node_facts import NodeHistory
+from nightring.analysis.view.node_facts import NodeHistory
 from nightring.hardware import NodeSnapshot
 
 

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nightring import hostlist
-from nightring.analysis.figures.curves import Reading
+from nightring.analysis.figures.curves import SETTINGS, Reading
 from nightring.hostlist import in_order
 
 _NAMES = {
@@ -27,7 +27,6 @@ _NAMES = {
     "switches": "the leaf switches spanned",
     "nodes": "the nodes",
 }
-SETTINGS = ("NCCL_", "XLA_")
 
 
 @dataclass(frozen=True)

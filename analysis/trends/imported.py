@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nightring.analysis.figures.curves import Curve, Reading
-from nightring.analysis.trends.nights import Night
+from nightring.analysis.nights import Night
 from nightring.units import count, format_size
 from nightring.wording import clip, command_word, listing
 

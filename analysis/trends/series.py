@@ -7,10 +7,10 @@ from statistics import median
 
 from nightring import hostlist, units
 from nightring.analysis.figures.curves import SMALL, Curve, Metric, Reading
-from nightring.analysis.fleet import Fleet
+from nightring.analysis.nights import Night
 from nightring.analysis.trends import early, regressions
 from nightring.analysis.trends.changes import Change, at_onset, shared_nodes
-from nightring.analysis.trends.nights import Acceptance, FleetNight, Night
+from nightring.model import Waiver
 
 UNITS: dict[Metric, str] = {"bandwidth": "GB/s", "latency": "µs"}
 _RECENT = 14  # nights that give the baseline's curve
@@ -54,7 +54,7 @@ class Trend:
     onsets: tuple[Point, ...] = ()  # of every lasting drop, recovered and accepted ones too
     changes: tuple[Change, ...] = ()  # at the onset; of a watch, since the night before
     shared_nodes: tuple[str, ...] = ()  # what the slow nights have in common
-    accepted: tuple[Acceptance, ...] = ()
+    accepted: tuple[Waiver, ...] = ()
 
     @property
     def unit(self) -> str:
@@ -123,12 +123,15 @@ class History:
     def __init__(
         self,
         nights: Sequence[Night],
-        accepted: Sequence[Acceptance],
+        accepted: Sequence[Waiver],
         damaged: Sequence[str],
         imported: Sequence[Night] = (),  # of this site, and of no named site
+        later: Sequence[Night] = (),  # which a run that is resumed has not waited for
     ) -> None:
         self.nights, self.accepted, self.imported = nights, accepted, imported
         self.damaged = damaged  # a sentence for each record that had to be left out
+        self.later = later
+        self._runs = {night.run for night in nights}
         self._filed: dict[tuple[object, ...], list[_Filed]] = {}
         self._sweeps: dict[tuple[object, ...], dict[tuple[int, ...], Curve]] = {}  # by their sizes
         for night in nights:
@@ -141,12 +144,14 @@ class History:
                         filed.append((night, []))
                     filed[-1][1].append((reading, curve))
 
-    def fleet(self, *tonight: FleetNight) -> Fleet:
-        return Fleet([*self.nights, *tonight], self.accepted)
-
     def trends(self, night: Night, reading: Reading, min_change: float) -> list[Trend]:
         """A reading against these nights: for each collective, its bandwidth and its latency."""
         return [t for c in reading.curves for t in self._of_curve(night, reading, c, min_change)]
+
+    def _holds(self, waiver: Waiver, night: Night) -> bool:
+        """A waiver says nothing of the nights before its own."""
+        is_earlier = waiver.run in self._runs or waiver.run_at <= night.at
+        return is_earlier and waiver.holds_at(night.at)
 
     def _earlier(self, night: Night, reading: Reading, curve: Curve) -> list[_Filed]:
         """For a live task, also imported logs that bear its own name, or that name no partition."""
@@ -172,7 +177,7 @@ class History:
 
         def follow(metric: Metric, size: int) -> Trend:
             series = "|".join(str(part) for part in (*key, metric, size))
-            accepted = (a for a in self.accepted if a.series == series and a.holds_at(night.at))
+            accepted = (a for a in self.accepted if a.series == series and self._holds(a, night))
             points = (_point(then, measured, metric, size) for then, measured in nights)
             trend = Trend(series, metric, size, tuple(filter(None, points)), "unjudged")
             return _with_status(replace(trend, accepted=tuple(accepted)), min_change)
@@ -223,10 +228,18 @@ def _point(
     return sorted(points, key=lambda point: point.value)[len(points) // 2] if points else None
 
 
+def _points_up_to(waiver: Waiver, points: Sequence[Point]) -> int:
+    """By its run's place among them, or by its date if that run has no point."""
+    runs = [point.run for point in points]
+    if waiver.run in runs:
+        return runs.index(waiver.run) + 1
+    return sum(point.at <= waiver.run_at for point in points)
+
+
 def _with_status(trend: Trend, min_change: float) -> Trend:
     points = trend.points
     values, is_latency = [point.value for point in points], trend.metric == "latency"
-    accepted = {sum((p.at, p.run) <= (a.run_at, a.run) for p in points) for a in trend.accepted}
+    accepted = {_points_up_to(waiver, points) for waiver in trend.accepted}
     verdict = regressions.assess(values, min_change, lower_is_better=is_latency, accepted=accepted)
     if verdict.status in ("unjudged", "normal") and not is_latency:
         loss = early.CPU_LOSS if trend.curve.device in ("cpu", None) else early.GPU_LOSS

@@ -3,6 +3,7 @@
 These are stored as JSON by field name, like the classes of `model`.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 FILE = "snapshots.jsonl.gz"  # in an attempt's folder, with the Readings of one node on each line
@@ -67,11 +68,6 @@ class Gpu:
         return f"gpu{self.index}"
 
 
-def is_gpu(device: str | None) -> bool:
-    """Whether it is a name that `Gpu.device` gives."""
-    return device is not None and device.startswith("gpu") and device[3:].isdigit()
-
-
 @dataclass(frozen=True, slots=True)
 class Xid:
     """An error that NVIDIA's driver wrote to the kernel log."""
@@ -107,3 +103,24 @@ class Readings:
     node: str
     latest: NodeSnapshot
     before: NodeSnapshot | None = None  # the tests, if `latest` was taken after them
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The GUIDs and UUIDs by which the machine is known."""
+        found: list[str | None] = []
+        for snapshot in filter(None, [self.latest, self.before]):
+            found += [port.guid for port in snapshot.ports or ()]
+            found += [gpu.uuid for gpu in snapshot.gpus or ()]
+        return tuple(dict.fromkeys(name for name in found if name and name.strip("0:")))
+
+
+def are_one_machine(a: Collection[str], b: Collection[str]) -> bool | None:
+    """By two nodes' GUIDs and UUIDs; None if those cannot tell.
+
+    Parts are replaced one by one, and a snapshot may show only the NICs or only the GPUs.
+    """
+    shared = len(set(a) & set(b))
+    if shared and 2 * shared > min(len(a), len(b)):
+        return True
+    sorts_of_a, sorts_of_b = ({name.startswith("GPU-") for name in ids} for ids in (a, b))
+    return False if sorts_of_a & sorts_of_b and not shared else None

@@ -81,15 +81,21 @@ def test_the_key_decides_and_the_name_is_its_default(fleet):
     assert "criteria" not in accept(fleet, acceptance=False)["text"]
 
 
-@pytest.mark.parametrize(
-    ("hidden", "measured"), [(8, "not visible"), (3, "0 defects on 5 nodes; not visible on 3")]
-)
-def test_gpus_that_are_not_visible_meet_no_criterion(fleet, hidden, measured):
-    for name in fleet.names[:hidden]:
+def test_gpus_that_no_node_shows_leave_it_incomplete(fleet):
+    for node in fleet.hardware.values():
+        node.fields["gpus"] = None
+    night = accept(fleet)
+    assert night["exit"] == 3 and "9 of 10 criteria met, 1 not shown" in night["text"]
+    assert "GPUs no defect on any node not visible" in fleet.pages()[0]
+
+
+def test_gpus_that_only_some_nodes_do_not_show_fail_it(fleet):
+    hidden = fleet.names[:3]
+    for name in hidden:
         fleet.hardware[name].fields["gpus"] = None
     night = accept(fleet)
-    assert night["exit"] == 0 and "9 of 10 criteria met, 1 not tested" in night["text"]
-    assert f"GPUs no defect on any node {measured}" in fleet.pages()[0]
+    assert (night["exit"], named(night)) == (1, {("gpu", name) for name in hidden})
+    assert "GPUs: not met" in night["text"]
 
 
 def test_a_defect_counts_against_its_own_kind_of_device(fleet):

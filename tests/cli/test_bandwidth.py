@@ -36,20 +36,21 @@ def nightring(*words):
     return CliRunner().invoke(main, list(words), catch_exceptions=False).stdout
 
 
-def test_every_output_shows_the_largest_size_and_the_released_names_keep_the_peak():
+def test_every_output_shows_the_largest_size_and_none_shows_the_peak():
     Path("a.log").write_text(table(FALLING))
     assert "120.0 GB/s at 8GiB" in nightring("import", "a.log")
     run = Path("runs/latest")
     assert "120.0 8 GiB" in " ".join(PdfReader(run / "report.pdf").pages[0].extract_text().split())
     assert "| 120.0 | 8 GiB |" in (run / "report.md").read_text()
     assert '"largest_size_busbw_GBps" value="120.0"' in (run / "junit.xml").read_text()
+    assert '"busbw_GBps"' not in (run / "junit.xml").read_text()
     (entry,) = json.loads(nightring("status", "--json"))["tasks"]
     assert (entry["largest_size_busbw_GBps"], entry["largest_size_bytes"]) == (120, 2**33)
-    assert entry["busbw_GBps"] == 418
+    assert "busbw_GBps" not in entry
     lines = (line for line in (run / "metrics.prom").read_text().splitlines() if line[0] != "#")
     gauges = {line.partition("{")[0]: float(line.split()[-1]) for line in lines}
     assert gauges["nightring_task_largest_size_busbw_bytes_per_second"] == 120e9
-    assert gauges["nightring_task_busbw_bytes_per_second"] == 380e9
+    assert "nightring_task_busbw_bytes_per_second" not in gauges
 
 
 def test_the_terminal_and_the_pdf_agree_on_a_public_log_with_two_tables(shared):

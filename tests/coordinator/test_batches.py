@@ -66,4 +66,5 @@ def test_the_batches_keep_to_the_budget_and_the_rest_go_first_the_next_night(wor
 def test_busy_nodes_are_left_out(world):
     world.busy |= set(world.names[3:9])
     answer = night(world, 4)
-    assert (answer["exit"], answer["coverage"]["untested"]) == (0, world.names[3:9])
+    assert (answer["faults"], answer["coverage"]["untested"]) == ([], world.names[3:9])
+    assert (answer["exit"], answer["coverage"]["share"]) == (3, 10 / 16)

@@ -115,7 +115,8 @@ def test_a_fault_keeps_its_date_as_its_device_becomes_known_or_goes_untested(wor
     for node in world.hardware.values():
         del node.fields["ports"]
     second = world.night()
-    world.hardware["w3"].fields |= hidden
+    for node in world.hardware.values():
+        node.fields |= hidden
     for night in second, world.night():
         assert named(night) == [("slow", "w3", "mlx5_6")]
         assert night["faults"][0]["since"] == first["faults"][0]["since"]
@@ -207,7 +208,8 @@ def test_a_fault_stays_open_while_what_showed_it_is_not_visible(world):
 
     nic.set("mlx5_1", counters=counters)
     gpu.fields["xids"] = xids
-    assert world.night()["faults"] == []
+    assert named(world.night()) == found, "days on which nothing was seen were not quiet"
+    assert world.night(days=7)["faults"] == []
 
 
 def test_flaps_while_a_node_was_drained_for_repair_are_no_fault(world):
@@ -295,7 +297,7 @@ def test_unlike_versions_are_warnings_until_the_node_is_read_again(world):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"throttle": 0x40}, "is throttled (heat)"),
+        ({"throttle": 0x40}, "is throttled for heat"),
         ({"ecc_errors": 2}, "2 uncorrected memory errors"),
         ({"remap_pending": True}, "waits for a reset"),
         ({"remap_failed": True}, "failed to remap"),
@@ -305,7 +307,9 @@ def test_unlike_versions_are_warnings_until_the_node_is_read_again(world):
     ],
 )
 def test_a_bad_gpu_and_the_slowness_that_it_causes_are_one_fault(world, fields, words):
-    node, good = world.hardware["w9"], world.hardware["w9"].gpus["gpu3"]
+    node = world.hardware["w9"]
+    node.set("gpu3", recovery_action="None")
+    good = node.gpus["gpu3"]
     node.set("gpu3", **fields)
     world.hardware["w1"].set("gpu0", throttle=0x4)  # at its power cap
     world.nvlink["w9"] = 0.7
@@ -341,9 +345,9 @@ def test_a_narrow_link_of_an_idle_gpu_is_a_warning_but_takes_the_blame_from_its_
 def test_a_node_whose_nvidia_smi_hangs_is_not_shown_as_healthy(world):
     world.hardware["w2"].fields |= {"gpus": None, "hung": ("nvidia-smi",)}
     night = world.night()
-    assert (night["faults"], named(night, "warnings")) == ([], [("not-visible", "w2", None)])
-    assert "GPUs on 1 of 16 nodes" in night["text"]
-    assert world.ask("nodes", "w2")["nodes"][0]["state"] == "suspect"
+    assert (night["exit"], named(night)) == (1, [("gpu", "w2", None)])
+    assert "nvidia-smi does not show its GPUs, and its peers have 8" in night["text"]
+    assert world.ask("nodes", "w2")["nodes"][0]["state"] == "bad"
 
 
 def test_an_accepted_nic_fails_no_night_until_another_goes_bad(world):

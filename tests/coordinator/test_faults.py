@@ -11,18 +11,30 @@ import pytest
 from pretend import CLUSTER, World, table, task
 
 from nightring.analysis import verdicts
-from nightring.analysis.news import was_called_off
+from nightring.analysis.view.news import was_called_off
 from nightring.cli.show import as_data
 from nightring.coordinator.engine import Engine
 from nightring.errors import Refused, UserError
 from nightring.model import Attempt, Hunt, JobStatus, Launch, Limits, Outcome
-from nightring.runs import digest, lock
+from nightring.runs import lock
+from nightring.runs.history import load_ledger
 from nightring.runs.store import RunStore
+from nightring.workflows.closing import close
 
 
 @pytest.fixture
-def world(tmp_path):
+def world(tmp_path, monkeypatch):
+    monkeypatch.setattr("nightring.workflows.fleet.ask_slurm", lambda *_: [])
     return lambda *tasks, **info: World(tmp_path, *(tasks or [task()]), **info)
+
+
+def run_verdict(w):
+    """A run has one only once it is closed."""
+    return close(w.store).verdict if w.store.run.finished else "running"
+
+
+def faults(w):
+    return load_ledger(w.store.folder.parent, None).faults
 
 
 def outcomes(w, name="a"):
@@ -36,7 +48,7 @@ def test_01_ending_the_run_leaves_no_job(world):
     w.wait()
     assert [job.state for job in w.jobs.values()] == ["CANCELLED"] * 2
     assert {r.verdict for r in w.store.run.results.values()} == {"cancelled"}
-    assert verdicts.of_run(w.store.run) == "incomplete"
+    assert run_verdict(w) == "incomplete"
 
 
 def test_02_a_node_lost_between_tasks_costs_no_attempt(world):
@@ -44,7 +56,7 @@ def test_02_a_node_lost_between_tasks_costs_no_attempt(world):
     w.run()
     w.down.add("n1")
     assert w.run() == ("n0", "n2")
-    assert (len(w.submitted), verdicts.of_run(w.store.run)) == (2, "passed")
+    assert (len(w.submitted), run_verdict(w)) == (2, "passed")
 
 
 def test_03_a_node_lost_in_mid_run_gives_one_result(world):
@@ -65,7 +77,7 @@ def test_04_a_retry_never_masks_wrong_values(world):
     w.wait()
     w.run()
     assert outcomes(w) == [("wrong", "wrong-values")]
-    assert (w.result("b").verdict, verdicts.of_run(w.store.run)) == ("passed", "failed")
+    assert (w.result("b").verdict, run_verdict(w)) == ("passed", "failed")
 
 
 @pytest.mark.parametrize("fault", ["node", "disk"])
@@ -123,7 +135,7 @@ def test_08_a_node_that_keeps_dying_is_named_each_time_and_retries_are_capped(wo
         w.wait()
         w.down.clear()
     named = [a.outcome.node for tried in w.store.run.attempts.values() for a in tried]
-    assert (named, verdicts.of_run(w.store.run)) == (["n1", "n2", "n1"], "failed")
+    assert (named, run_verdict(w)) == (["n1", "n2", "n1"], "failed")
 
 
 def test_09_the_controller_going_down_during_a_resubmit(world):
@@ -185,7 +197,7 @@ def test_13_a_dead_controller_ends_the_night_and_says_so(world):
     w.wait(200)
     results = w.store.run.results.values()
     assert [(r.verdict, r.cause) for r in results] == [("no-capacity", "slurmctld-unreachable")] * 2
-    assert verdicts.of_run(w.store.run) == "incomplete"
+    assert run_verdict(w) == "incomplete"
 
 
 def test_14_waiting_goes_on_while_a_node_is_down(world):
@@ -309,7 +321,7 @@ def test_a_bad_task_starts_one_hunt_on_its_nodes(world):
     w = world(task("a", **slow), task("b", **slow))
     assert w.run() == w.run()
     (hunt,) = (t for t in w.store.run.info.tasks if t.hunt)
-    assert (hunt.hosts, hunt.hunt.after, verdicts.of_run(w.store.run)) == (
+    assert (hunt.hosts, hunt.hunt.after, run_verdict(w)) == (
         ("n0", "n1"),
         "a",
         "running",
@@ -448,7 +460,7 @@ def test_a_job_that_slurm_gave_up_starting_blames_no_node_and_goes_elsewhere(wor
     w.wait()
     assert "n0" not in w.run()
     assert outcomes(w) == [("cancelled", "step-not-started"), ("passed", None)]
-    assert verdicts.of_run(w.store.run) == "passed"
+    assert run_verdict(w) == "passed"
 
 
 def test_a_node_on_which_slurm_launches_no_task_is_avoided_and_not_blamed(world):
@@ -457,15 +469,15 @@ def test_a_node_on_which_slurm_launches_no_task_is_avoided_and_not_blamed(world)
     w.run("FAILED", said, 1, void="task-launch-failed", evidence=(said,))
     assert "n1" not in w.run()
     assert outcomes(w) == [("cancelled", "task-launch-failed"), ("passed", None)]
-    assert verdicts.of_run(w.store.run) == "passed"
+    assert run_verdict(w) == "passed"
 
 
 def test_a_crash_fails_the_run_but_opens_no_fault_on_its_node(world):
     w = world()
     w.run("FAILED", "srun: error: n1: task 1: Segmentation fault (core dumped)\n", 139)
     assert (w.result().cause, w.result().node) == ("crash", "n1")
-    assert verdicts.of_run(w.store.run) == "failed"
-    assert not [row for row in digest.part_results(w.store) if row.blame]
+    assert run_verdict(w) == "failed"
+    assert faults(w) == []
 
 
 def test_a_port_that_went_down_is_the_cause_of_the_time_limit_that_follows(world):
@@ -473,9 +485,9 @@ def test_a_port_that_went_down_is_the_cause_of_the_time_limit_that_follows(world
     w.run("TIMEOUT", "n1:7:8 [0] NCCL WARN NET/IB : mlx5_3:1 Got async event : port error\n", ...)
     assert "n1" not in w.run()
     assert outcomes(w) == [("failed", "ib-port-down"), ("passed", None)]
-    assert verdicts.of_run(w.store.run) == "failed"
-    (row,) = (row for row in digest.part_results(w.store) if row.blame)
-    assert (row.part.name, row.device) == ("n1", "mlx5_3")
+    assert run_verdict(w) == "failed"
+    (fault,) = faults(w)
+    assert (fault.part.node, fault.part.device) == ("n1", "mlx5_3")
 
 
 @pytest.mark.parametrize(("end", "attempts"), [("  1000000000", 1), ("# Out of bounds", 2)])

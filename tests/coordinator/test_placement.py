@@ -1,18 +1,30 @@
 from pretend import CLUSTER, NODES, task
 
-from nightring.analysis.fleet import Fleet
-from nightring.analysis.trends.nights import Alike, Night, pack
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.nights import FleetNight
 from nightring.coordinator.placement import choose_nodes
-from nightring.model import Attempt, Outcome, Run, RunInfo
+from nightring.model import (
+    Attempt,
+    Check,
+    Group,
+    Kind,
+    Observation,
+    Observations,
+    Outcome,
+    Part,
+    Run,
+    RunInfo,
+    pack,
+)
 
 
 def night(at, nodes):
-    return Night(
-        str(at), at, "s", others=(Alike("collective", "passed", "t", "", 0, 0, 1, pack(nodes)),)
-    )
+    passed = Observation(Part(Kind.NODE, ""), Check.BENCHMARK, observed=100.0, at=at)
+    observed = Observations(groups=(Group(passed, pack(nodes)),))
+    return FleetNight(str(at), at, "s", observed=observed)
 
 
-NIGHTS = Fleet([night(1, NODES[:4]), night(2, NODES[:2])])
+NIGHTS = Ledger([night(1, NODES[:4]), night(2, NODES[:2])])
 
 
 def run_with(*tried):

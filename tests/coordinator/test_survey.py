@@ -18,7 +18,12 @@ def sweep(nodes, name="sweep", **keys):
 def test_a_healthy_first_night_tests_every_node_in_pairs_and_alone(world):
     night = world.night()
     assert (night["exit"], night["faults"], night["warnings"]) == (0, [], [])
-    assert night["coverage"] == {"tested": world.names, "untested": []}
+    assert night["coverage"] == {
+        "tested": world.names,
+        "untested": [],
+        "read": world.names,
+        "share": 1.0,
+    }
     assert night["text"].startswith("PASSED: No open fault. 16 of 16 nodes tested.")
     report = world.store.hunt_reports()["fleet"]
     assert (len(report.pairs), len(report.singles)) == (16, 16)

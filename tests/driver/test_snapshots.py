@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightring.analysis.health.judge import health_of
-from nightring.analysis.health.layout import Layout
-from nightring.analysis.health.reading import read_snapshot
-from nightring.analysis.health.setting import Setting
+from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.hardware.layout import Layout
+from nightring.analysis.hardware.reading import read_snapshot
+from nightring.analysis.hardware.setting import Setting
+from nightring.analysis.view.faults import warning_text
 from nightring.driver import snapshots, variants
 from nightring.hardware import Readings, Xid
-from nightring.model import Part
+from nightring.model import Check, Grade, Issue, Kind, Part
 from nightring.runs import snapshots as stored
 
 # It answers from a file of JSON, and refuses a query with a field that its help does not list.
@@ -80,8 +81,11 @@ def node(tmp_path, monkeypatch):
 
 
 def judged(snapshot, gpus):
+    """The observations of three nodes with this snapshot, by grade."""
     nodes = [Readings(name, snapshot, snapshot) for name in "abc"]
-    return health_of(nodes, Setting("fleet", {Part("switch", "leaf"): "abc"}, gpus))
+    above = dict.fromkeys("abc", Part(Kind.SWITCH, "leaf", tuple("abc")))
+    observed = list(Hardware(nodes, Setting(above, gpus)).observe())
+    return {grade: [found for found in observed if found.grade is grade] for grade in Grade}
 
 
 def test_a_real_h100_node_has_eight_rails_no_fault_and_two_kinds_of_full_counter(node, shared):
@@ -94,9 +98,12 @@ def test_a_real_h100_node_has_eight_rails_no_fault_and_two_kinds_of_full_counter
     assert (first.counters["port_rcv_errors"], first.counters["roce_adp_retrans"]) == (14, 3)
     assert Layout([Readings("a", snapshot)], 8, "").facts == {"nics": "8", "link_gbps": "400"}
     health = judged(snapshot, 8)
-    assert (health.faults, {warning.kind for warning in health.warnings}) == ([], {"counter-full"})
-    assert [w.device for w in health.warnings if "link_downed" in w.text] == ["mlx5_1"]
-    assert {"PCIe links", "GPUs", "the kernel log"} <= health.unseen.keys()
+    warnings = health[Grade.WARNING]
+    assert health[Grade.FAILED] == []
+    assert {warning.issue for warning in warnings} == {Issue.COUNTER_FULL}
+    assert {w.part.device for w in warnings if w.detail == "link_downed"} == {"mlx5_1"}
+    unseen = {found.check for found in health[Grade.UNSEEN]}
+    assert {Check.PCIE_WIDTH, Check.GPUS, Check.KERNEL_LOG} <= unseen
 
 
 @pytest.mark.parametrize("state", ["idle", "load"])
@@ -119,7 +126,9 @@ def test_real_gpus_are_read_and_have_no_fault(
     assert (snapshot.driver, gpu.pcie.address, gpu.pcie.width) == ("590.48.01", address, 16)
     assert (gpu.links_up, gpu.remap_pending, gpu.domain, gpu.place) == (links, is_pending, "", None)
     health = judged(snapshot, 1)
-    assert (health.faults, health.warnings, "NVLink" in health.unseen) == ([], (), links is None)
+    assert (health[Grade.FAILED], health[Grade.WARNING]) == ([], [])
+    unseen = {found.check for found in health[Grade.UNSEEN]}
+    assert (Check.NVLINKS in unseen) == (links is None)
 
 
 def test_what_cannot_be_read_is_none_and_never_zero(node):
@@ -129,7 +138,7 @@ def test_what_cannot_be_read_is_none_and_never_zero(node):
     (node.root / port / "rate").mkdir()  # its read fails
     (found,) = node.read().ports
     assert (found.state, found.gbps, found.counters, found.pcie.width) == (None, None, {}, None)
-    assert judged(node.read(), 0).faults == []
+    assert judged(node.read(), 0)[Grade.FAILED] == []
 
 
 def test_a_nic_gets_the_gpu_on_its_pcie_switch_whatever_the_names(node):
@@ -192,7 +201,8 @@ def test_a_hung_nvidia_smi_is_given_up_and_the_rest_is_kept(node, hangs, gpus):
     assert (snapshot.hung, len(snapshot.ports)) == (("nvidia-smi",), 1)
     assert (snapshot.gpus and len(snapshot.gpus)) == gpus
     health = judged(snapshot, 1)
-    assert (health.faults, health.warnings[0].text) == ([], "nvidia-smi ran out of time")
+    assert health[Grade.FAILED] == []
+    assert warning_text(health[Grade.WARNING][0]) == "nvidia-smi ran out of time"
 
 
 def test_a_gpu_that_fell_off_the_bus_shows_in_nvidia_smi_and_the_kernel_log(node):
@@ -205,7 +215,8 @@ def test_a_gpu_that_fell_off_the_bus_shows_in_nvidia_smi_and_the_kernel_log(node
         ("0000:3b:00.0",),
         (Xid(79, "0000:3b:00", 812.5),),
     )
-    assert "cannot reach the GPU at 0000:3b:00.0" in judged(snapshot, 2).faults[0].blame.text
+    failed = {(found.issue, found.detail) for found in judged(snapshot, 2)[Grade.FAILED]}
+    assert (Issue.GPUS_MISSING, "0000:3b:00.0") in failed
 
 
 def test_a_flood_of_harmless_xids_does_not_hide_the_grave_one_before_it(node):
@@ -237,4 +248,4 @@ PIECES = [
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=20), max_size=25))
 def test_any_output_gives_a_snapshot_that_blames_none_of_three_equal_nodes(lines):
-    assert judged(read_snapshot(lines, 0.0), 8).faults == []
+    assert judged(read_snapshot(lines, 0.0), 8)[Grade.FAILED] == []

@@ -96,7 +96,8 @@ def test_gpus_that_slurm_does_not_list_are_found_and_never_passed_over(start_tro
     assert (done.returncode, done.json["tasks"][0]["cause"]) == (3, "gpus-unused"), done.stderr
     assert "4 on each node" in lab.finish(lab.start_as_root("doctor")).stdout
     done = lab.finish(lab.start_as_root("run", "--only", "nccl-all-reduce-4n", "--json"))
-    assert done.returncode == 0 and done.json["tasks"][0]["busbw_GBps"] > 150, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.json["tasks"][0]["largest_size_busbw_GBps"] > 150
 
 
 @pytest.mark.full

@@ -33,7 +33,7 @@ def test_a_link_slowed_by_15_percent_after_ten_nights_is_found_and_dated(lab):
         info["started_at"] -= 86400 * days_ago
         record.write_text(json.dumps(info))
         (task,) = done.json["tasks"]
-        print(task["verdict"], task["attempts"], task["busbw_GBps"], task["reason"])
+        print(task["verdict"], task["attempts"], task["largest_size_busbw_GBps"], task["reason"])
         return done, task, time.strftime("%Y-%m-%d", time.gmtime(info["started_at"]))
 
     for node in nodes:

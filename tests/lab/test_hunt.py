@@ -26,11 +26,17 @@ def as_root(lab, *args):
     return json.loads(lab.root(*argv, check=False))
 
 
+def where(done):
+    """For each node that the hunt blamed: whether the trouble is in the node or the network."""
+    report = json.loads(Path(done.json["run"], "tasks/hunt/1/hunt.json").read_text())
+    return [culprit["where"] for culprit in report["culprits"]]
+
+
 def test_equal_nodes_are_cleared_in_two_rounds(lab):
     shape(lab)
     done = lab.nightring("hunt", *probe(lab), "--json")
     assert done.returncode == 0, done.stderr
-    assert (done.json["nodes"], done.json["tested"]) == ([], lab.nodes)
+    assert (done.json["nodes"], done.json["coverage"]["tested"]) == ([], lab.nodes)
     assert done.json["rounds"] in (2, 3, 4)  # more only if this machine's load slowed a pair
     assert 0.4 * 0.0125 < done.json["busbw_GBps"] < 0.0125  # one direction at a time
     assert lab.queue() == []
@@ -40,9 +46,9 @@ def test_a_link_that_is_a_fifth_slower_is_named_and_an_ordinary_user_cannot_drai
     shape(lab, "worker-5")
     done = lab.nightring("hunt", *probe(lab), "--drain", "--json")
     assert (done.returncode, done.json["nodes"]) == (1, ["worker-5"]), done.stderr
-    (culprit,) = done.json["culprits"]
-    assert (culprit["kind"], culprit["where"]) == ("slow", "network")
-    assert culprit["loss"] == pytest.approx(0.2, abs=0.04)
+    (fault,) = done.json["faults"]
+    assert (fault["kind"], where(done)) == ("slow", ["network"])
+    assert fault["loss"] == pytest.approx(0.2, abs=0.04)
     assert "scontrol update NodeName=worker-5 State=DRAIN" in done.stderr
     assert "No node was drained, because Slurm refused" in done.stderr
     assert lab.drained() == {}
@@ -56,7 +62,7 @@ def test_a_node_whose_data_is_cut_is_named(lab, node):
     lab.sh("cut", node, "data")
     done = lab.nightring("hunt", *probe(lab), "--json")
     assert (done.returncode, done.json["nodes"]) == (1, [node]), done.stderr
-    assert done.json["culprits"][0]["kind"] == "dead"
+    assert done.json["faults"][0]["kind"] == "dead"
     assert all(node in pair for pair in done.json["failed_pairs"])
     lab.until(lambda: not lab.processes() and not lab.queue())
 
@@ -70,7 +76,7 @@ def test_the_default_probe_on_cpus_is_jax(lab, fault):
     done = lab.finish(lab.start("nightring", "hunt", "--json"), timeout=560)
     assert done.json, done.stderr
     assert done.json["nodes"] == (["worker-2"] if fault else []), done.stderr
-    assert [c["where"] for c in done.json["culprits"]] == (["network"] if fault else [])
+    assert where(done) == (["network"] if fault else [])
     assert done.returncode == (1 if fault else 0), done.stderr
 
 

@@ -96,7 +96,7 @@ def test_a_job_over_a_cap_ends_at_once_and_a_hunt_takes_what_is_allowed(modern, 
     assert cap in task["reason"] and "queue_timeout" not in done.stderr
     assert cap in modern.nightring("plan", "s.toml").stderr and problems(modern) == {"limits"}
     hunt = modern.nightring("hunt", "--json")
-    assert (hunt.returncode, len(hunt.json["tested"])) == (0, 4), hunt.stderr
+    assert (hunt.returncode, len(hunt.json["coverage"]["tested"])) == (0, 4), hunt.stderr
 
 
 def test_under_a_wall_limit_and_a_gpu_cap_the_nightly_names_a_slow_node(modern):
@@ -178,7 +178,7 @@ def test_a_maintenance_reservation_is_used_by_its_owner_and_explained_to_others(
     assert "worker-[0-3], which Slurm shows as reserved" in warning
     site(modern, 'reservation = "r"')
     hunt = modern.nightring("hunt", "--json")
-    assert (hunt.returncode, hunt.json["tested"]) == (0, modern.nodes[:4]), hunt.stderr
+    assert (hunt.returncode, hunt.json["coverage"]["tested"]) == (0, modern.nodes[:4]), hunt.stderr
 
 
 def test_a_reservation_that_lies_ahead_has_its_own_advice(modern):
@@ -202,7 +202,7 @@ def test_sleeping_nodes_are_left_asleep(modern):
     assert [task["verdict"] for task in done.json["tasks"]] == ["passed", "passed", "no-capacity"]
     assert "wake_nodes" in done.stderr and doctor(modern)["cloud"]["found"].endswith("[6-7]")
     hunt = modern.nightring("hunt", "--json")
-    assert (hunt.returncode, hunt.json["tested"]) == (0, modern.nodes[:6])
+    assert (hunt.returncode, hunt.json["coverage"]["tested"]) == (0, modern.nodes[:6])
     assert not woken.exists()
 
 

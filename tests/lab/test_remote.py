@@ -136,7 +136,7 @@ def test_the_other_commands(lab, laptop):
     assert "Slurm" in laptop.nightring("doctor").stdout
 
     hunt = laptop.nightring("hunt", "--suite=probe.toml", "--nodes=worker-[0-3]", "--json")
-    assert hunt.json["tested"] == lab.nodes[:4], hunt.stderr
+    assert hunt.json["coverage"]["tested"] == lab.nodes[:4], hunt.stderr
     report = laptop.copy_of(hunt) / "report.pdf"
     report.unlink()
     assert laptop.nightring("report", report.parent.name).returncode == hunt.returncode

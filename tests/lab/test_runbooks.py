@@ -49,11 +49,11 @@ def test_a_bad_node_is_found_in_the_morning_drained_repaired_and_returned(model)
 
 
 @pytest.mark.timeout(1200)
-def test_a_healthy_cluster_is_accepted(model):
+def test_a_healthy_cluster_meets_every_criterion_that_it_can_show(model):
     statuses, output = shell(model, *SECTIONS["Accept a new cluster"])
-    assert statuses == [0, 0], output
+    assert statuses == [0, 3], output
     first, second, *_ = latest_pages(model)
-    assert "PASSED 9 of 10 criteria met, 1 not tested. 6 benchmarks left out" in first
+    assert "INCOMPLETE 9 of 10 criteria met, 1 not shown. 6 benchmarks left out" in first
     assert "GPUs no defect on any node not visible" in first  # the model has no nvidia-smi
     assert "jax-all-reduce" in second and "Signature" in second
 

@@ -49,7 +49,8 @@ def test_a_fault_is_found_survives_a_busy_night_and_closes_after_a_hunt(model):
     free(model, job)
     mended = model.nightring("hunt", "--nodes", "worker-5", "--json")
     assert (mended.returncode, mended.json["faults"]) == (0, []), mended.stderr
-    assert (mended.json["tested"], model.nightring("nodes").returncode) == (model.nodes[4:], 0)
+    assert mended.json["coverage"]["tested"] == model.nodes[4:]
+    assert model.nightring("nodes").returncode == 0
 
 
 @pytest.mark.full

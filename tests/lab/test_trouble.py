@@ -32,6 +32,10 @@ def findings(done):
     ]
 
 
+def nodes_tested(done):
+    return done.json["coverage"]["tested"]
+
+
 def page_one(done):
     return Path(done.json["run"], "report.md").read_text()
 
@@ -49,7 +53,7 @@ def test_a_hunt_waits_for_a_slow_prolog(troubled, node, seconds):
     troubled.prolog(node, f"sleep {seconds}")
     done = troubled.finish(hunt(troubled))
     assert (done.returncode, findings(done), troubled.drained()) == (0, [], {}), done.stderr
-    assert done.json["tested"] == troubled.nodes
+    assert nodes_tested(done) == troubled.nodes
 
 
 @pytest.mark.full
@@ -57,7 +61,7 @@ def test_a_first_node_whose_prolog_outlasts_slurms_patience_is_left_out_and_not_
     troubled.prolog("worker-0", "sleep 100")
     done = troubled.finish(hunt(troubled))
     assert (done.returncode, findings(done), troubled.drained()) == (3, [], {}), done.stderr
-    assert done.json["tested"] == troubled.nodes[1:] and "At fault" not in page_one(done)
+    assert nodes_tested(done) == troubled.nodes[1:] and "At fault" not in page_one(done)
 
 
 @pytest.mark.parametrize("seconds", [12, 100])
@@ -95,7 +99,7 @@ def test_a_hunt_names_the_node_whose_prolog_failed_and_tests_the_others(troubled
     troubled.prolog("worker-3", f"{IS_THE_LOOK} || exit 1")
     done = troubled.finish(hunt(troubled))
     assert (done.returncode, findings(done), done.json["cause"]) == (1, [], "prolog-failed")
-    assert "Prolog error" in done.json["untested"]["worker-3"] and len(done.json["tested"]) == 7
+    assert "Prolog error" in done.json["untested"]["worker-3"] and len(nodes_tested(done)) == 7
     assert troubled.drained() == {"worker-3": "Prolog error"}
     assert page_one(done).count("Prolog error") == 1
 
@@ -160,7 +164,7 @@ def test_a_hunt_whose_first_node_dies_names_it_and_goes_on(troubled):
     troubled.sh("cut", "worker-0")
     done = troubled.finish(process)
     assert (done.returncode, findings(done), done.json["cause"]) == (1, [], "node-failure")
-    assert (list(done.json["untested"]), len(done.json["tested"])) == (["worker-0"], 5)
+    assert (list(done.json["untested"]), len(nodes_tested(done))) == (["worker-0"], 5)
 
 
 @pytest.mark.full
@@ -174,14 +178,14 @@ def test_a_first_node_that_cannot_see_our_python_is_named_with_the_error(trouble
         done = troubled.nightring("hunt", "--nodes", "worker-[0-3]", "--json")
     finally:
         troubled.sh("stop", "worker-0")
-    assert (done.returncode, findings(done), len(done.json["tested"])) == (1, [], 3), done.stderr
+    assert (done.returncode, findings(done), len(nodes_tested(done))) == (1, [], 3), done.stderr
     assert "worker-0" in done.stderr and "No such file" in done.json["untested"]["worker-0"]
 
 
 def test_a_hunt_that_skips_named_nodes_is_no_full_answer(troubled):
     troubled.root("scontrol", "update", "NodeName=worker-[3-5]", "State=DRAIN", "Reason=new fans")
     done = troubled.nightring("hunt", "--nodes", "worker-[0-6]", "--json")
-    assert (done.returncode, findings(done), len(done.json["tested"])) == (3, [], 4)
+    assert (done.returncode, findings(done), len(nodes_tested(done))) == (3, [], 4)
     assert "worker-[3-5] was not tested: Slurm shows it as drained (new fans)" in done.stderr
 
 
@@ -225,7 +229,8 @@ def test_nodes_with_slower_gpus_are_compared_only_with_each_other(start_troubled
             rate.write_text("200 Gb/sec (4X HDR)\n")
     done = lab.finish(hunt(lab))
     assert (done.returncode, findings(done), lab.drained()) == (0, [], {}), done.stderr
-    assert done.json["tested"] == lab.nodes and "each type of GPU is hunted apart" in done.stderr
+    assert nodes_tested(done) == lab.nodes
+    assert "each type of GPU is hunted apart" in done.stderr
     assert "the partition mixes h100" in lab.finish(lab.start_as_root("doctor")).stdout
 
 

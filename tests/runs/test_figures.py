@@ -11,6 +11,7 @@ from stored_runs import unpack
 from nightring.cli import main
 from nightring.runs import catalogue, digest
 
+OLD_DIGEST = "digest.json"  # of format 1
 SWEEP = task_of(nodes=2, sizes=(2**30, 2**31, 2**32, 2**33))
 
 
@@ -58,7 +59,7 @@ def test_nor_does_it_in_a_run_of_the_first_release(tmp_path, with_digest):
     run = sorted(runs.glob("*-night-*"))[3]
     cut_short(next(run.rglob("output.log")))
     if not with_digest:
-        (run / digest.FILE).unlink()
+        (run / OLD_DIGEST).unlink()
     stored = contents(runs)
     (task,) = json.loads(nightring("report", run, "--json").stdout)["tasks"]
     assert task["largest_size_bytes"] == 2**30
@@ -79,7 +80,7 @@ def test_pruned_imports_of_cpu_logs_still_judge_a_night_without_their_digests(
     monkeypatch.setattr("nightring.workflows.finish.write_report", lambda *_: None)
     for day in range(1, 10):
         import_night(tmp_path, day, 380 + day % 3, device="cpu")
-    for path in [*tmp_path.glob("runs/2*/digest.json"), *tmp_path.glob("runs/2*/**/*.log")]:
+    for path in [*tmp_path.glob(f"runs/2*/{digest.FILE}"), *tmp_path.glob("runs/2*/**/*.log")]:
         path.unlink()
     (task,) = import_night(tmp_path, 10, 200, device="cpu")["tasks"]
     assert task["watch"] and "47." in task["reason"]
@@ -90,7 +91,7 @@ def test_so_do_those_of_the_first_release(tmp_path, with_digests):
     old = unpack(tmp_path / "old")
     shutil.move(old / "runs", tmp_path)
     assert not list(tmp_path.glob("runs/*-import-*/**/*.log"))
-    for folder in () if with_digests else catalogue.folders(tmp_path / "runs", digest.FILE):
-        (folder / digest.FILE).unlink()
+    for folder in () if with_digests else catalogue.folders(tmp_path / "runs", OLD_DIGEST):
+        (folder / OLD_DIGEST).unlink()
     (task,) = import_night(tmp_path, 7, 200, "--site", old / "cpus.toml", device="cpu")["tasks"]
     assert task["watch"] and "at 1GiB is 47." in task["reason"]

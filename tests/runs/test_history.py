@@ -16,11 +16,11 @@ from nightring.analysis.logs.measurements import write_csv
 from nightring.analysis.report.rows import COLUMNS, measurement_rows
 from nightring.cli import main
 from nightring.model import Outcome
-from nightring.runs import digest
+from nightring.runs import digest, order
 from nightring.runs.figures import StoredFigures
 from nightring.runs.history import load_history
 from nightring.units import format_date
-from nightring.workflows.report import load_review
+from nightring.workflows.closing import load_review
 
 TASK = task_of(nodes=2, sizes=(2**10, 2**20, 2**30, 2**33))
 
@@ -104,7 +104,6 @@ def test_unreal_figures_that_were_stored_as_a_pass_are_no_baseline(tmp_path, unr
         stored = json.loads((store.folder / digest.FILE).read_text())
         (curve,) = stored["night"]["readings"][TASK.name]["curves"]
         curve["busbw"][-1] = unreal
-        stored["stamp"] = stored["stamp"].replace("3 ", "0.1.0 2 ", 1)  # the first release's
         (store.folder / digest.FILE).write_text(json.dumps(stored))
     store = night(tmp_path, 8)
     assert (outcome(store).verdict, outcome(store).watch) == ("passed", False)
@@ -194,7 +193,10 @@ def test_runs_are_ordered_by_their_dates_however_they_arrived(runs):
 
 
 def test_runs_within_one_second_are_nights_of_their_own(runs):
-    stores = [night(runs, 10 + tick / 864_000, {"busbw": 323}) for tick in range(3)]
+    stores = []
+    for tick in range(3):
+        place = order.place_after(folders(runs), "20260311T080000Z-nightly")
+        stores.append(night(runs, 10 + tick / 864_000, {"busbw": 323}, place=place))
     assert [bandwidth(store).status for store in stores] == ["watch", "regressed", "regressed"]
 
 
@@ -256,13 +258,13 @@ def test_coverage_and_repeat_offenders(runs):
     assert load_review(night(runs, 12, {"first": 4})).repeat_offenders == {}, "one fault, mended"
     store = night(runs, 13, lost)
     (times,) = load_review(store).repeat_offenders.values()
-    assert [(format_date(at), kind) for at, kind in times] == [
+    assert [(format_date(at), fault.first.detail) for at, fault in times] == [
         ("2026-03-11", "gpu-lost"),
         ("2026-03-14", "gpu-lost"),
     ]
     days = {
         node: (store.run.info.started_at - last.at) / 86400
-        for node, last in load_review(store).memory.last_tested.items()
+        for node, last in load_review(store).ledger.evidence.tested.items()
     }
     assert days == {"worker-0": 3, "worker-1": 3, "worker-4": 1, "worker-5": 1}
 
@@ -305,8 +307,10 @@ def test_damaged_runs_are_left_out_and_reported(runs):
         next(gutted.rglob(name)).write_bytes(b"\xff\0\0")
     store = night(runs, 10)
     assert len(bandwidth(store).points) == 7
-    told = zip((cut, emptied, newer, gutted), load_history(store).damaged, strict=True)
+    told = zip((cut, emptied, newer), load_history(store).damaged, strict=True)
     assert all(folder.name in sentence for folder, sentence in told)
+    page = nightring(runs, "status").stdout
+    assert cut.name in page and f"{gutted.name} is damaged: it has no figures" in page
     done = nightring(runs, "history", status=3)
     assert len({row["run"] for row in csv.DictReader(io.StringIO(done.stdout))}) == 7
     assert all(folder.name in done.stderr for folder in (cut, emptied, newer, gutted))

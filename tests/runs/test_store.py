@@ -11,6 +11,7 @@ from nightring.analysis import verdicts
 from nightring.errors import UserError
 from nightring.model import Outcome
 from nightring.runs import catalogue, lock
+from nightring.runs.records import FORMAT
 from nightring.runs.store import RunStore
 from nightring.suites.site import Site
 
@@ -31,7 +32,7 @@ def test_a_run_is_found_by_folder_id_or_part_of_it(store, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [({"format": 2}, "Upgrade nightring"), ({"tasks": 3}, "damaged")]
+    ("change", "words"), [({"format": FORMAT + 1}, "Upgrade nightring"), ({"tasks": 3}, "damaged")]
 )
 def test_a_newer_or_damaged_run_is_refused_clearly(store, change, words):
     path = store.folder / "run.json"
@@ -60,9 +61,14 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
     ],
 )
 def test_a_runs_verdict(store, results, production, expected):
-    store.run.info = replace(store.run.info, production=production)
+    store.run.info = replace(store.run.info, production=production, ended_at=1.0)
     store.run.results = dict(zip("ab", map(Outcome, results.split()), strict=False))
     assert verdicts.of_run(store.run) == expected
+
+
+def test_a_run_has_no_verdict_until_it_is_closed(store):
+    store.run.results = dict.fromkeys("ab", Outcome("passed"))
+    assert verdicts.of_run(store.run) == "running"
 
 
 def test_a_dead_coordinator_on_this_host_is_replaced_at_once(store):

@@ -169,7 +169,7 @@ def test_a_run_in_which_nothing_spanned_nodes_is_incomplete(slurm):
 
 
 def verdict(made, cluster, **more):
-    info = RunInfo("id", "suite", "s", "s", 0, cluster, tuple(made), **more)
+    info = RunInfo("id", "suite", "s", "s", 0, cluster, tuple(made), ended_at=1.0, **more)
     return verdicts.of_run(Run(info, {}, {t.name: t.settled or Outcome("passed") for t in made}))
 
 

@@ -14,6 +14,7 @@ class Entry:
     probe: str  # of that run
     machine: object = None
     switch: object = None
+    serials: object = None  # of its machine, as the fault opened
     causes: set = field(default_factory=set)  # the defects that may have led to it
     sure_causes: set = field(default_factory=set)  # those that a reading has plainly shown
     waived: set = field(default_factory=set)  # its causes when the operator accepted it
@@ -92,6 +93,11 @@ def suspects(data):
     return {w["node"] for w in data.get("warnings", ()) if w["kind"] == "suspect"}
 
 
+def unanswered(data):
+    """Return the suspects whose own latest tests were bad."""
+    return {w["node"] for w in data.get("warnings", ()) if w.get("unanswered")}
+
+
 class Books:
     def __init__(self, world, witness):
         self.world, self.witness = world, witness
@@ -135,7 +141,7 @@ class Books:
             entry.machine = self._machine_of(fault) or entry.machine
             entry.switch = self.world.switch(fault["switch"]) or entry.switch
             if entry.machine:
-                entry.partition = entry.machine.partition
+                entry.partition, entry.serials = entry.machine.partition, entry.machine.serials
             self.newly_blamed.append(entry)
         shown = {defect for job in self.witness.hunts() for defect in job.shown()}
         for defect in filter(entry.explains, self.world.defects):

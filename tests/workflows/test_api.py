@@ -167,4 +167,5 @@ def test_a_missing_night_of_pandas_is_missing():
 def test_a_figure_that_cannot_be_real_gets_no_healthy_node_blamed(figure):
     switches = {"a": list("abcd"), "b": list("efgh")}
     found = nightring.locate(switches, lambda pairs: [figure if "c" in p else 400 for p in pairs])
-    assert set(found.nodes) <= {"c"} and not found.switches and found.findings
+    assert set(found.nodes) <= {"c"} and not found.switches
+    assert found.nodes or found.failed_pairs or found.inconclusive

@@ -15,18 +15,31 @@ from fabrics import fabric, leaves, node
 from made_runs import Made, cluster_of, task_of
 from pretend import CLUSTER, table, task
 
-from nightring import locate
+from nightring import hostlist, locate
 from nightring.analysis import verdicts
-from nightring.analysis.locate.report import HuntReport
+from nightring.analysis.locate.report import Doubt, HuntReport
 from nightring.cli import main
 from nightring.driver import hunt as driver
 from nightring.driver.launch import Job
 from nightring.errors import UserError
-from nightring.model import Attempt, Hunt, Launch, Limits, Node, Run, RunInfo, Timings
+from nightring.model import (
+    Attempt,
+    Hunt,
+    Launch,
+    LeftAlone,
+    Limits,
+    Node,
+    Orders,
+    Run,
+    RunInfo,
+    Timings,
+)
 from nightring.planning import hunts, probes
+from nightring.runs.history import load_ledger
 from nightring.runs.records import load_record
+from nightring.schedulers.client import Listed
 from nightring.suites.site import Site
-from nightring.workflows import drain
+from nightring.workflows import service
 from nightring.workflows.hunt import Hunter
 
 HOSTS = [f"n{i}" for i in range(6)]
@@ -58,7 +71,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("nightring.workflows.hunt_logs.finish", lambda store: None)
+    monkeypatch.setattr("nightring.workflows.finish.write_report", lambda *_: None)
 
 
 def hunt(*args):
@@ -69,6 +82,12 @@ def hunt(*args):
 
 def stored_report(folder=Path()):
     return load_record(folder / "hunt.json", HuntReport)
+
+
+def outcome_of(report):
+    made = Made(Path("runs"), (), kind="hunt", cluster=None)
+    made.hunt(report)
+    return made.store.run.results["hunt"]
 
 
 def logs(figure, hosts=HOSTS):
@@ -195,7 +214,7 @@ def test_the_driver_tests_pairs_and_then_suspects_alone(faults, kind, where, mon
     report = run_driver(faults)
     assert [(c.node, c.kind, c.where) for c in report.culprits] == [("n1", kind, where)]
     assert all(Path(test.log).exists() for test in report.tests)
-    assert verdicts.of_hunt(stored_report()).node == "n1"
+    assert outcome_of(report).node == "n1"
 
 
 def test_a_pair_that_hangs_is_ended_long_before_its_limits(monkeypatch):
@@ -207,11 +226,11 @@ def test_a_pair_that_hangs_is_ended_long_before_its_limits(monkeypatch):
 def test_a_hunt_out_of_time_keeps_its_tests_and_takes_none_for_a_failure():
     report = run_driver({"n3": "hang"}, limit=4)
     assert ([test.nodes for test in report.tests], report.failed_pairs) == ([("n0", "n1")], [])
-    assert verdicts.of_hunt(stored_report()).verdict == "inconclusive"
+    assert outcome_of(report).verdict == "inconclusive"
 
 
 def test_equal_pairs_under_the_floor_are_not_cleared():
-    assert "under the floor of 200 GB/s" in run_driver({}, min_busbw=200.0).doubt
+    assert run_driver({}, min_busbw=200.0).doubt is Doubt.UNDER_FLOOR
 
 
 def test_a_hunt_on_this_machine_is_a_run():
@@ -223,7 +242,8 @@ def test_a_hunt_on_this_machine_is_a_run():
     words = ["hunt", "--backend", "local", "--suite", "s.toml", "--nodes", "n[0-4]", "--json"]
     done = subprocess.run([sys.executable, "-m", "nightring", *words], capture_output=True)
     found = json.loads(done.stdout)
-    assert (done.returncode, found["nodes"], found["tested"]) == (1, ["n2"], HOSTS[:5])
+    assert (done.returncode, found["nodes"]) == (1, ["n2"])
+    assert stored_report(Path(found["run"], "tasks/hunt/1")).hosts == HOSTS[:5]
     assert "n2 was 20% slow" in Path(found["run"], "report.md").read_text()
 
 
@@ -262,7 +282,8 @@ def test_a_small_budget_goes_to_the_nodes_that_this_site_has_not_tested(monkeypa
     Path("nightring.toml").write_text('name = "a"\nmax_node_hours = 0.7')
     monkeypatch.setattr("nightring.workflows.hunt.find_cluster", lambda *_, **__: cluster_of(8))
     monkeypatch.setattr("nightring.workflows.hunt.run_to_completion", lambda *_: None)
-    result = Hunter(None, None, False, Path("runs"), None, "auto", print, None).hunt(None, False)
+    hunter = Hunter(None, None, False, Path("runs"), None, "auto", print, None, Orders())
+    result = hunter.hunt(None)
     assert result.run.info.tasks[0].hosts == second.hosts
 
 
@@ -272,6 +293,29 @@ def test_named_nodes_must_exist_and_those_out_of_service_are_left_out():
     assert (hosts, out) == (["n3", "n4", "n5"], {"n6": "Slurm shows it as down"})
     with pytest.raises(UserError, match="n7 is not in partition main"):
         hunts.named_nodes(["n3", "n7"], cluster)
+
+
+@pytest.fixture
+def drain(monkeypatch, tmp_path_factory):
+    """Carries out --drain after a hunt with a given report, and returns what was done."""
+
+    def carry_out(report, nodes=None, cap=None):
+        nodes = tuple(nodes or map(Node, report.hosts))
+        listed, calls = [Listed(each, "main") for each in nodes], []
+        monkeypatch.setattr(service.client, "list_nodes", lambda: listed)
+        monkeypatch.setattr(service.client, "call", calls.append)
+        runs = tmp_path_factory.mktemp("runs")
+        cluster = replace(cluster_of(), nodes=nodes, switches=report.topology)
+        settings = {"orders": Orders(drain=True), "site_settings": {"max_drain": cap}}
+        made = Made(runs, (), kind="hunt", cluster=cluster, **settings)
+        made.hunt(report)
+        service.carry_out(made.store, load_ledger(runs, None))
+        done = made.store.run.service
+        asked = [word for call in calls for word in call if word.startswith("NodeName=")]
+        assert asked == ([f"NodeName={hostlist.compress(done.drained)}"] if done.drained else [])
+        return done
+
+    return carry_out
 
 
 @pytest.mark.parametrize(
@@ -287,29 +331,31 @@ def test_named_nodes_must_exist_and_those_out_of_service_are_left_out():
         (16, 2, None, {"n2": "new fan"}, 1),
     ],
 )
-def test_draining_keeps_to_its_cap_and_to_nodes_in_service(size, bad, cap, out, chosen):
+def test_draining_keeps_to_its_cap_and_to_nodes_in_service(drain, size, bad, cap, out, chosen):
     names = [f"n{2 * i}" for i in range(bad)]
     report = locate(leaves(size, 8), fabric(*(node(name, 0.5) for name in names)))
     nodes = [
         Node(n, "drained", False, reason=out[n]) if n in out else Node(n) for n in report.hosts
     ]
     assert report.nodes == names
-    drained, why = drain.choose([report], nodes, cap)
-    assert (drained, bool(why)) == (names[:chosen], not chosen)
+    done = drain(report, nodes, cap)
+    assert list(done.drained) == names[:chosen]
+    why = LeftAlone.OUT_OF_SERVICE if chosen else LeftAlone.TOO_MANY
+    assert done.left_alone == dict.fromkeys(names[chosen:], why)
 
 
-def test_a_node_that_is_not_confirmed_is_not_drained():
+def test_a_node_that_is_not_confirmed_is_not_drained(drain):
     report = locate(leaves(3, 3), fabric(node("n0", 0.5)), all_pairs=True)
     assert report.nodes == ["n0"]
-    assert drain.choose([report], list(map(Node, report.hosts)), None)[0] == []
+    done = drain(report)
+    assert (done.drained, done.left_alone) == ((), {"n0": LeftAlone.NOT_PROVEN})
 
 
-def test_low_tests_of_rounds_in_which_no_pair_passed_do_not_get_a_node_drained():
+def test_low_tests_of_rounds_in_which_no_pair_passed_do_not_get_a_node_drained(drain):
     report = locate(leaves(8, 4), fabric(node("n0", 0.5)))
-    nodes = list(map(Node, report.hosts))
-    assert drain.choose([report], nodes, None)[0] == ["n0"]
+    assert drain(report).drained == ("n0",)
     alone = tuple(replace(t, round=t.round + 10) if t.low else t for t in report.tests)
-    assert drain.choose([replace(report, tests=alone)], nodes, None)[0] == []
+    assert drain(replace(report, tests=alone)).drained == ()
 
 
 def test_logs_of_another_model_of_gpu_are_not_compared(no_report):
@@ -346,4 +392,5 @@ def test_a_node_on_which_jax_cannot_load_is_untested_and_not_dead():
 
 
 def test_a_hunt_that_slurm_ends_at_its_time_limit_is_no_finding():
-    assert verdicts.of_hunt(None, verdicts.caused_by("time-limit")).verdict == "inconclusive"
+    outcome = verdicts.of_hunt(None, None, [], "", verdicts.caused_by("time-limit"))
+    assert outcome.verdict == "inconclusive"

@@ -200,7 +200,7 @@ def test_no_secret_is_stored(no_pdf, monkeypatch):
     }
     note = "logging in with hush-1-hush\n+ srun --export=ALL,HF_TOKEN=hush-4 all_reduce_perf"
     found, _ = run({"a.json": json.dumps(report), "b.log": log(note=note)})
-    assert [t["busbw_GBps"] for t in found["tasks"]] == [1.0, 40.0]
+    assert [t["largest_size_busbw_GBps"] for t in found["tasks"]] == [1.0, 40.0]
     assert not [p for p in Path("runs").rglob("*") if p.is_file() and b"hush" in p.read_bytes()]
 
 

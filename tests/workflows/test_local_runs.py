@@ -214,7 +214,7 @@ def test_a_flood_of_output_is_capped_and_keeps_its_table(folder):
     flood = f"yes n0:1:1 NCCL INFO {'x' * 900} | head -c 70000000; echo"
     suite(folder, flood=f"[ $SLURM_PROCID = 0 ] || exit 0; {flood}; cat good.log; {flood}")
     status, run = finish(start("run", "s.toml"))
-    assert (status, run["tasks"][0]["busbw_GBps"]) == (0, 100)
+    assert (status, run["tasks"][0]["largest_size_busbw_GBps"]) == (0, 100)
     assert (folder / "runs/latest/tasks/flood-2n/1/output.log").stat().st_size <= 64_000_000
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 from aiosmtpd.controller import Controller
 from inbox import Inbox
-from made_runs import Made, task_of
+from made_runs import Made, cluster_of, task_of
 
 from nightring import files
 from nightring.analysis import verdicts
@@ -21,6 +21,7 @@ from nightring.model import Cluster, Outcome
 from nightring.runs import retention
 from nightring.runs.history import load_history
 from nightring.runs.store import RunStore
+from nightring.schedulers.client import Listed
 from nightring.suites.load import load_site
 from nightring.suites.site import Retention
 from nightring.workflows import channels, finish, notices
@@ -28,6 +29,7 @@ from nightring.workflows import channels, finish, notices
 A, B = task_of("a", sizes=(1024, 2**30)), task_of("b", sizes=(1024, 2**30))
 BROKEN = Outcome("failed", "a GPU fell off the bus", node="worker-2")
 CANCELLED = Outcome("cancelled", "the run was cancelled")
+NOT_JUDGED = "SPEED NOT JUDGED"  # a pass with no floor, and too little history
 
 
 @pytest.fixture(autouse=True)
@@ -121,7 +123,7 @@ def test_a_webhook_and_a_mailbox_hear_of_a_bad_night_and_of_the_recovery_once(ni
     ("when", "expected"),
     [
         ("bad", ["FAILED", "INCOMPLETE", "RECOVERED"]),
-        ("always", ["PASSED", "FAILED", "INCOMPLETE", "RECOVERED", "PASSED"]),
+        ("always", [NOT_JUDGED, "FAILED", "INCOMPLETE", "RECOVERED", NOT_JUDGED]),
         ("never", []),
     ],
 )
@@ -130,6 +132,12 @@ def test_when_it_speaks(nights, inbox, no_pdf, when, expected):
     for outcome in (None, BROKEN, Outcome("no-capacity", "no nodes"), None, None):
         nights.run(outcome)
     assert words(inbox) == expected
+
+
+def test_a_night_that_met_a_floor_is_told_as_passed(nights, inbox, no_pdf):
+    nights.site(f'[notify]\nurls = "{nights.hook}"\nwhen = "always"')
+    nights.run(tasks=(replace(A, min_busbw=100.0),))
+    assert words(inbox) == ["PASSED"]
 
 
 def test_part_of_a_suite_neither_announces_nor_hides_a_recovery(nights, inbox, no_pdf):
@@ -162,7 +170,7 @@ def test_only_a_pass_of_what_was_bad_is_a_recovery(nights, inbox, no_pdf):
 def test_a_regression_that_is_no_longer_judged_is_not_told_as_recovered(nights, inbox, no_pdf):
     nights.run(Outcome("regressed"))
     nights.run()
-    assert words(inbox) == ["FAILED", "PASSED"]
+    assert words(inbox) == ["FAILED", NOT_JUDGED]
     assert "not judged now: a-4n" in inbox.notices[1]["message"]
 
 
@@ -294,10 +302,14 @@ def test_logs_that_hold_the_only_measurements_are_not_pruned(nights):
 
 
 @pytest.mark.parametrize(
-    ("is_out", "word"), [(False, "FAILED:"), (True, "PASSED, WITH A NODE AT FAULT:")]
+    ("is_out", "word"), [(False, "FAILED:"), (True, f"{NOT_JUDGED}, WITH A NODE AT FAULT:")]
 )
-def test_a_broken_node_is_told_although_the_retry_passed(tmp_path, inbox, no_pdf, is_out, word):
-    nights = Nights(tmp_path, inbox)
+def test_a_broken_node_is_told_although_the_retry_passed(
+    nights, inbox, no_pdf, monkeypatch, is_out, word
+):
+    cluster = cluster_of(down=["worker-1"] if is_out else [])
+    listed = [Listed(node, "main") for node in cluster.nodes]
+    monkeypatch.setattr("nightring.schedulers.client.list_nodes", lambda *_, **__: listed)
     made = Made(nights.runs, (A, B), site_file=str(nights.file))
     broken = replace(verdicts.caused_by("gpu-ecc", "worker-1"), node_is_out=is_out)
     made.attempt(A, broken, last=False)

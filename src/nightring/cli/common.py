@@ -72,7 +72,6 @@ def site_for_runs_option(function: F) -> F:
     return _site_option("The site file whose `runs` is meant.", is_passed_on=False)(function)
 
 
-ignored_site_options = site_for_runs_option
 backend_option = click.option(
     "--backend",
     type=click.Choice(["auto", "slurm", "local"]),

@@ -4,34 +4,41 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from nightring import hostlist
-from nightring.analysis import fault_words, node_facts
-from nightring.analysis.fleet import RECENT_DAYS
-from nightring.analysis.node_facts import NodeHistory, NodeTest, Ticket
-from nightring.cli import faults
-from nightring.model import Fault
+from nightring.analysis.view import data, faults, node_facts
+from nightring.analysis.view.node_facts import NodeHistory, NodeTest, Ticket
+from nightring.analysis.view.status import Status
+from nightring.model import FleetState, NodeState, State
 from nightring.units import count, format_date
-from nightring.workflows.fleet import NodeRow, Overview
+from nightring.wording import plain
 
-_STATES = ("bad", "suspect", "untested", "healthy")
+_UNBROKEN = 1_000_000  # a width at which no line is folded, so that commands can be pasted
 
 
-def as_data(view: Overview, histories: Mapping[str, NodeHistory]) -> dict[str, object]:
-    def entry(row: NodeRow) -> dict[str, object]:
-        tested = row.last_tested and format_date(row.last_tested)
-        data: dict[str, object] = vars(row) | {"last_tested": tested}
-        if history := histories.get(row.name):
-            data["tests"] = list(map(_test_data, history.tests))
-            data["versions"] = history.versions
-            data["tickets"] = list(map(_ticket_data, history.tickets))
-            data["snapshot"] = history.snapshot and asdict(history.snapshot)
-            data["closed_faults"] = [
-                faults.entry(fault) | {"closed": format_date(fault.closed_at or 0)}
-                for fault in reversed(history.closed)
-            ]
-        return data
+def as_data(fleet: FleetState, histories: Mapping[str, NodeHistory]) -> dict[str, object]:
+    def entry(name: str) -> dict[str, object]:
+        node = fleet.by_name[name]
+        found: dict[str, object] = {
+            "name": name,
+            "state": node.state.value,
+            "in_service": node.in_service,
+            "last_tested": node.tested_at and format_date(node.tested_at),
+            "last_read": node.read_at and format_date(node.read_at),
+        }
+        if history := histories.get(name):
+            found["tests"] = list(map(_test_data, history.tests))
+            found["versions"] = history.versions
+            found["tickets"] = list(map(_ticket_data, history.tickets))
+            found["snapshot"] = history.snapshot and asdict(history.snapshot)
+            found["closed_faults"] = list(map(data.of_fault, reversed(history.closed)))
+        return found
 
-    return faults.as_data(view.state) | {"nodes": list(map(entry, view.nodes))}
+    names = histories or hostlist.in_order(fleet.by_name)
+    return data.of_fleet(fleet) | {"nodes": list(map(entry, names))}
 
 
 def _test_data(test: NodeTest) -> dict[str, object]:
@@ -41,7 +48,7 @@ def _test_data(test: NodeTest) -> dict[str, object]:
         "task": test.task,
         "device": test.device,
         "partners": test.partners,
-        "result": test.result,
+        "result": test.shown_result,
         "busbw_GBps": test.busbw,
         "peers_busbw_GBps": test.usual,
     }
@@ -49,49 +56,52 @@ def _test_data(test: NodeTest) -> dict[str, object]:
 
 def _ticket_data(ticket: Ticket) -> dict[str, object]:
     more = {"figures": ticket.figures, "commands": ticket.commands}
-    return faults.entry(ticket.fault) | ticket.identity | more
+    return data.of_fault(ticket.fault) | ticket.identity | more
 
 
-def _fault_lines(standing: Sequence[Fault], now: float) -> Iterator[str]:
-    for fault in standing:
-        when, state = fault_words.since(fault, now), fault_words.standing(fault)
-        yield f"- {fault.text} Open {when}; {state}."
-        if fault.accepted is None:
-            yield f"  What to do: {fault_words.advice(fault)}"
+def _service(node: NodeState) -> str:
+    return "in service" if node.in_service else "out of service"
 
 
-def _command_lines(standing: Sequence[Fault]) -> Iterator[str]:
-    run = max((fault.last_run for fault in standing), default="")
-    return (f"{purpose}: {command}" for purpose, command in fault_words.commands(standing, run))
-
-
-def fleet_lines(view: Overview, now: float) -> Iterator[str]:
-    state = view.state
-    coverage = f"{fault_words.coverage(state)} in the last {RECENT_DAYS} days"
-    yield f"{view.fleet.nights[-1].site}: {fault_words.tally(state).lower()}; {coverage}."
-    yield from _fault_lines(state.faults, now)
-    yield from (f"- Warning: {fault_words.warning(found)}" for found in state.warnings)
-    yield from _command_lines(state.faults)
+def fleet_lines(status: Status) -> Iterator[str]:
+    yield from status.lines()
     yield ""
-    groups = defaultdict[tuple[str, bool], list[str]](list)
-    for row in view.nodes:
-        groups[row.state, row.in_service].append(row.name)
-    for its, in_service in sorted(groups, key=lambda key: (_STATES.index(key[0]), not key[1])):
-        label, names = its if in_service else f"{its}, out of service", groups[its, in_service]
-        yield f"{label:25}{len(names):6,}  {hostlist.compress(names)}"
+    groups = defaultdict[tuple[State, bool], list[str]](list)
+    for nodes in status.fleet.nodes:
+        groups[nodes.state, nodes.in_service] += nodes.names
+    rows = []
+    for state in State:
+        for in_service in True, False:
+            if names := groups.get((state, in_service)):
+                label = state.value if in_service else f"{state.value}, out of service"
+                rows.append((label, f"{len(names):,}", hostlist.compress(names)))
+    yield from _aligned(rows, indent=0)
 
 
-def node_lines(view: Overview, row: NodeRow, history: NodeHistory, now: float) -> Iterator[str]:
-    service = "in service" if row.in_service else "out of service"
-    tested = f"last tested {format_date(row.last_tested)}" if row.last_tested else "never tested"
-    yield f"{row.name}: {row.state}, {service}, {tested}."
-    for ticket in history.tickets:
-        yield from _fault_lines([ticket.fault], now)
-        yield from _ticket_lines(ticket)
-    for found in (found for found in view.state.warnings if row.name in found.nodes):
-        yield f"- Warning: {fault_words.warning(found, [row.name])}"
-    yield from (f"- {node_facts.closed_fault(fault)}" for fault in history.closed)
-    yield from _command_lines([ticket.fault for ticket in history.tickets])
+def node_lines(status: Status, histories: Mapping[str, NodeHistory]) -> Iterator[str]:
+    """A ticket's commands come before the one that drains its node."""
+    for name, history in histories.items():
+        node = status.fleet.by_name[name]
+        tested = f"last tested {format_date(node.tested_at)}" if node.tested_at else "never tested"
+        yield f"{name}: {node.state.value}, {_service(node)}, {tested}."
+        tickets = {ticket.fault.id: ticket for ticket in history.tickets}
+        for item in status.items:
+            if item.fault and any(record.part.node == name for record in item.fault.records):
+                yield f"- {item.text}"
+                if item.advice:
+                    yield f"  What to do: {item.advice}"
+                if ticket := tickets.get(item.fault.id):
+                    yield from _ticket_lines(ticket)
+        for group in (group for group in status.fleet.warnings if group.holds(name)):
+            yield f"- Warning: {faults.warning(group, [name])}"
+        yield from (f"- {node_facts.closed_fault(fault)}" for fault in history.closed)
+        yield from _history_lines(history)
+    for item in (item for item in status.items if not item.fault):
+        yield f"- {item.text} {item.advice}".rstrip()
+    yield from (f"{purpose}: {command}" for purpose, command in status.commands)
+
+
+def _history_lines(history: NodeHistory) -> Iterator[str]:
     if history.versions:
         yield "Versions: " + ", ".join(f"{key} {value}" for key, value in history.versions.items())
     if snapshot := history.snapshot:
@@ -105,13 +115,17 @@ def node_lines(view: Overview, row: NodeRow, history: NodeHistory, now: float) -
 
 def _table(rows: Sequence[Mapping[str, str]]) -> Iterator[str]:
     if rows:
-        yield from _aligned([list(rows[0]), *(list(row.values()) for row in rows)], "  ")
+        yield from _aligned([list(rows[0]), *(list(row.values()) for row in rows)], indent=2)
 
 
-def _aligned(rows: Sequence[Sequence[str]], indent: str) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def _aligned(rows: Sequence[Sequence[str]], indent: int) -> Iterator[str]:
+    table = Table.grid(padding=(0, 2))
     for cells in rows:
-        yield indent + "  ".join(map(str.ljust, cells, widths)).rstrip()
+        table.add_row(*(Text(plain(cell)) for cell in cells))
+    console = Console(width=_UNBROKEN, color_system=None)
+    with console.capture() as drawn:
+        console.print(table)
+    return (" " * indent + line.rstrip() for line in drawn.get().splitlines())
 
 
 def _ticket_lines(ticket: Ticket) -> Iterator[str]:
@@ -119,4 +133,4 @@ def _ticket_lines(ticket: Ticket) -> Iterator[str]:
     for label, lines in ("figures", ticket.figures), ("to see it", ticket.commands):
         rows += [("" if number else label, line) for number, line in enumerate(lines)]
     yield "  For the ticket:"
-    yield from _aligned(rows, "    ")
+    yield from _aligned(rows, indent=4)

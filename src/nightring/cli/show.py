@@ -8,8 +8,8 @@ import click
 from rich.console import Console
 
 from nightring.analysis import verdicts
-from nightring.analysis.summary import Summary
-from nightring.cli import faults
+from nightring.analysis.view import data
+from nightring.analysis.view.status import Status
 from nightring.cli.common import print_json
 from nightring.cli.progress import task_table
 from nightring.model import EXIT_STATUS, Task
@@ -17,7 +17,8 @@ from nightring.runs.figures import StoredFigures
 from nightring.runs.lock import is_driven
 from nightring.runs.store import RunStore
 from nightring.wording import plain
-from nightring.workflows.report import load_fleet_state, load_summary
+from nightring.workflows.closing import load_fleet_state
+from nightring.workflows.report import load_status
 
 
 def as_data(store: RunStore) -> dict[str, object]:
@@ -35,7 +36,6 @@ def as_data(store: RunStore) -> dict[str, object]:
             "cause": outcome.cause,
             "node": outcome.node,
             "reason": outcome.reason,
-            "busbw_GBps": outcome.busbw,
             "largest_size_busbw_GBps": outcome.bandwidth and outcome.bandwidth.busbw,
             "largest_size_bytes": outcome.bandwidth and outcome.bandwidth.size,
             "watch": outcome.watch,
@@ -50,18 +50,18 @@ def as_data(store: RunStore) -> dict[str, object]:
         "live": is_driven(store.folder),
         "node_hours": round(run.node_hours(time.time()), 4),
         "report": str(report) if report.exists() else None,
-        **faults.as_data(load_fleet_state(store)),
+        **data.of_run(load_fleet_state(store), store.folder.name),
     }
 
 
-def _print(store: RunStore, summary: Summary | None) -> None:
+def _print(store: RunStore, status: Status | None) -> None:
     width = None if sys.stdout.isatty() else 200
     console = Console(highlight=False, width=width)
     with console.capture() as table:
         console.print(task_table(store.run))
     lines = [line.rstrip() for line in table.get().splitlines()]
     if verdicts.of_run(store.run) != "running":
-        lines += ["", *map(plain, (summary or load_summary(store)).lines())]
+        lines += ["", *map(plain, (status or load_status(store)).lines())]
     elif is_driven(store.folder) or store.run.info.scheduled:
         lines += ["", "The run is going on."]
     else:
@@ -71,11 +71,11 @@ def _print(store: RunStore, summary: Summary | None) -> None:
     click.echo("\n".join(lines))
 
 
-def print_and_exit(store: RunStore, as_json: bool, summary: Summary | None = None) -> NoReturn:
+def print_and_exit(store: RunStore, as_json: bool, status: Status | None = None) -> NoReturn:
     """Print the run as it stands, and exit with its status."""
     StoredFigures(store).complete_results()
     if as_json:
         print_json(as_data(store))
     else:
-        _print(store, summary)
+        _print(store, status)
     sys.exit(EXIT_STATUS[verdicts.of_run(store.run)])

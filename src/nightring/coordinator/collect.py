@@ -6,12 +6,12 @@ from dataclasses import replace
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.diagnosis import Diagnosis, diagnose
 from nightring.analysis.figures import curves
-from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.trends.series import History
-from nightring.coordinator.health import with_health
+from nightring.coordinator.observing import Observing
 from nightring.errors import UserError
-from nightring.model import Attempt, Exit, Node, Task
+from nightring.jobs import tool_of
+from nightring.model import Attempt, Exit, Node, Observations, Task
 from nightring.runs import digest, figures
 from nightring.runs.store import RunStore
 
@@ -24,9 +24,9 @@ def judge_attempt(
     ended: Exit | None = None,
     out: Sequence[Node] = (),
 ) -> Attempt:
-    """The attempt with its outcome and facts. Its figures are stored. An import has no `ended`.
+    """The attempt with its outcome, facts and observations. Its figures are stored.
 
-    `out` is those of its nodes that Slurm now shows as out of service.
+    An import has no `ended`. `out` is those of its nodes that Slurm now shows as out of service.
     """
     try:
         log, found = _read(store, task, attempt, ended)
@@ -34,34 +34,34 @@ def judge_attempt(
         return replace(attempt, outcome=verdicts.caused_by("unknown", evidence=[str(error)]))
     shown = found.facts | (ended.facts if ended else {})
     attempt = replace(attempt, facts=attempt.facts | shown | _facts(store, task, attempt, log))
-    attempt = with_health(store, history, task, attempt)
+    observing = Observing(store, history, task, attempt)
+    attempt = replace(attempt, facts=observing.hardware.layout.facts | attempt.facts)
     trouble = verdicts.interruption(task, attempt, ended, found, out) if task.launch else None
     match task.kind:
         case "benchmark":
             figures.save(store, task, attempt.number, log)
             reading = curves.read(task, attempt, log)
             trends = history.trends(digest.heading(store), reading, task.min_change)
+            if ended and attempt.started_at and not (trouble or found.cause):
+                trouble = verdicts.outlasts_its_job(log, max(0.0, ended.at - attempt.started_at))
             outcome = trouble or verdicts.of_log(task, log, found, trends, store.site.network)
+            observed = observing.benchmark(outcome)
         case "hunt":
-            report = store.hunt_report(task, attempt.number)
-            report = report and report.with_health(attempt.health)
-            if report and store.run.info.has_survey:
-                faults = history.fleet(digest.so_far(store, {task.name: report})).faults
-                report = report.excusing(faults)
-            outcome = verdicts.of_hunt(report, trouble)
+            observed, outcome = observing.hunt(trouble)
         case "function":
             folder = store.path(task, attempt.number)
             all_returned = len(list(folder.glob("value-*.pkl"))) >= task.nodes
             outcome = verdicts.of_function(any(folder.glob("error-*.pkl")), all_returned, trouble)
+            observed = Observations()
     is_out = any(node.name == outcome.node for node in out)
-    return replace(attempt, outcome=replace(outcome, node_is_out=is_out))
+    return replace(attempt, outcome=replace(outcome, node_is_out=is_out), observed=observed)
 
 
 def _read(
     store: RunStore, task: Task, attempt: Attempt, ended: Exit | None
 ) -> tuple[Log, Diagnosis]:
     output, cluster = store.log(task, attempt.number), store.run.info.cluster
-    log = parse_log(output, task.collective) if output else Log("")
+    log = tool_of(task).read(output, task.collective) if output else Log("")
     paths = [output] if output else []
     if not ended or ended.status != 0:  # Slurm's own messages, and a crash of the driver
         folder = store.path(task, attempt.number)

@@ -11,17 +11,18 @@ from pathlib import Path
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.diagnosis import diagnose
-from nightring.analysis.fleet import Fleet
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.trends.series import History
 from nightring.coordinator import collect, placement, policy
 from nightring.coordinator.observer import LONGEST_POLL_S, Observer
 from nightring.driver.launch import Job
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError, say_nothing
+from nightring.jobs import tool_of
 from nightring.model import Attempt, Exit, Outcome, Task, Timings
 from nightring.planning import batches
 from nightring.planning.hunts import benchmark_behind, free_nodes
 from nightring.runs import digest
-from nightring.runs.history import load_history
+from nightring.runs.history import ledger_of, load_history
 from nightring.runs.store import RunStore
 from nightring.schedulers import Scheduler
 from nightring.schedulers.allocation import Allocation
@@ -72,8 +73,8 @@ class Engine:
         return load_history(self.store)
 
     @cached_property
-    def _earlier(self) -> Fleet:
-        return self.history.fleet()
+    def _earlier(self) -> Ledger:
+        return ledger_of(self.history, digest.heading(self.store), self.clock())
 
     def turn(self) -> bool:
         """Do all that can be done without waiting. Returns whether there was anything."""
@@ -151,24 +152,22 @@ class Engine:
             case _:
                 store.save_attempt(task, action.attempt)
 
-    def _fleet(self) -> Fleet:
+    def _ledger(self) -> Ledger:
         """With what this run has found so far."""
-        return self.history.fleet(digest.so_far(self.store))
+        return ledger_of(self.history, digest.so_far(self.store), self.clock())
 
     def _place(self, task: Task, attempt: Attempt) -> placement.Placed:
         run = self.store.run
         if attempt.nodelist:
             return attempt
         if task.waits_for:
-            return placement.for_busy_node(
-                run, task.waits_for, attempt, self._fleet(), self.clock()
-            )
+            return placement.for_busy_node(run, task.waits_for, attempt, self._ledger())
         if task.is_survey:
             free = self._free(or_soon=attempt.number == 1)
-            return placement.for_survey(run, task, attempt, free, self._fleet())
+            return placement.for_survey(run, task, attempt, free, self._ledger())
         placed: placement.Placed = attempt
         if run.info.has_survey:
-            placed = placement.around_faults(run, task, attempt, self._fleet())
+            placed = placement.around_faults(run, task, attempt, self._ledger())
         return self._prefer(task, placed) if isinstance(placed, Attempt) else placed
 
     def _free(self, or_soon: bool) -> list[str]:
@@ -219,9 +218,7 @@ class Engine:
         folder = store.path(task, attempt.number)
         to_run = task
         if task.hunt:
-            to_run = placement.hunt_as_it_runs(
-                store.run, task, attempt, self._fleet(), self.clock()
-            )
+            to_run = placement.hunt_as_it_runs(store.run, task, attempt, self._ledger())
         job = Job(
             info.cluster.backend, info.id, to_run, attempt.number, attempt.tag, folder, info.cwd
         )
@@ -230,7 +227,7 @@ class Engine:
             is_first = not any(a.started_at for tried in store.run.attempts.values() for a in tried)
             job = replace(
                 job,
-                expects_no_gpus=is_unasked and task.tool == "jax",
+                expects_no_gpus=is_unasked and tool_of(task).falls_back_to_cpus,
                 look_script=info.cluster.look_script if is_first else "",
             )
         try:

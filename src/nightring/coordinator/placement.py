@@ -3,11 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nightring.analysis import parts, verdicts
-from nightring.analysis.fleet import Fleet
+from nightring.analysis import verdicts
+from nightring.analysis.ledger.evidence import tested_in
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import by_switch
+from nightring.analysis.observe import parts
 from nightring.hostlist import in_order
-from nightring.model import Attempt, Outcome, Run, Task
+from nightring.model import Attempt, Outcome, Run, State, Task
 from nightring.planning import batches, hunts
 from nightring.units import count
 from nightring.wording import hosts
@@ -16,7 +18,7 @@ Placed = Attempt | Outcome  # the outcome says why there is no place for it
 
 
 def choose_nodes(
-    run: Run, task: Task, idle: Sequence[str], fleet: Fleet, exclude: Collection[str]
+    run: Run, task: Task, idle: Sequence[str], ledger: Ledger, exclude: Collection[str]
 ) -> tuple[str, ...]:
     """The idle nodes that were tested least recently; none if there are too few.
 
@@ -28,18 +30,18 @@ def choose_nodes(
     alike = (other for other in run.info.tasks if (other.nodes > 1) == (task.nodes > 1))
     attempts = sorted((a for other in alike for a in run.tried(other)), key=lambda a: a.sent_at)
     last_used = {host: attempt.sent_at for attempt in attempts for host in attempt.hosts}
-    free = fleet.least_recently_tested(node for node in idle if node not in busy)
+    free = ledger.least_recently_tested(node for node in idle if node not in busy)
     free.sort(key=lambda node: last_used.get(node, 0.0))
     return tuple(free[: task.nodes]) if len(free) >= task.nodes else ()
 
 
-def around_faults(run: Run, task: Task, attempt: Attempt, fleet: Fleet) -> Placed:
-    """A benchmark keeps off nodes with open faults, and off accepted ones if it can."""
+def around_faults(run: Run, task: Task, attempt: Attempt, ledger: Ledger) -> Placed:
+    """A benchmark keeps off nodes with open faults, and off waived ones if it can."""
     assert run.info.cluster
     nodes = run.info.cluster.pool
     usable = {node.name for node in nodes if node.usable} - set(attempt.exclude)
     members = {node.name for node in nodes}
-    for bad in fleet.bad_nodes(accepted_too=True) & members, fleet.bad_nodes() & members:
+    for bad in ledger.faulty_nodes(waived_too=True) & members, ledger.faulty_nodes() & members:
         if not bad or len(usable - bad) >= task.nodes:
             return replace(attempt, exclude=tuple(sorted({*attempt.exclude, *bad})))
     return verdicts.skipped(
@@ -49,42 +51,42 @@ def around_faults(run: Run, task: Task, attempt: Attempt, fleet: Fleet) -> Place
 
 
 def for_survey(
-    run: Run, task: Task, attempt: Attempt, free: Collection[str], fleet: Fleet
+    run: Run, task: Task, attempt: Attempt, free: Collection[str], ledger: Ledger
 ) -> Placed:
     """Suspects come first, up to half of the nodes, so that they have healthy partners."""
     available = set(free) - set(attempt.exclude)
-    nodes = fleet.least_recently_tested(node for node in task.hosts if node in available)
+    nodes = ledger.least_recently_tested(node for node in task.hosts if node in available)
     if len(nodes) < 2:
-        found = f"only {nodes[0]} was" if nodes else "no node was"
-        return verdicts.no_capacity(f"{found} free, and a survey does not wait for busy ones")
+        return verdicts.too_few_free(nodes)
     if task.hunt and task.hunt.batch_of and len(nodes) > task.nodes:
         chosen = batches.nodes_for(run, task, nodes)
     else:
-        doubted = fleet.bad_nodes() | fleet.suspects.keys()
+        doubted = ledger.faulty_nodes() | set(ledger.suspects)
         first = [node for node in nodes if node in doubted][: task.nodes // 2]
         rest = sorted((node for node in nodes if node not in first), key=doubted.__contains__)
         chosen = [*first, *rest][: task.nodes]
     return replace(attempt, nodelist=in_order(chosen))
 
 
-def for_busy_node(run: Run, node: str, attempt: Attempt, fleet: Fleet, now: float) -> Placed:
+def for_busy_node(run: Run, node: str, attempt: Attempt, ledger: Ledger) -> Placed:
     """Slurm chooses the partner among the nodes of its kind that are best known to be healthy."""
     cluster = run.info.cluster
     assert cluster
-    if node in fleet.nights[-1].tested:
+    if any(node in tested_in(a.observed) for tried in run.attempts.values() for a in tried):
         return verdicts.skipped(f"{node} came free, and the survey tested it")
     kinds = hunts.by_gpu_type([other.name for other in cluster.nodes], cluster)
     peers = {other for own in kinds.values() if node in own for other in own} - {node}
-    states = fleet.states(peers, now)
-    healthy, untested = ({n for n in peers if states[n] == its} for its in ("healthy", "untested"))
-    partners = set(fleet.just_passed(peers, now)) or healthy or untested
+    states = ledger.states(peers)
+    healthy = {peer for peer in peers if states[peer] is State.HEALTHY}
+    untested = {peer for peer in peers if states[peer] is State.UNTESTED}
+    partners = set(ledger.just_passed(peers)) or healthy or untested
     if not partners:
         return verdicts.skipped(f"there is no healthy node to test {node} with")
     others = (n.name for n in cluster.nodes if n.name != node and n.name not in partners)
     return replace(attempt, nodelist=(node,), exclude=tuple(others))
 
 
-def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, fleet: Fleet, now: float) -> Task:
+def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, ledger: Ledger) -> Task:
     """The job's own copy of a hunt's task."""
     cluster = run.info.cluster
     assert cluster
@@ -95,11 +97,12 @@ def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, fleet: Fleet, now: f
     assert task.hunt
     barred = set(attempt.exclude)
     nodes = task.hosts or [node.name for node in cluster.nodes if node.name not in barred]
-    memory = fleet.memory(nodes, parts.fabric(run.info, task, nodes[0]), now)
+    memory = ledger.memory(nodes, parts.fabric(run.info, task, nodes))
     if task.waits_for:
-        memory = replace(memory, healthy=tuple(fleet.just_passed(nodes, now)))
-    elif (tonight := task.hunt.memory).healthy:  # a batch that tests nodes again
-        memory = replace(memory, usual=tonight.usual, healthy=tonight.healthy)
+        memory = replace(memory, healthy=tuple(ledger.just_passed(nodes)))
+    elif task.hunt.is_retest:
+        tonight = task.hunt.memory
+        memory = replace(memory, levels=tonight.levels, healthy=tonight.healthy)
     switches = by_switch(nodes, cluster.switches)
     hunt = replace(task.hunt, memory=memory, switches=switches, may_shrink=not run.info.allocation)
     return replace(task, hunt=hunt)

@@ -37,7 +37,7 @@ def node_facts(env: Mapping[str, str], found: Inventory | None) -> dict[str, str
 
 
 def _cards(job: Job, rule: str) -> dict[str, str]:
-    from nightring.analysis.health.layout import Layout  # a job without cards starts sooner
+    from nightring.analysis.hardware.layout import Layout  # a job without cards starts sooner
     from nightring.driver import snapshots
     from nightring.hardware import Readings
 

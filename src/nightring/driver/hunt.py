@@ -9,10 +9,10 @@ from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files
-from nightring.analysis.health.layout import Layout
+from nightring.analysis.hardware.layout import Layout
 from nightring.analysis.locate import alone, racks, search
 from nightring.analysis.locate.rails import RailTests
-from nightring.analysis.locate.report import FILE, HuntReport, Pair, Racks, Rail, by_switch
+from nightring.analysis.locate.report import FILE, Doubt, HuntReport, Pair, Racks, Rail, by_switch
 from nightring.analysis.locate.two_nodes import against_memory
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
 from nightring.driver import snapshots, unpack, variants
@@ -21,6 +21,7 @@ from nightring.driver.rounds import AT_ONCE, Group, Rounds, Variant
 from nightring.driver.shrink import shrink
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.hardware import NodeSnapshot, Readings
+from nightring.jobs import tool_of
 from nightring.model import Exit, Trial
 
 
@@ -29,10 +30,10 @@ def run(job: Job, stop: Event, facts: Mapping[str, str]) -> Exit:
     with suppress(OSError, ValueError):  # each step holds a log and a pipe open
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16 * AT_ONCE), hard))
-    return Hunter(Rounds(job, stop, facts)).run()
+    return HuntJob(Rounds(job, stop, facts)).run()
 
 
-class Hunter:
+class HuntJob:
     def __init__(self, rounds: Rounds) -> None:
         assert rounds.job.task.hunt
         self.rounds, self.job = rounds, rounds.job
@@ -162,7 +163,8 @@ class Hunter:
     def _test_rails(self, report: HuntReport) -> None:
         """They only add to a full answer, so the report is not in doubt if they are cut short."""
         rounds, gpus = self.rounds, self.task.gpus_per_node
-        if self.task.tool != "nccl" or rounds.are_over or not (report.culprits or report.switches):
+        has_culprit = bool(report.culprits or report.switches)
+        if not tool_of(self.task).on_rail or rounds.are_over or not has_culprit:
             return
         layout = self._layout()
         rails = {n: variants.active_rails(layout, r.latest, gpus) for n, r in self.readings.items()}
@@ -192,18 +194,16 @@ class Hunter:
         rounds, memory = self.rounds, self.hunt.memory
         report = explain_without(self.topology, self.tests, never | rounds.left_out, memory)
         report = replace(report, probe=rounds.probe, line_rate=rounds.line_rate)
-        if report.is_scattered and not self.task.gpus_per_node:
-            report = replace(report, doubt="")  # CPU ranks share their cores with other work
+        if report.doubt is Doubt.SCATTERED and not self.task.gpus_per_node:
+            report = replace(report, doubt=None)  # CPU ranks share their cores with other work
         return against_memory(report, memory, self.hunt.survey)
 
     def _cut_short(self, report: HuntReport) -> HuntReport:
         """Its best pair so far may be a bad one, so it is not held to the line rate."""
-        doubt = f"The hunt was cut short in round {self.rounds.number}."
-        return replace(report, doubt=doubt, line_rate=None)
+        return replace(report, doubt=Doubt.CUT_SHORT, line_rate=None)
 
     def _save(self, report: HuntReport) -> None:
         floor = self.task.min_busbw
         if floor and report.level and report.level < floor and not report.doubt:
-            doubt = f"Even the good pairs are under the floor of {floor:g} GB/s."
-            report = replace(report, doubt=doubt, under_floor=True)
+            report = replace(report, doubt=Doubt.UNDER_FLOOR, floor=floor)
         files.write(self.job.folder / FILE, json.dumps(asdict(report)))

@@ -10,19 +10,18 @@ from nightring import hostlist
 from nightring.analysis import verdicts
 from nightring.analysis.figures import ceiling
 from nightring.analysis.figures.curves import table_bandwidth
-from nightring.analysis.locate.report import LineRate, describe_probe
 from nightring.driver import void
 from nightring.driver.launch import Job
 from nightring.driver.readiness import wait_for_nodes
 from nightring.driver.step import Step
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.driver.trial import read_log
-from nightring.model import Task, Trial
+from nightring.model import LineRate, Probe, Task, Trial
 from nightring.units import count, format_figure
 
 AT_ONCE = 512  # sruns, each a process on this node
 STAGGER_S = 0.02  # between their starts, to spare Slurm's controller
-SIGNAL_LAG_S = 3.0  # by which other nodes may note_line of the job's end before this one
+SIGNAL_LAG_S = 3.0  # by which other nodes may hear of the job's end before this one
 PATIENCE_S, PATIENCE_TIMES = 20.0, 2  # of silence, once it is known how long a good test takes
 _LATE_S = 5.0  # after which a test that takes longer than the good ones gets a roll call
 Group = tuple[str, ...]
@@ -53,7 +52,7 @@ class Rounds:
         self.left_out = dict(job.task.hunt.left_out)  # and why
         self.voided: dict[str, str] = {}  # why each node's latest void test was so
         self.gpus: dict[str, str] = {}  # each node's model, by the logs
-        self.probe = ""
+        self.probe: Probe | None = None
         self.shown: dict[str, str] = {}  # versions, GPU and network, by the first good pair's log
         self.line_rate: LineRate | None = None
         self._variants: Mapping[Group, Variant] = {}  # of this round
@@ -164,7 +163,10 @@ class Rounds:
         failure = verdicts.trial_failure(job.task, len(nodes), ended, log, found, figure)
         if failure or not figure:
             return Trial(self.number, nodes, None, failure, name)
-        self.probe = self.probe or describe_probe(figure.collective, figure.size)
+        if not self.probe:
+            self.probe = Probe(
+                figure.collective, figure.size, job.task.tool, job.task.gpus_per_node
+            )
         if len(nodes) > 1 and not variant:
             self._good_s = max(self._good_s, time.monotonic() - began)
             model = {"gpu": self.gpus[nodes[0]]} if self.gpus.get(nodes[0], "cpu") != "cpu" else {}

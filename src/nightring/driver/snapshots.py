@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from nightring import files
-from nightring.analysis.health.reading import read_snapshot
+from nightring.analysis.hardware.reading import read_snapshot
 from nightring.driver import inventory
 from nightring.driver.launch import Command, on_each_node
 from nightring.driver.ranks import Ranks

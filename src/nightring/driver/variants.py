@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from nightring.analysis.health.layout import Layout, gpu_places, gpus_served, nearness
+from nightring.analysis.hardware.layout import Layout, gpu_places, gpus_served, nearness
 from nightring.analysis.locate.report import Rail
 from nightring.hardware import NodeSnapshot, Pcie
 from nightring.jobs import tool_of

@@ -99,7 +99,7 @@ def following(
 
 
 def _is_retest(task: Task) -> bool:
-    return bool(task.hunt and task.hunt.memory.healthy)
+    return task.hunt is not None and task.hunt.is_retest
 
 
 def _seconds_left(run: Run, first: Task) -> float:
@@ -132,11 +132,11 @@ def _retest(
     good = [node for node in dict.fromkeys(good) if node not in blamed]
     if not (doubted and good):
         return None
-    assert run.info.cluster and batch.hunt and top.level
+    assert run.info.cluster and batch.hunt and top.level and top.probe
     leaves = run.info.cluster.switches.values()
     near = {node for leaf in leaves if not set(doubted).isdisjoint(leaf) for node in leaf}
     good.sort(key=lambda node: (node not in free, node not in near))
     partners = good[: min(batch.nodes - len(doubted), 3 * len(doubted))]
-    memory = Memory(usual={top.probe: top.level}, healthy=tuple(partners))
+    memory = Memory(levels=((top.probe, top.level),), healthy=tuple(partners))
     again = hunts.on_nodes(batch, [*doubted, *partners])
-    return replace(again, hunt=replace(batch.hunt, memory=memory), optional=False)
+    return replace(again, hunt=replace(batch.hunt, memory=memory, is_retest=True), optional=False)

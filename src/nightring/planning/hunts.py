@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nightring import files, hostlist
-from nightring.analysis.fleet import Fleet
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import ROUNDS
 from nightring.analysis.locate.untested import of_other_gpus
 from nightring.errors import UserError, nearest
-from nightring.model import Attempt, Cluster, Hunt, Node, Run, RunInfo, Task
+from nightring.model import Attempt, Cluster, Hunt, Node, Run, RunInfo, State, Task
 from nightring.planning import probes
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
@@ -84,7 +84,7 @@ def idle_nodes(site: Site, cluster: Cluster) -> list[str]:
 
 
 def partners(
-    nodes: Sequence[str], candidates: Sequence[str], cluster: Cluster, fleet: Fleet, now: float
+    nodes: Sequence[str], candidates: Sequence[str], cluster: Cluster, ledger: Ledger
 ) -> list[str]:
     """Up to three for each node, of its kind and with no fault or suspicion of their own.
 
@@ -92,9 +92,9 @@ def partners(
     """
     named = set(nodes)
     near = {n for leaf in cluster.switches.values() if not named.isdisjoint(leaf) for n in leaf}
-    doubted = fleet.bad_nodes(accepted_too=True) | fleet.suspects.keys() | named
-    states = fleet.states((node for node in candidates if node not in doubted), now)
-    best = sorted(states, key=lambda node: (node not in near, states[node] != "healthy"))
+    doubted = ledger.faulty_nodes(waived_too=True) | set(ledger.suspects) | named
+    states = ledger.states(node for node in candidates if node not in doubted)
+    best = sorted(states, key=lambda node: (node not in near, states[node] is not State.HEALTHY))
     idle, groups = by_gpu_type(best, cluster), by_gpu_type(nodes, cluster).items()
     return [node for kind, own in groups for node in idle.get(kind, [])[: 3 * len(own)]]
 

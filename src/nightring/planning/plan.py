@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from nightring import files, hostlist
-from nightring.analysis import fault_words
-from nightring.analysis.fleet import Fleet
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.view import coverage
 from nightring.errors import UserError, nearest
 from nightring.jobs import AMD_REFUSAL, check_choice, lacks_amd_build, tools
 from nightring.model import Cluster, Task
@@ -38,9 +38,9 @@ def check(suite: Suite, site: Site) -> None:
 
 
 def make_tasks(
-    suite: Suite, site: Site, cluster: Cluster, fleet: Fleet | None = None, now: float = 0.0
+    suite: Suite, site: Site, cluster: Cluster, ledger: Ledger | None = None
 ) -> list[Task]:
-    """A survey comes first. `fleet` tells it which nodes have long been busy by `now`."""
+    """A survey comes first. The ledger tells it which nodes have long been busy."""
     check(suite, site)
     tasks: dict[str, Task] = {}
     slugs: set[str] = set()
@@ -48,7 +48,7 @@ def make_tasks(
     for benchmark in sorted(suite.benchmarks, key=lambda benchmark: not benchmark.survey):
         try:
             if benchmark.survey:
-                own = survey_tasks(benchmark, site, cluster, fleet or Fleet([]), now)
+                own = survey_tasks(benchmark, site, cluster, ledger or Ledger())
             else:
                 own = benchmark_tasks(benchmark, site, cluster)
                 if suite.is_acceptance:
@@ -136,7 +136,7 @@ def warnings(tasks: Collection[Task], cluster: Cluster) -> list[str]:
     if unusable and _largest(tasks) > len(cluster.pool) - len(unusable):
         found.append(
             f"the largest tasks will wait for {hostlist.compress(n.name for n in unusable)}, which "
-            f"Slurm shows as {fault_words.why_unusable(unusable)}. "
+            f"Slurm shows as {coverage.why_unusable(unusable)}. "
             "The site file's `exclude` leaves nodes out."
         )
     return found

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nightring import files
 from nightring.analysis import verdicts
-from nightring.analysis.fleet import Fleet
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.model import Cluster, Hunt, Limits, Outcome, Task
 from nightring.planning import batches, hunts, probes
 from nightring.suites.site import Site
@@ -18,9 +18,7 @@ MOST_WAITING = 8  # jobs in a night for nodes that stay busy
 _WAITING_SHARE = 0.25  # of the survey's budget, at most
 
 
-def survey_tasks(
-    benchmark: Benchmark, site: Site, cluster: Cluster, fleet: Fleet, now: float
-) -> list[Task]:
+def survey_tasks(benchmark: Benchmark, site: Site, cluster: Cluster, ledger: Ledger) -> list[Task]:
     """The first has the benchmark's name. Which nodes are free is settled as each is submitted."""
     if cluster.backend != "slurm":
         return [_settled(benchmark, verdicts.skipped("a survey needs Slurm"))]
@@ -38,10 +36,10 @@ def survey_tasks(
     kinds = {kind: nodes for kind, nodes in kinds.items() if not probe_of[kind].settled}
     budget = site.max_node_hours and hunts.SURVEY_SHARE * site.max_node_hours
     kind_of = {node: kind for kind, nodes in kinds.items() for node in nodes}
-    late = fleet.overdue(_busy(kind_of, site, cluster), now)
+    late = ledger.overdue(_busy(kind_of, site, cluster))
     waiting = [
         _waiting(probe_of[kind_of[node]], benchmark, node, site, cluster)
-        for node in _tonights_turn(late, len(fleet.nights), budget)
+        for node in _tonights_turn(late, len(ledger.nights), budget)
     ]
     budget = budget and budget - sum(task.nodes * task.limits.timeout_s for task in waiting) / 3600
     tasks: list[Task] = []

@@ -1,21 +1,22 @@
-"""Loading the earlier nights, and what was accepted, as plain data."""
+"""Loading the stored nights and waivers, in the one order of runs."""
 
 import getpass
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from nightring.analysis.fleet import Fleet
-from nightring.analysis.trends.nights import Acceptance, FleetNight, Night
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.nights import FleetNight, Night
 from nightring.analysis.trends.series import History
 from nightring.errors import UserError
-from nightring.runs import catalogue, digest
-from nightring.runs.records import load_record, save_record
+from nightring.model import Waiver
+from nightring.runs import catalogue, digest, format_1
+from nightring.runs.records import save_record
 from nightring.runs.store import RunStore
-from nightring.wording import listing
 
-_ACCEPTED = "accepted"  # a folder beside the runs, with one file for each acceptance
+_WAIVERS = "accepted"  # a folder beside the runs, with one file for each waiver
 N = TypeVar("N", bound=FleetNight)
 
 
@@ -24,14 +25,23 @@ def load_nights(runs: Path, skip: str = "") -> tuple[list[Night], list[str]]:
     return _load(digest.load, runs, None, skip)
 
 
-def load_fleet(runs: Path, site: str | None) -> tuple[Fleet, list[str]]:
+def load_ledger(runs: Path, site: str | None) -> Ledger:
     """That of a site; by default, of the latest run on a cluster. It reads no figures."""
     nights, damaged = _load(digest.load_parts, runs, site)
     nights = [night for night in nights if night.origin != "local"]
     if nights and site is None:
         latest = next((n for n in reversed(nights) if n.origin == "cluster"), nights[-1])
         nights = [night for night in nights if night.site == latest.site]
-    return Fleet(nights, _acceptances(runs, damaged), time.time()), damaged
+    return Ledger(nights, _waivers(runs, damaged), time.time(), damaged)
+
+
+def ledger_of(history: History, tonight: FleetNight, now: float, is_live: bool = True) -> Ledger:
+    """With a run's own night. A live one knows the later runs too. A local one stands alone."""
+    nights: list[FleetNight] = [tonight]
+    if tonight.origin != "local":
+        nights = [*history.nights, tonight, *(history.later if is_live else ())]
+        nights = [night for night in nights if night.origin != "local"]
+    return Ledger(nights, history.accepted, now, history.damaged)
 
 
 def load_local_nights(runs: Path, site: str | None) -> list[FleetNight]:
@@ -54,40 +64,37 @@ def _load(
 
 
 def load_history(store: RunStore) -> History:
-    """The runs of its site that began before this one."""
+    """The other runs of its site."""
     runs, mine = store.folder.parent, digest.heading(store)
     every, damaged = load_nights(runs, skip=mine.run)
     earlier = [night for night in every if night.order < mine.order]
     nights = [night for night in earlier if night.site == mine.site]
+    later = [night for night in every[len(earlier) :] if night.site == mine.site]
     sites = mine.site, catalogue.IMPORTED_SITE
     imported = [night for night in earlier if night.origin == "logs" and night.site in sites]
-    damaged += (
-        f"Run {night.run} is damaged: it has no figures for {listing(night.lost)}. "
-        "Restore its files."
-        for night in nights
-        if night.lost
-    )
-    return History(nights, _acceptances(runs, damaged), damaged, imported)
+    return History(nights, _waivers(runs, damaged), damaged, imported, later)
 
 
-def _acceptances(runs: Path, damaged: list[str]) -> list[Acceptance]:
+def _waivers(runs: Path, damaged: list[str]) -> list[Waiver]:
     """A sentence is added to `damaged` for each that cannot be read."""
-    accepted = []
-    for path in sorted((runs / _ACCEPTED).glob("*.json")):
+    waivers = []
+    for path in sorted((runs / _WAIVERS).glob("*.json")):
         try:
-            if acceptance := load_record(path, Acceptance):
-                accepted.append(acceptance)
+            waivers += format_1.load_waivers(path)
         except UserError:
             damaged.append(f"{path} is damaged. Remove it, and accept that task or node again.")
-    return accepted
+    return waivers
 
 
-def save_acceptance(
-    runs: Path, name: str, series: str, night: FleetNight, reason: str, until: float | None
-) -> None:
+def new_waiver(name: str, night: FleetNight, reason: str, until: float | None) -> Waiver:
+    """As of that night. The caller says what it is of."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = "unknown"
-    acceptance = Acceptance(series, night.run, night.at, reason, user, time.time(), until, name)
-    save_record(runs / _ACCEPTED / f"{catalogue.new_id(name, acceptance.at)}.json", acceptance)
+    waiver = Waiver(night.run, night.at, reason, user, time.time(), until, name)
+    return replace(waiver, site=night.site)
+
+
+def save_waiver(runs: Path, waiver: Waiver) -> None:
+    save_record(runs / _WAIVERS / f"{catalogue.new_id(waiver.name, waiver.at)}.json", waiver)

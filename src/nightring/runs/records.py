@@ -20,13 +20,24 @@ T = TypeVar("T")
 adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def save_record(path: Path, record: object, indent: int | None = 1) -> None:
-    plain = adapter(type(record)).dump_python(record)
+def save_record(
+    path: Path,
+    record: object,
+    indent: int | None = 1,
+    is_brief: bool = False,  # it leaves out the fields that have their defaults
+    without: set[str] | None = None,
+) -> None:
+    plain = adapter(type(record)).dump_python(record, exclude_defaults=is_brief, exclude=without)
     files.write(path, json.dumps(plain, indent=indent) + "\n")
 
 
-def load_record(path: Path, kind: type[T]) -> T | None:
-    """The dataclass stored at `path`, or None if there is no such file."""
+def load_record(
+    path: Path, kind: type[T], lift: Callable[[Any], object] = lambda plain: plain
+) -> T | None:
+    """The dataclass stored at `path`, or None if there is no such file.
+
+    `lift` brings the JSON of an older format up to date.
+    """
     try:
         plain = json.loads(path.read_bytes())
         version = plain.get("format") if isinstance(plain, dict) else None
@@ -35,7 +46,7 @@ def load_record(path: Path, kind: type[T]) -> T | None:
                 f"{path} has format {version}, and this nightring reads up to format {FORMAT}. "
                 "Upgrade nightring to open it."
             )
-        record: T = adapter(kind).validate_python(plain)
+        record: T = adapter(kind).validate_python(lift(plain))
         sanity.check(record)
     except FileNotFoundError:
         return None

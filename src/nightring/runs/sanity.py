@@ -5,7 +5,18 @@ import re
 from dataclasses import fields
 
 from nightring.analysis.locate.report import HuntReport
-from nightring.model import READINGS, Attempt, Exit, FleetState, Outcome, RunInfo, Start
+from nightring.analysis.nights import FleetNight
+from nightring.model import (
+    Attempt,
+    Exit,
+    FleetState,
+    Observation,
+    Observations,
+    Outcome,
+    RunInfo,
+    Start,
+    Waiver,
+)
 
 _LAST_TIME = 253402300799  # the end of the year 9999
 _FIRST_TIME = -62135596800  # the start of the year 1
@@ -20,14 +31,19 @@ def check(record: object) -> None:
     if isinstance(record, Attempt):
         for key, seconds in [*vars(record.timings).items(), ("suspended_s", record.suspended_s)]:
             _require(seconds is None or abs(seconds) <= _LAST_TIME, key, "a number of seconds")
-        for row in record.health.faults if record.health else ():
-            _require(row.blame and row.test in READINGS, "health.results", "what a snapshot showed")
+    if isinstance(record, Observations):
+        for found in (*record.single, *(group.example for group in record.groups)):
+            _check_observation(found)
     if isinstance(record, HuntReport):
         _check_hunt(record)
     if isinstance(record, FleetState):
-        for fault in (*record.faults, *record.recovered):
-            _require(fault.failed and all(r.blame for r in fault.failed), "failed", "a failed test")
-            _require(_FIRST_TIME <= fault.since <= _LAST_TIME, "since", "a time")
+        _check_fleet(record)
+    if isinstance(record, Waiver):
+        for key in "at", "run_at", "until":
+            _check_time(getattr(record, key), key)
+    if isinstance(record, FleetNight):
+        _check_time(record.at, "at")
+        check(record.observed)
     if isinstance(record, Outcome):
         _require(record.attempt is None or record.attempt >= 1, "attempt", "1 or more")
 
@@ -40,8 +56,35 @@ def _require(holds: object, key: str, wanted: str) -> None:
 def _check_times(record: RunInfo | Attempt | Start | Exit) -> None:
     for field in fields(record):
         if field.name == "at" or field.name.endswith("_at"):
-            at = getattr(record, field.name)
-            _require(at is None or _FIRST_TIME <= at <= _LAST_TIME, field.name, "a time")
+            _check_time(getattr(record, field.name), field.name)
+
+
+def _check_time(at: float | None, key: str) -> None:
+    _require(at is None or _FIRST_TIME <= at <= _LAST_TIME, key, "a time")
+
+
+def _check_observation(found: Observation) -> None:
+    _check_time(found.at, "at")
+    _require(found.issue or not found.has_failed, "issue", "given for a failure")
+    figures = found.observed, found.expected, found.conditions.seconds
+    _require(all(math.isfinite(figure or 0) for figure in figures), "figures", "finite")
+
+
+def _check_fleet(fleet: FleetState) -> None:
+    for fault in (*fleet.faults, *fleet.closed):
+        is_failed = all(found.has_failed for found in fault.records)
+        _require(fault.records and is_failed, "records", "a list of failed checks")
+        for found in fault.records:
+            _check_observation(found)
+        _check_time(fault.since, "since")
+        _check_time(fault.last_at, "last_at")
+        _check_time(fault.closed_at, "closed_at")
+        check(fault.waiver)
+    for group in (*fleet.suspects, *fleet.warnings):
+        _check_observation(group.example)
+    for nodes in fleet.nodes:
+        _check_time(nodes.tested_at, "tested_at")
+        _check_time(nodes.read_at, "read_at")
 
 
 def _check_run(info: RunInfo) -> None:

@@ -10,13 +10,25 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from nightring import files
-from nightring.analysis.locate import batches
+from nightring import files, sharing
 from nightring.analysis.locate.report import FILE, HuntReport
-from nightring.model import Attempt, FleetState, Outcome, Run, RunInfo, Service, Task
+from nightring.model import (
+    Attempt,
+    FleetState,
+    Observations,
+    Outcome,
+    Roll,
+    Run,
+    RunInfo,
+    Service,
+    Task,
+)
+from nightring.runs import format_1
 from nightring.runs.records import damaged, load_record, save_record
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
+
+_OBSERVED = "observations.json"
 
 
 class RunStore:
@@ -30,7 +42,7 @@ class RunStore:
         info = load_record(self.folder / "run.json", RunInfo)
         if info is None:
             raise damaged(self.folder / "run.json", "it is missing")
-        run = Run(info, fleet=load_record(self.folder / "fleet.json", FleetState))
+        run = Run(info, fleet=load_record(self.folder / "ledger.json", FleetState))
         run.service = load_record(self.folder / "service.json", Service) or Service()
         for task in info.tasks:
             # The result is read first, so that the attempt it names is there even in mid-run.
@@ -45,7 +57,16 @@ class RunStore:
                 if (attempt.task, attempt.number) != (task.name, number):
                     path = self.path(task, number, "attempt.json")
                     raise damaged(path, f"it must be attempt {number} of task {task.name!r}")
-        return run
+                if attempt.outcome:
+                    tried[number - 1] = self._with_observations(info, task, attempt)
+        return format_1.lift_run(self.folder, run)
+
+    def _with_observations(self, info: RunInfo, task: Task, attempt: Attempt) -> Attempt:
+        path = self.path(task, attempt.number, _OBSERVED)
+        observed = load_record(path, Observations)
+        if observed is None and info.format == RunInfo.format:
+            raise damaged(path, "it is missing")
+        return replace(attempt, observed=observed) if observed else attempt
 
     def reload(self) -> None:
         self.run = self._load()
@@ -58,6 +79,7 @@ class RunStore:
     def request_cancel(self) -> None:
         """Whichever coordinator drives the run, now or later, ends it."""
         (self.folder / "cancel").touch()
+        sharing.share(self.folder / "cancel")
 
     def is_cancelled(self) -> bool:
         return (self.folder / "cancel").exists()
@@ -76,9 +98,7 @@ class RunStore:
 
     def hunt_report(self, task: Task, number: int) -> HuntReport | None:
         """None if the hunt never began."""
-        report = load_record(self.path(task, number, FILE), HuntReport)
-        attempt = next((a for a in self.run.tried(task) if a.number == number), None)
-        return report.with_health(attempt.health) if report and attempt else report
+        return format_1.load_hunt(self.path(task, number, FILE), task)
 
     def hunt_reports(self) -> dict[str, HuntReport]:
         """Those of the hunts that have ended, by task."""
@@ -87,15 +107,21 @@ class RunStore:
             attempt = self.run.standing(task)
             if attempt and attempt.outcome and (report := self.hunt_report(task, attempt.number)):
                 reports[task.name] = report
-        return batches.compared(self.run.info.hunts, reports)
+        return reports
 
     def save_info(self, info: RunInfo) -> None:
         save_record(self.folder / "run.json", info)
         self.run.info = info
 
     def save_fleet(self, fleet: FleetState) -> None:
-        save_record(self.folder / "fleet.json", fleet, indent=None)
+        save_record(self.folder / "ledger.json", fleet, indent=None, is_brief=True)
         self.run.fleet = fleet
+
+    def roll(self) -> Roll | None:
+        return load_record(self.folder / "roll.json", Roll)
+
+    def save_roll(self, roll: Roll) -> None:
+        save_record(self.folder / "roll.json", roll)
 
     def save_service(self, service: Service) -> None:
         save_record(self.folder / "service.json", service)
@@ -105,7 +131,11 @@ class RunStore:
         self.save_info(replace(self.run.info, tasks=(*self.run.info.tasks, *tasks), ended_at=None))
 
     def save_attempt(self, task: Task, attempt: Attempt) -> None:
-        save_record(self.path(task, attempt.number, "attempt.json"), attempt)
+        if attempt.outcome:  # first, so that no ended attempt lacks them
+            path = self.path(task, attempt.number, _OBSERVED)
+            save_record(path, attempt.observed, indent=None, is_brief=True)
+        path = self.path(task, attempt.number, "attempt.json")
+        save_record(path, attempt, without={"observed"})
         self.run.attempts.setdefault(task.name, [])[attempt.number - 1 : attempt.number] = [attempt]
 
     def save_result(self, task: Task, result: Outcome) -> None:

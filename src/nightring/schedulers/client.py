@@ -4,8 +4,8 @@ import getpass
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nightring import hostlist
@@ -152,17 +152,20 @@ def cancel(name: str, *filters: str) -> None:
     call(["scancel", f"--user={os.getuid()}", f"--name={name}", *filters])
 
 
-@contextmanager
-def reservation(name: str, hosts: Collection[str], seconds: float) -> Iterator[None]:
+def reserve(name: str, hosts: Collection[str], seconds: float) -> None:
     """Keep other users' jobs off `hosts`."""
     when = ["StartTime=now", f"Duration={math.ceil(seconds / 60)}", "Flags=MAINT,IGNORE_JOBS"]
     what = [f"Users={getpass.getuser()}", f"Nodes={hostlist.compress(hosts)}"]
     call(["scontrol", "create", "reservation", f"ReservationName={name}", *when, *what])
-    try:
-        yield
-    finally:
-        with suppress(SchedulerError):  # it expires by itself
-            call(["scontrol", "delete", f"ReservationName={name}"])
+
+
+def delete_reservation(name: str) -> None:
+    with suppress(SchedulerError):  # it expires by itself
+        call(["scontrol", "delete", f"ReservationName={name}"])
+
+
+def reservation_exists(name: str) -> bool:
+    return bool(ask("scontrol", "show", "reservation", name))
 
 
 def parse_limit(text: str) -> float | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from nightring import files, hostlist, sharing
-from nightring.analysis.fault_words import why_unusable
+from nightring.analysis.view.coverage import why_unusable
 from nightring.errors import SchedulerError, Unreachable, UserError
 from nightring.jobs import tools
 from nightring.jobs.nccl import COLLECTIVES

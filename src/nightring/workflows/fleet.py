@@ -1,104 +1,144 @@
-"""The fleet as it stands: its faults against Slurm's present word, and accepting one."""
+"""The fleet as it stands: the ledger against Slurm's present word, and waiving a fault."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from nightring.analysis import faults
-from nightring.analysis.fleet import Fleet, State
-from nightring.analysis.trends.nights import unpack
+from nightring.analysis.ledger.evidence import READ_DAYS, TESTED_DAYS, is_fresh
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.ledger.state import among, fleet_state, verdict_of
+from nightring.analysis.nights import FleetNight
 from nightring.errors import SchedulerError, UserError, nearest
-from nightring.hostlist import natural
-from nightring.model import Fault, FleetState
+from nightring.hostlist import in_order
+from nightring.model import Fault, FleetState, Kind, Node, Roll, Untested, pack, unpack
 from nightring.runs import catalogue
-from nightring.runs.history import load_fleet, save_acceptance
+from nightring.runs.history import load_ledger, new_waiver, save_waiver
 from nightring.schedulers import client
+from nightring.schedulers.client import Listed
+from nightring.suites.site import Site
+from nightring.units import DAY
 
 _ASK_FOR_S = 15.0  # the stored runs stand in for a Slurm that does not answer
 
 
-@dataclass(frozen=True)
-class NodeRow:
-    name: str
-    state: State
-    in_service: bool
-    last_tested: float | None
-
-
-@dataclass(frozen=True)
-class Overview:
-    fleet: Fleet
-    state: FleetState  # its coverage is of the last seven days
-    nodes: list[NodeRow]
-
-    @property
-    def status(self) -> int:
-        if any(fault.fails_the_night for fault in self.state.faults):
-            return 1
-        return 0 if self.state.tested or self.state.faults else 3
-
-
-def _in_service(fleet: Fleet, ask_slurm: bool) -> tuple[dict[str, bool], bool]:
-    """By node, and for the nodes that are not listed."""
-    latest = {night.partition: night for night in fleet.nights if night.members}
-    stored: dict[str, bool] = {}
-    for night in sorted(latest.values(), key=lambda night: night.order):
-        stored |= dict.fromkeys(unpack(night.members), True)
-        stored |= dict.fromkeys(night.out_of_service, False)
+def ask_slurm(known: Collection[str], site: Site) -> list[Listed]:
+    """Its nodes; none if it does not answer. A Slurm that has no `known` node is another's."""
     try:
-        listed = client.list_nodes(limit_s=_ASK_FOR_S) if ask_slurm and stored else []
+        listed = client.list_nodes(site, limit_s=_ASK_FOR_S) if known else []
     except SchedulerError:
-        listed = []
-    now = {entry.node.name: entry.node.in_service for entry in listed}
-    # A Slurm that knows none of the nodes is another cluster's. Otherwise, one it lacks is gone.
-    return (stored, True) if now.keys().isdisjoint(stored) else (now, False)
+        return []
+    return [] if set(known).isdisjoint(entry.node.name for entry in listed) else listed
 
 
-def standing_faults(fleet: Fleet, ask_slurm: bool) -> list[Fault]:
-    return fleet.with_service(*_in_service(fleet, ask_slurm and bool(fleet.faults)))
+def roll_of(listed: Sequence[Listed], partition: str | None, switches: Iterable[str]) -> Roll:
+    own = (entry.node.name for entry in listed if entry.partition == partition)
+    return Roll(pack(dict.fromkeys(entry.node.name for entry in listed)), pack(own), pack(switches))
 
 
-def state_after(fleet: Fleet, previous_at: float | None, ask_slurm: bool) -> FleetState:
-    """As the latest of its nights leaves it."""
-    is_live = fleet.nights[-1].origin == "cluster"
-    return fleet.after_run(standing_faults(fleet, ask_slurm and is_live), previous_at)
+def _latest_of_partitions(ledger: Ledger) -> list[FleetNight]:
+    latest = {night.partition: night for night in ledger.nights if night.members}
+    return sorted(latest.values(), key=lambda night: night.order)
 
 
-def overview(fleet: Fleet, now: float, only: Sequence[str] = ()) -> Overview:
-    """Of the whole fleet, or of some nodes and their own faults."""
-    in_service, unlisted = _in_service(fleet, ask_slurm=True)
-    names, standing = sorted(fleet.members, key=natural), fleet.with_service(in_service, unlisted)
-    if unknown := [n for n in only if n not in fleet.members and n not in fleet.last_tested]:
-        raise UserError(f"no stored run has a node {unknown[0]!r}. {nearest(unknown[0], names)}")
-    if only:
-        names, standing = list(only), [fault for fault in standing if fault.part.name in only]
-    states, recent = fleet.states(names, now), fleet.recently_tested(now)
-    rows = [
-        NodeRow(name, states[name], in_service.get(name, unlisted), fleet.tested_at(name))
-        for name in names
-    ]
-    warnings = (replace(w, nodes=tuple(n for n in w.nodes if n in states)) for w in fleet.warnings)
-    state = FleetState(
-        tuple(standing),
-        suspects={node: since for node, since in fleet.suspects.items() if node in states},
-        tested=tuple(name for name in names if name in recent),
-        untested=tuple(name for name in names if name not in recent),
-        warnings=tuple(warning for warning in warnings if warning.nodes),
+def stored_nodes(ledger: Ledger) -> dict[str, Node]:
+    """As the latest run of each partition began."""
+    nodes: dict[str, Node] = {}
+    for night in _latest_of_partitions(ledger):
+        nodes |= {name: Node(name) for name in unpack(night.members)}
+        for name, reason in night.out_of_service.items():
+            nodes[name] = Node(name, "drained", usable=False, reason=reason)
+        nodes |= {name: Node(name, "down", False, lost=True) for name in unpack(night.lost_nodes)}
+    return nodes
+
+
+def _counted(ledger: Ledger, site: Site, listed: Sequence[Listed]) -> set[str]:
+    """The nodes of the site's partition, or of each that has had a survey, or else of the latest.
+
+    Nodes that have joined a partition since its latest run count too.
+    """
+    nights = _latest_of_partitions(ledger)
+    surveyed = {night.partition for night in ledger.nights if night.has_survey}
+    wanted = [night for night in nights if night.partition == site.partition]
+    wanted = wanted or [night for night in nights if night.partition in surveyed] or nights[-1:]
+    found: set[str] = set()
+    for night in wanted:
+        found.update(unpack(night.members))
+        if night.roll:
+            known = set(unpack(night.roll.partition))
+            joined = (
+                e for e in listed if e.partition == night.partition and e.node.name not in known
+            )
+            found.update(entry.node.name for entry in joined if not site.constraint)
+    return found.difference(site.exclude)
+
+
+def state_now(
+    ledger: Ledger, site: Site, since: float | None = None, also: Collection[str] = ()
+) -> FleetState:
+    """A node counts as tested if it was in the last seven days, or else `since` that time.
+
+    It closes the ledger's faults of nodes that Slurm no longer has.
+    """
+    stored = stored_nodes(ledger)
+    listed = ask_slurm([*stored, *also], site)
+    slurm = {entry.node.name: entry.node for entry in listed} or stored
+    if listed and ledger.nights:
+        # Slurm is not asked for its switches here, so none is taken to have left.
+        switches = (fault.part.whole.name for fault in ledger.faults if fault.part.switch)
+        ledger.call_roll(roll_of(listed, None, switches))
+    evidence, now = ledger.evidence, ledger.now
+    counted = _counted(ledger, site, listed) if stored else set(evidence.tested)
+    names = {*counted, *stored, *also, *ledger.faulty_nodes(waived_too=True)}
+    members = in_order(name for name in names if name in slurm or not listed)
+    days = TESTED_DAYS if since is None else (now - since) / DAY
+    stale = (name for name in members if not is_fresh(evidence.tested.get(name), days, now))
+    untested = dict.fromkeys(stale, Untested.NOT_ASKED)
+    read = {name for name in members if is_fresh(evidence.read.get(name), READ_DAYS, now)}
+    others = set(members) - counted
+    state = fleet_state(ledger, slurm, members, untested, read, site.min_coverage, uncounted=others)
+    return replace(state, verdict=verdict_of(state))
+
+
+def only(state: FleetState, names: Sequence[str]) -> FleetState:
+    """Some nodes, with their own faults. Each of them must be covered."""
+    if unknown := [name for name in names if name not in state.by_name]:
+        hint = nearest(unknown[0], list(state.by_name))
+        raise UserError(f"the fleet of the stored runs has no node {unknown[0]!r}. {hint}")
+    own = (replace(state.by_name[name], names=(name,), is_counted=True) for name in names)
+
+    def shows(fault: Fault) -> bool:
+        return any(record.part.node in names for record in fault.records)
+
+    state = replace(
+        state,
+        nodes=tuple(own),
+        faults=tuple(filter(shows, state.faults)),
+        suspects=tuple(among(state.suspects, names)),
+        warnings=tuple(among(state.warnings, names)),
+        min_coverage=1.0,
     )
-    return Overview(fleet, state, rows)
+    return replace(state, verdict=verdict_of(state))
 
 
-def accept_faults(
+def waive_faults(
     runs: Path, name: str, reason: str, run: str | None, until: float | None
 ) -> list[Fault]:
     """The open faults of a node or a switch, or those of the fabric. None if it has no fault."""
-    fleet, _ = load_fleet(runs, catalogue.find(runs, run).run.info.site if run else None)
-    named = [f for f in fleet.faults if name == f.part.name or name == f.part.kind == "fabric"]
-    taken = [fault for fault in named if fault.accepted is None or fault.accepted_until != until]
-    if named and not taken:
-        raise UserError(f"the fault of {name} has been accepted already: {named[0].accepted}")
+    ledger = load_ledger(runs, catalogue.find(runs, run).run.info.site if run else None)
+
+    def is_named(fault: Fault) -> bool:
+        whole = fault.part.whole
+        return name == whole.name or (name == "fabric" and whole.kind is Kind.FABRIC)
+
+    named = list(filter(is_named, ledger.faults))
+    taken = [f for f in named if not (f.is_waived and f.waiver and f.waiver.until == until)]
+    if named and not taken and named[0].waiver:
+        raise UserError(f"the fault of {name} has been accepted already: {named[0].waiver.reason}")
+    waived = []
     for fault in taken:
-        night = next(night for night in fleet.nights if night.run == fault.last_run)
-        series = faults.series_of(night.site, fault)
-        save_acceptance(runs, name, series, night, reason, until)
-    return [replace(fault, accepted=reason, accepted_until=until) for fault in taken]
+        night = next(night for night in ledger.nights if night.run == fault.last_run)
+        waiver = new_waiver(name, night, reason, until)
+        waiver = replace(waiver, fault=fault.id, part=fault.part, topic=fault.topic)
+        save_waiver(runs, waiver)
+        waived.append(replace(fault, waiver=waiver, is_waived=True))
+    return waived

@@ -1,17 +1,18 @@
 """Looking back over stored runs: their measurements, and accepting a regression."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from nightring.analysis.figures.curves import Reading
 from nightring.analysis.logs.measurements import Cell
+from nightring.analysis.nights import Night
 from nightring.analysis.report.rows import measurement_rows
-from nightring.analysis.trends.nights import Night
 from nightring.analysis.trends.series import Trend
 from nightring.errors import Say, UserError, nearest
 from nightring.runs import catalogue, digest
 from nightring.runs.figures import CSV, StoredFigures
-from nightring.runs.history import load_history, load_nights, save_acceptance
+from nightring.runs.history import load_history, load_nights, new_waiver, save_waiver
 from nightring.runs.store import RunStore
 from nightring.units import format_date
 
@@ -72,5 +73,5 @@ def accept(
             why = "it has not been low for long enough to have regressed. Try after the next run"
         raise UserError(f"there is nothing to accept for {name!r} as of run {night.run}: {why}.")
     for series in regressed:
-        save_acceptance(runs, name, series, night, reason.strip(), until)
+        save_waiver(runs, replace(new_waiver(name, night, reason.strip(), until), series=series))
     return list(regressed.values())

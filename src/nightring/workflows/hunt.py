@@ -1,30 +1,28 @@
-"""`nightring hunt` on live nodes: choosing them, finding culprits, and draining those."""
+"""`nightring hunt` on live nodes: choosing them, and starting the run."""
 
 import os
 import re
 import shlex
-import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from nightring import hostlist, node_commands
-from nightring.analysis.fault_words import why_unusable
-from nightring.analysis.fleet import Fleet
+from nightring import hostlist
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import ROUNDS
-from nightring.errors import Say, SchedulerError, UserError
-from nightring.model import Cluster, FleetState, Hunt, Service, Task
+from nightring.analysis.view.coverage import why_unusable
+from nightring.errors import Say, UserError
+from nightring.model import Cluster, FleetState, Hunt, Issue, Orders, Task, Untested
 from nightring.planning import hunts, obstacles, plan, probes
 from nightring.runs import catalogue
-from nightring.runs.history import load_fleet
+from nightring.runs.history import load_ledger
 from nightring.runs.store import RunStore
 from nightring.schedulers import client
 from nightring.suites.load import load_site, load_suite
 from nightring.units import count
-from nightring.workflows import drain
 from nightring.workflows.cluster import find_cluster
-from nightring.workflows.finish import Act
-from nightring.workflows.fleet import standing_faults
+from nightring.workflows.fleet import state_now
 from nightring.workflows.run import Progress, run_to_completion
 
 FLAKY_ROUNDS = 14  # passes that clear a node which was slow only at times
@@ -49,13 +47,14 @@ class Hunter:
         backend: str,
         say: Say,
         progress: Progress,
+        orders: Orders,
     ) -> None:
         self.rounds, self.all_pairs, self.runs = rounds, all_pairs, runs
         self.say, self.progress = say, progress
         self.suite, self.site = load_suite(suite) if suite else None, load_site(site_file)
         if self.suite:
             plan.check(self.suite, self.site)
-        self.backend = backend
+        self.backend, self.orders = backend, orders
         self.allocation: str | None = None
 
     @cached_property
@@ -64,30 +63,31 @@ class Hunter:
         return find_cluster(self.site, self.backend, self.runs, self.say, in_own_job=in_own_job)
 
     @cached_property
-    def fleet(self) -> Fleet:
-        return load_fleet(self.runs, self.site.name or self.cluster.name)[0]
+    def ledger(self) -> Ledger:
+        return load_ledger(self.runs, self.site.name or self.cluster.name)
 
     def untouched(self) -> FleetState:
         """The fleet, after a hunt that could test nothing."""
-        untested = tuple(node.name for node in self.cluster.nodes)
-        return FleetState(tuple(standing_faults(self.fleet, ask_slurm=True)), untested=untested)
+        fleet = state_now(self.ledger, self.site, also=[n.name for n in self.cluster.nodes])
+        nodes = (replace(n, untested=Untested.NOT_ASKED, is_read=False) for n in fleet.nodes)
+        return replace(fleet, nodes=tuple(nodes))
 
-    def hunt(self, nodes: str | None, draining: bool) -> RunStore:
+    def hunt(self, nodes: str | None) -> RunStore:
         """On a host list, or else on the idle nodes."""
-        if draining:
+        if self.orders.drain:
             self._need_slurm("--drain")
         if nodes is None:
-            return self._hunt_on(self._idle(), {}, ROUNDS, draining)
-        return self._hunt_named(hostlist.expand(nodes), draining)
+            return self._hunt_on(self._idle(), {}, ROUNDS)
+        return self._hunt_named(hostlist.expand(nodes))
 
-    def job(self, job_id: str, draining: bool) -> RunStore:
+    def job(self, job_id: str) -> RunStore:
         self._need_slurm("--job")
         names = self._nodes_of(job_id)
         if not {node.name for node in self.cluster.nodes if node.state == "idle"} >= set(names):
             self.say("The hunt waits until the job's nodes are free. Inside a job, use --here.")
-        return self._hunt_named(names, draining)
+        return self._hunt_named(names)
 
-    def here(self, draining: bool) -> RunStore:
+    def here(self) -> RunStore:
         if not (os.environ.get("SLURM_JOB_ID") and os.environ.get("SLURM_JOB_NODELIST")):
             raise UserError("--here is for a batch script, or the shell of salloc. Run it there.")
         if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
@@ -100,7 +100,7 @@ class Hunter:
         if self.cluster.gpus_per_node and any(node.gpus for node in self.cluster.nodes):
             gpus = client.job_gpus(self.allocation)
             self._change_site(gpus_per_node=min(gpus, self.site.gpus_per_node or gpus))
-        return self._hunt_on(names, {}, ROUNDS, draining)
+        return self._hunt_on(names, {}, ROUNDS)
 
     def _nodes_of(self, job_id: str) -> list[str]:
         """The site is widened to hold them, if need be."""
@@ -126,7 +126,7 @@ class Hunter:
         self.site = self.site.model_copy(update=keys)
         vars(self).pop("cluster", None)
 
-    def _hunt_named(self, names: Sequence[str], draining: bool) -> RunStore:
+    def _hunt_named(self, names: Sequence[str]) -> RunStore:
         hosts, out = hunts.named_nodes(names, self.cluster)
         if out:
             which = hostlist.compress(out)
@@ -139,16 +139,16 @@ class Hunter:
                 raise NothingToHunt(f"To test a drained node, run `{command}`.")
         if self.cluster.backend == "slurm":
             hosts += self._partners(self._outnumbered(hosts), len(hosts))
-        return self._hunt_on(hosts, out, self._rounds_for(names, ROUNDS), draining)
+        return self._hunt_on(hosts, out, self._rounds_for(names, ROUNDS))
 
     def _rounds_for(self, names: Sequence[str], usual: int) -> int:
-        failed = (row for fault in self.fleet.faults for row in fault.failed)
-        flaky = {row.part.name for row in failed if row.result == "flaky"}
+        records = (record for fault in self.ledger.faults for record in fault.records)
+        flaky = {record.part.node for record in records if record.issue is Issue.FLAKY}
         return usual if flaky.isdisjoint(names) else FLAKY_ROUNDS
 
     def _outnumbered(self, hosts: Sequence[str]) -> list[str]:
         """The nodes of each kind that has too few to compare them with."""
-        bad, found = self.fleet.bad_nodes(accepted_too=True), list[str]()
+        bad, found = self.ledger.faulty_nodes(waived_too=True), list[str]()
         for alike in hunts.by_gpu_type(hosts, self.cluster).values():
             if len(alike) < max(3, 2 * len(bad.intersection(alike))):
                 found += alike
@@ -157,21 +157,19 @@ class Hunter:
     def _partners(self, nodes: Sequence[str], taken: int) -> list[str]:
         """As many as Slurm's limits allow beside the `taken` nodes."""
         idle = hunts.idle_nodes(self.site, self.cluster)
-        partners = hunts.partners(nodes, idle, self.cluster, self.fleet, time.time())
+        partners = hunts.partners(nodes, idle, self.cluster, self.ledger)
         if cap := self.cluster.caps.nodes:
             partners = partners[: max(0, cap.value - taken)]
         if partners:
             self.say(f"Adding {hostlist.compress(partners)} to compare with.")
         return partners
 
-    def _hunt_on(
-        self, hosts: Sequence[str], out: Mapping[str, str], rounds: int, draining: bool
-    ) -> RunStore:
+    def _hunt_on(self, hosts: Sequence[str], out: Mapping[str, str], rounds: int) -> RunStore:
         if not (tasks := self._tasks(hosts, self.rounds or rounds, out)):
             raise NothingToHunt(
                 "Fewer than two nodes of one kind are free. Name some with --nodes to wait."
             )
-        return self._run(tasks, self.progress, self._drain if draining else None)
+        return self._run(tasks)
 
     def _warn(self, message: str) -> None:
         self.say(f"Warning: {message}")
@@ -189,7 +187,7 @@ class Hunter:
         if most >= len(idle):
             return idle
         self._warn(f"{limit} covers {most} of the {len(idle)} idle nodes. Choose with --nodes.")
-        chosen = set(self.fleet.least_recently_tested(idle)[:most])
+        chosen = set(self.ledger.least_recently_tested(idle)[:most])
         return [host for host in idle if host in chosen]
 
     def _tasks(self, hosts: Sequence[str], rounds: int, out: Mapping[str, str]) -> list[Task]:
@@ -204,25 +202,12 @@ class Hunter:
                 raise NothingToHunt(f"The hunt cannot run: {obstacle.what}. {obstacle.fix}")
         return tasks
 
-    def _run(self, tasks: Sequence[Task], progress: Progress, act: Act | None) -> RunStore:
+    def _run(self, tasks: Sequence[Task]) -> RunStore:
         nodes, hours = sum(task.nodes for task in tasks), plan.worst_node_hours(tasks)
         self.say(f"Hunting on {count(nodes, 'node')}, for at most {hours:.1f} node-hours.")
-        more = {"max_parallel": len(tasks), "allocation": self.allocation}
+        more = {"max_parallel": len(tasks), "allocation": self.allocation, "orders": self.orders}
         store = catalogue.create(
             self.runs, "hunt", self.site, self.cluster, tasks, self.suite, **more
         )
-        run_to_completion(store, self.say, progress, act)
+        run_to_completion(store, self.say, self.progress)
         return store
-
-    def _drain(self, store: RunStore) -> Service:
-        reports = list(store.hunt_reports().values())
-        if not any(report.nodes for report in reports):
-            return Service()
-        try:
-            nodes = drain.current(self.cluster)
-            chosen, why_not = drain.choose(reports, nodes, self.site.max_drain)
-            if chosen:
-                client.call(node_commands.drain(chosen, store.run.info.id))
-        except SchedulerError as error:
-            return Service(why_not_drained=drain.explained(error))
-        return Service(tuple(chosen), why_not)

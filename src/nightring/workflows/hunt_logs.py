@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nightring import files
-from nightring.analysis import verdicts
+from nightring import files, sharing
 from nightring.analysis.diagnose.diagnosis import diagnose
 from nightring.analysis.diagnose.network import DEGRADED
 from nightring.analysis.locate.from_logs import Source, explain_logs
@@ -15,9 +14,11 @@ from nightring.analysis.locate.report import FILE
 from nightring.analysis.logs import text
 from nightring.analysis.logs.parse import parse_log
 from nightring.analysis.logs.redact import safe_copy
+from nightring.coordinator.observing import Observing
 from nightring.errors import Say, UserError
 from nightring.model import Attempt, Hunt, Limits, Task
 from nightring.runs import catalogue
+from nightring.runs.history import load_history
 from nightring.runs.records import save_record
 from nightring.runs.store import RunStore
 from nightring.schedulers.discover import parse_topology
@@ -35,7 +36,7 @@ def hunt_logs(
     if topology and not switches:
         raise UserError(f"{topology} names no switch. Save `scontrol show topology` in it.")
     inputs = Inputs(names, runs, warn)
-    runs.mkdir(parents=True, exist_ok=True)
+    sharing.make_folder(runs)
     with TemporaryDirectory(dir=runs, prefix=".hunt-") as scratch:
         report = explain_logs(_read(inputs, Path(scratch), site), switches, inputs.shows_nothing)
         hosts = tuple(report.hosts)
@@ -46,8 +47,10 @@ def hunt_logs(
         )
         save_record(store.path(task, 1, FILE), report)
         Path(scratch, "tests").replace(store.path(task, 1, "tests"))
-    outcome, now = verdicts.of_hunt(report), store.run.info.started_at
-    store.save_attempt(task, Attempt(task.name, 1, task.slug, now, hosts=hosts, outcome=outcome))
+        sharing.share_all(store.folder)
+    attempt = Attempt(task.name, 1, task.slug, store.run.info.started_at, hosts=hosts)
+    observed, outcome = Observing(store, load_history(store), task, attempt).hunt()
+    store.save_attempt(task, replace(attempt, outcome=outcome, observed=observed))
     store.save_result(task, replace(outcome, attempt=1))
     finish(store)
     return store

@@ -19,7 +19,7 @@ from nightring.analysis.logs.parse_banner import note_date
 from nightring.analysis.logs.redact import safe_copy
 from nightring.analysis.logs.tables import Log
 from nightring.analysis.logs.text import STDIN, blocks
-from nightring.analysis.summary import Summary
+from nightring.analysis.view.status import Status
 from nightring.coordinator.collect import judge_attempt
 from nightring.errors import Say, UserError
 from nightring.model import Attempt, Task
@@ -64,7 +64,7 @@ def import_logs(
     day: date | None = None,
     collective: str | None = None,
     benchmark: str | None = None,
-) -> tuple[RunStore, Summary]:
+) -> tuple[RunStore, Status]:
     """Store, judge and report on logs. A run of that date that has some of them gets the rest."""
     inputs = Inputs(names, runs, warn)
     sharing.make_folder(runs)

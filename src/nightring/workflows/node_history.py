@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from nightring.analysis.fleet import Fleet
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import HuntReport
-from nightring.analysis.node_facts import NOT_COUNTED, NodeHistory, NodeTest
+from nightring.analysis.view.node_facts import NodeHistory, NodeTest
 from nightring.errors import UserError
-from nightring.model import Fault
-from nightring.runs import snapshots
+from nightring.model import FINDINGS, Fault, Grade, Outcome
+from nightring.runs import readings
 from nightring.runs.store import RunStore
 from nightring.workflows.ticket import Opened, ticket
 
@@ -21,7 +22,7 @@ _OF_FIRST_NODE = ("driver", "kernel", "nics", "link_gbps")  # a job reads these 
 
 def histories(
     runs: Path,
-    fleet: Fleet,
+    ledger: Ledger,
     names: Sequence[str],
     faults: Sequence[Fault],
     most_runs: int = MOST_RUNS,
@@ -32,28 +33,28 @@ def histories(
         return store, store.hunt_reports()
 
     found = {name: NodeHistory() for name in names}
-    for night in reversed(fleet.nights):
+    for night in reversed(ledger.nights):
         wanted = (name for name, history in found.items() if history.runs < most_runs)
-        blamed = {row.part.name for row in night.faults}
-        took_part = [n for n in wanted if n in blamed or any(g.holds(n) for g in night.others)]
+        took_part = [n for n in wanted if any(g.holds(n) for g in night.observed.groups)]
         if not took_part:
             continue
-        with suppress(UserError):  # the fleet's loading has told what is damaged
+        with suppress(UserError):  # the ledger has told what is damaged
             store, hunts = open_run(night.run)
             for name in took_part:
                 found[name].runs += 1
                 found[name].versions = _versions(store, name) | found[name].versions
             for name, test in _tests(store, hunts, set(took_part)):
                 found[name].tests.append(test)
-    for name, readings in snapshots.latest(runs, fleet.nights, names).items():
-        found[name].snapshot = snapshot = readings.latest
+    for name, read in readings.latest(runs, ledger.nights, names).items():
+        found[name].snapshot = snapshot = read.latest
         own = {"kernel": snapshot.kernel, "driver": snapshot.driver}
         found[name].versions |= {key: value for key, value in own.items() if value}
-    for fault in (fault for fault in faults if fault.part.name in found):
-        found[fault.part.name].tickets.append(ticket(runs, open_run, fleet, fault))
-    for fault in reversed(fleet.all_faults):
-        if fault.closed_at is not None and fault.part.name in found:
-            found[fault.part.name].closed.append(fault)
+    for fault in faults:
+        if fault.part.node in found:
+            found[fault.part.whole.name].tickets.append(ticket(runs, open_run, ledger, fault))
+    for fault in reversed(ledger.closed):
+        if fault.part.node in found:
+            found[fault.part.whole.name].closed.append(fault)
     return found
 
 
@@ -75,12 +76,14 @@ def _tests(
             for node in nodes.intersection(test.nodes):
                 partners = tuple(other for other in test.nodes if other != node)
                 result = test.failure or ("low" if test.low else "passed")
+                own = NodeTest(name, at, task.name, partners, result, test.busbw, usual, label)
                 if hunts[task.name].has_other_cause(test, node):
-                    result += NOT_COUNTED
-                yield (
-                    node,
-                    NodeTest(name, at, task.name, partners, result, test.busbw, usual, label),
-                )
+                    own = replace(own, grade=Grade.UNSEEN)
+                elif test.low or test.failure:
+                    own = replace(own, grade=Grade.FAILED)
+                elif usual and not hunts[task.name].is_under_line_rate:
+                    own = replace(own, grade=Grade.PASSED)
+                yield node, own
         for attempt in run.tried(task) if task.kind == "benchmark" else ():
             for node in nodes.intersection(attempt.hosts) if attempt.outcome else ():
                 assert attempt.outcome
@@ -88,4 +91,12 @@ def _tests(
                 result = "low" if attempt.outcome.watch else attempt.outcome.verdict
                 figure = attempt.outcome.bandwidth
                 busbw = figure.busbw if figure else None
-                yield node, NodeTest(name, at, task.name, partners, result, busbw, None)
+                own = NodeTest(name, at, task.name, partners, result, busbw, None)
+                yield node, replace(own, grade=_grade(attempt.outcome))
+
+
+def _grade(outcome: Outcome) -> Grade:
+    """A benchmark that ran to its end has passed no test of its speed, unless it had a floor."""
+    if outcome.verdict in FINDINGS or outcome.watch:
+        return Grade.FAILED
+    return Grade.PASSED if outcome.verdict == "passed" and outcome.floor else Grade.UNCLEAR

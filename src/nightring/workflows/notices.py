@@ -10,16 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from nightring.analysis.news import (
-    follows_failure,
-    has_only_known_faults,
-    has_recovered,
-    not_passed,
-    unmended,
-    was_called_off,
-)
 from nightring.analysis.review import Review
-from nightring.analysis.summary import Summary
+from nightring.analysis.view import news
+from nightring.analysis.view.status import Status
 from nightring.errors import Say, UserError
 from nightring.runs import catalogue, lock
 from nightring.runs.records import load_record, save_record
@@ -46,49 +39,47 @@ class Notice:
     reached: tuple[str, ...] = ()  # the channels' keys
 
 
-def keep(store: RunStore, site: Site, review: Review, summary: Summary, heartbeat: bool) -> None:
+def keep(store: RunStore, site: Site, review: Review, status: Status, heartbeat: bool) -> None:
     """Store the run's notice, unless it has one or there is nothing to send."""
     run, settings = store.run, site.notify
     heartbeat = heartbeat and settings.heartbeat is not None
     if any((store.folder / name).exists() for name in (KEPT, SENT)):
         return
-    word, tone = _news(store, review, summary, settings.when) if settings.urls else ("", None)
+    word, tone = _news(store, review, status, settings.when) if settings.urls else ("", None)
     if not (tone or heartbeat):
         return
     secrets = [
         *(url.get_secret_value() for url in (*settings.urls, settings.heartbeat) if url),
         *secrets_in(os.environ | site.env).values(),
     ]
-    title = f"{'PASSED' if word == 'RECOVERED' and summary.excused else word}: {summary.subject}"
-    lines = [*summary.lines(), f"Run: {store.folder}"]
-    if bad := [f"{plain(name)} ({run.results[name].verdict})" for name in not_passed(run)]:
+    title = f"{word}: {status.subject}"
+    lines = [*status.lines(), f"Run: {store.folder}"]
+    if bad := [f"{plain(name)} ({run.results[name].verdict})" for name in news.not_passed(run)]:
         lines.append(f"Did not pass: {', '.join(bad)}")  # last, as a channel may cut the notice
     body = hide("\n".join(lines), secrets)
     at = run.info.ended_at or time.time()
     save_record(store.folder / KEPT, Notice(str(site.file), at, title, body, tone, heartbeat))
 
 
-def _news(store: RunStore, review: Review, summary: Summary, when: str) -> tuple[str, Tone | None]:
-    run, verdict = store.run, summary.verdict
-    if when == "never" or (when == "bad" and was_called_off(run) and not summary.culprits):
+def _news(store: RunStore, review: Review, status: Status, when: str) -> tuple[str, Tone | None]:
+    run, verdict = store.run, status.verdict
+    if when == "never" or (when == "bad" and news.was_called_off(run) and not review.at_fault):
         return "", None
-    if verdict == "failed" and has_only_known_faults(review, summary.findings):
+    if verdict == "failed" and news.has_only_known_faults(status.items):
         return "FAILED, NOTHING NEW", "warning"
     if verdict != "passed":
-        return verdict.upper(), "failure" if verdict == "failed" else "warning"
-    if summary.culprits:  # nobody reads a night's terminal
-        return "PASSED, WITH A NODE AT FAULT", "warning"
-    earlier = (other.run for other in islice(catalogue.alike(store, earlier=True), LOOK_BACK))
+        return status.banner, "failure" if verdict == "failed" else "warning"
+    if review.at_fault:  # nobody reads a night's terminal
+        return f"{status.banner}, WITH A NODE AT FAULT", "warning"
+    earlier = [other.run for other in islice(catalogue.alike(store, earlier=True), LOOK_BACK)]
     # Two hunts may be of other nodes, so only suites are compared.
-    is_better = run.info.kind == "suite" and (
-        has_recovered(run, earlier) or follows_failure(review)
-    )
-    if is_better or review.fleet.recovered:
-        left = unmended(review)
-        if any(fault.accepted is None for fault in left):
-            return "PASSED, WITH A FAULT STILL OPEN", "warning"
-        return "PASSED" if left else "RECOVERED", "success"
-    return "PASSED", "success" if when == "always" else None
+    have_tasks_recovered = run.info.kind == "suite" and news.has_recovered(run, earlier)
+    if not (have_tasks_recovered or review.fleet.closed or news.follows_bad_fleet(review)):
+        return status.banner, "success" if when == "always" else None
+    if any(not fault.is_waived for fault in news.unmended(review)):
+        return f"{status.banner}, WITH A FAULT STILL OPEN", "warning"
+    is_whole = news.is_a_recovery(review, have_tasks_recovered, earlier)
+    return "RECOVERED" if is_whole else status.banner, "success"
 
 
 def kept(runs: Path) -> list[Path]:

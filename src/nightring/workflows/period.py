@@ -1,25 +1,30 @@
 """`report --since`: one PDF for a period, from the stored runs."""
 
 import time
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 from nightring import files
 from nightring.analysis import verdicts
-from nightring.analysis.period import PastRun, Period
+from nightring.analysis.ledger.evidence import tested_in
+from nightring.analysis.ledger.period import PastRun, Period
 from nightring.errors import UserError
-from nightring.runs.history import load_fleet, load_local_nights
+from nightring.runs.history import load_ledger, load_local_nights
 from nightring.runs.store import RunStore
+from nightring.suites.site import Site
 from nightring.units import format_date, start_of_day
-from nightring.workflows.fleet import standing_faults
+from nightring.workflows.fleet import state_now
 
 
-def load_period(runs: Path, site: str | None, since: date) -> Period:
+def load_period(runs: Path, settings: Site, since: date) -> Period:
     start, end = start_of_day(since), time.time()
     if start > end:
         raise UserError(f"--since {since} is in the future. Give today or an earlier day.")
-    fleet, damaged = load_fleet(runs, site)
-    nights = fleet.nights or load_local_nights(runs, site)
+    site = settings.name
+    ledger = load_ledger(runs, site)
+    damaged = list(ledger.damaged)
+    nights = ledger.nights or load_local_nights(runs, site)
     if not nights:
         of_site = f" of the site {site}" if site else ""
         raise UserError(f"there is no run{of_site} in {runs}. Start one, or name --runs.")
@@ -39,12 +44,12 @@ def load_period(runs: Path, site: str | None, since: date) -> Period:
                     suite=run.info.suite,
                     verdict=verdict,
                     node_hours=run.node_hours(),
-                    tested=len(night.tested),
+                    tested=len(tested_in(night.observed)) if night.origin != "local" else 0,
                     on_cpus=run.on_cpus,
                 )
             )
-    standing = standing_faults(fleet, ask_slurm=True)
-    return Period(nights[-1].site, fleet, start, end, past, standing, damaged)
+    fleet = state_now(ledger, settings, since=start)
+    return Period(nights[-1].site, ledger, replace(fleet, damaged=tuple(damaged)), start, end, past)
 
 
 def write_period(runs: Path, period: Period) -> Path:

@@ -10,21 +10,22 @@ from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
-from nightring.analysis.summary import Summary
+from nightring.analysis.view.status import Status
 from nightring.containers.images.prepare import prepare
 from nightring.coordinator.engine import Engine, cancel_jobs
 from nightring.errors import Say, UserError
 from nightring.model import Cluster, Task
 from nightring.planning import plan
 from nightring.runs import lock
-from nightring.runs.history import load_fleet
+from nightring.runs.history import load_ledger
 from nightring.runs.records import damaged
 from nightring.runs.store import RunStore
 from nightring.suites.load import load_site, load_suite
 from nightring.suites.site import Site
 from nightring.suites.suite import Suite
+from nightring.workflows import service
 from nightring.workflows.cluster import find_cluster
-from nightring.workflows.finish import Act, current_site, finish
+from nightring.workflows.finish import current_site, finish
 
 # Gives a function that shows how the run stands, and is called at each turn.
 Progress = Callable[[RunStore], AbstractContextManager[Callable[[], None]]]
@@ -47,21 +48,19 @@ def load_tasks(
     suite, site, began = load_suite(suite_name), load_site(site_file), time.time()
     plan.check(suite, site)
     cluster = find_cluster(site, backend, runs, say, _RESTART_S)
-    fleet = None
+    ledger = None
     if runs and any(benchmark.survey for benchmark in suite.benchmark):
-        fleet, _ = load_fleet(runs, site.name or cluster.name)  # the report tells what is damaged
-    tasks = plan.select(plan.make_tasks(suite, site, cluster, fleet, time.time()), only, tags)
+        ledger = load_ledger(runs, site.name or cluster.name)  # the report tells what is damaged
+    tasks = plan.select(plan.make_tasks(suite, site, cluster, ledger), only, tags)
     is_obstructed = any(task.settled and task.settled.advice for task in tasks)
     if say and is_obstructed and cluster.look.nodes and not cluster.look_script:
         # The user may have put it right since the nodes were last looked at.
         cluster = find_cluster(site, backend, runs, say, _RESTART_S, fresh_s=time.time() - began)
-        tasks = plan.select(plan.make_tasks(suite, site, cluster, fleet, time.time()), only, tags)
+        tasks = plan.select(plan.make_tasks(suite, site, cluster, ledger), only, tags)
     return suite, site, cluster, tasks
 
 
-def run_to_completion(
-    store: RunStore, say: Say, progress: Progress | None = None, act: Act | None = None
-) -> Summary | None:
+def run_to_completion(store: RunStore, say: Say, progress: Progress | None = None) -> Status | None:
     """Ends with the report written. None if the run was over; lock.Busy if it is taken."""
     shown = progress(store) if progress else nullcontext(lambda: None)
     with shown as each_turn, lock.driving(store.folder) as held, _signals(store, say):
@@ -73,8 +72,15 @@ def run_to_completion(
         if store.run.info.cluster is None and not store.run.finished:
             raise damaged(store.folder / "run.json", "it is open, and names no cluster")
         fetch_images(store, say)
-        Engine(store, say, guard=lambda: lock.check(held)).drive(each_turn)
-        return finish(store, say, act)
+        engine = Engine(store, say, guard=lambda: lock.check(held))
+        with service.borrowing(store) as give_back_once_started:
+
+            def after_each_turn() -> None:
+                each_turn()
+                give_back_once_started()
+
+            engine.drive(after_each_turn)
+        return finish(store, say)
 
 
 def follow(store: RunStore, progress: Progress) -> None:

@@ -1,53 +1,56 @@
 """What a vendor needs to know of one node's fault, from the stored runs."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from nightring import hostlist
-from nightring.analysis.fleet import Fleet
-from nightring.analysis.health.layout import gpu_places, nearness
+from nightring.analysis.hardware.layout import gpu_places, nearness
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import HuntReport, RailResult
-from nightring.analysis.locate.trials import median_busbw
-from nightring.analysis.node_facts import Ticket
+from nightring.analysis.view import faults, issues
+from nightring.analysis.view.node_facts import Ticket
 from nightring.containers import runtime
 from nightring.driver import variants
 from nightring.driver.launch import srun_line
 from nightring.errors import UserError
 from nightring.hardware import Gpu, NodeSnapshot, Port
-from nightring.model import Fault, PartResult, Task, Trial
-from nightring.runs import snapshots
+from nightring.jobs import tool_of
+from nightring.model import Check, Fault, Issue, Observation, Task, Trial
+from nightring.runs import readings
 from nightring.runs.store import RunStore
 from nightring.schedulers import options
-from nightring.units import format_figure
 
 Opened = tuple[RunStore, dict[str, HuntReport]]  # a run, and its hunts by task
 
 
-def ticket(runs: Path, open_run: Callable[[str], Opened], fleet: Fleet, fault: Fault) -> Ticket:
-    found, rail, leaf = Ticket(fault), None, None
-    for row in fault.failed:
-        found.figures += row.blame.figures if row.blame else ()
-        night = next((n for n in reversed(fleet.nights) if n.at == row.at), None)
-        with suppress(UserError):  # the fleet's loading has told what is damaged
-            evidence = _Evidence(*open_run(night.run if night else fault.last_run), row)
-            found.rails = found.rails or [r for r in evidence.report.rails if r.part == row.part]
-            found.figures += evidence.figures()
-            found.commands += filter(None, [evidence.command()])
-            rail, leaf = rail or evidence.rail, leaf or evidence.leaf
-    found.identity = _identity(runs, fleet, fault, rail) | {"leaf": leaf}
+def ticket(runs: Path, open_run: Callable[[str], Opened], ledger: Ledger, fault: Fault) -> Ticket:
+    found, rail, leaf = Ticket(fault, figures=faults.figures(fault)), None, None
+    # One record of each check will do, where all of a node's devices have the fault.
+    for record in {record.check: record for record in reversed(fault.records)}.values():
+        with suppress(UserError):  # the ledger has told what is damaged
+            shown = _Shown(*open_run(record.run), record, fault)
+            found.rails = found.rails or shown.rails
+            if (command := shown.command()) and command not in found.commands:
+                found.commands.insert(0, command)
+            rail, leaf = shown.rail or rail, shown.leaf or leaf
+    found.identity = _identity(runs, ledger, fault, rail) | {"leaf": leaf}
     return found
 
 
-class _Evidence:
-    """One failed test of a fault, in the run that last showed it."""
+class _Shown:
+    """One failed check of a fault, in the run that last showed it."""
 
-    def __init__(self, store: RunStore, hunts: dict[str, HuntReport], row: PartResult) -> None:
-        self.store, self.row, self.node = store, row, row.part.name
+    def __init__(
+        self, store: RunStore, hunts: dict[str, HuntReport], record: Observation, fault: Fault
+    ) -> None:
+        self.store, self.record, self.fault = store, record, fault
         self.cluster = store.run.info.cluster
-        self.task = next((task for task in store.run.info.tasks if task.name == row.task), None)
-        self.report = hunts.get(row.task) or HuntReport({})
+        self.task = next((task for task in store.run.info.tasks if task.name == record.task), None)
+        self.report = hunts.get(record.task) or HuntReport({})
+        self.node = _name_in(store, record)
+        self.rails = [result for result in self.report.rails if result.part.name == self.node]
 
     @property
     def leaf(self) -> str | None:
@@ -56,49 +59,37 @@ class _Evidence:
 
     @property
     def rail(self) -> RailResult | None:
-        slow = (r for r in self.report.rails if r.part == self.row.part and r.result == "slow")
-        named = (r for r in slow if self.row.device in (r.rail.device, f"gpu{r.rail.gpu}"))
-        return next(named, None) if self.row.test == "pairs" else None
+        cards = [record.conditions.cards for record in self.fault.records]
+        return next((r for r in self.rails if r.result == "slow" and r.rail.cards in cards), None)
 
-    def _tests(self) -> tuple[list[Trial], float | None, str]:
-        """Its low ones, what its peers gave in them, and where that was."""
-        report, racks = self.report, self.report.racks
-        if self.row.test == "pairs":
-            tests, usual, where = report.pairs, report.level, "in pairs"
-        elif self.row.test == "alone":
-            tests, usual, where = report.singles, report.level_alone, "alone"
-        elif self.row.test == "rack" and racks:
-            tests, usual, where = list(racks.tests), racks.level, "in its rack"
-        else:
-            return [], None, ""
-        return [test for test in tests if test.low and self.node in test.nodes], usual, where
-
-    def figures(self) -> Iterator[str]:
-        series = [self._tests()]
-        if rail := self.rail:
-            series.append((list(rail.tests), rail.usual, "on that rail by itself"))
-        for tests, usual, where in series:
-            if tests and usual:
-                figure = median_busbw(tests)
-                own = f"{format_figure(figure)} GB/s" if figure else "no result"
-                yield f"{own} {where}; its peers {format_figure(usual)} GB/s ({self.report.probe})"
+    def _low_tests(self) -> list[Trial]:
+        report = self.report
+        tests = {Check.PAIRS: report.pairs, Check.ALONE: report.singles}
+        tests[Check.RACK] = list(report.racks.tests) if report.racks else []
+        own = (test for test in tests.get(self.record.check, ()) if self.node in test.nodes)
+        return [test for test in own if test.low]
 
     def command(self) -> str | None:
-        blame, task, rail = self.row.blame, self.task, self.rail
-        if not (
-            self.cluster and self.cluster.backend == "slurm" and task and task.launch and blame
-        ):
+        """Slurm starts nothing on a node that is out of service, so that gets no srun line."""
+        task, rail, name = self.task, self.rail, self.fault.part.whole.name
+        if not (self.cluster and self.cluster.backend == "slurm" and task and task.launch):
             return None
-        if blame.command:
-            return shlex.join(["srun", *self._place(task, [self.node]), *blame.command])
-        if task.tool != "nccl" or not (tests := self._tests()[0]):
+        if words := issues.command(self.record):
+            if not self.fault.in_service:
+                return shlex.join(["ssh", name, shlex.join(words)])
+            return shlex.join(["srun", *self._place(task, [name]), *words])
+        tests = self._low_tests()
+        if tests and not self.fault.in_service:
+            return shlex.join(["nightring", "hunt", "--recheck", "--nodes", name])
+        if tool_of(task).needs_rendezvous or not tests:
             return None
-        if rail:
+        if rail and self.record.check is Check.PAIRS:
             task, tests = variants.on_rail(task, rail.rail), list(rail.tests)
-        elif self.row.test == "rack":
+        elif self.record.check is Check.RACK:
             task = variants.in_rack(task)
         sound = (t for t in tests if set(t.nodes).intersection(self.report.nodes) == {self.node})
-        return self._probe(task, next(sound, tests[0]).nodes)
+        nodes = next(sound, tests[0]).nodes
+        return self._probe(task, tuple(name if node == self.node else node for node in nodes))
 
     def _place(self, task: Task, nodes: Sequence[str]) -> list[str]:
         assert self.cluster
@@ -119,17 +110,27 @@ class _Evidence:
         return shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *words])
 
 
+def _name_in(store: RunStore, record: Observation) -> str:
+    """The name that the record's node had in that run."""
+    attempts = (attempt for tried in store.run.attempts.values() for attempt in tried)
+    for found in (found for attempt in attempts for found in attempt.observed.failures):
+        if record.part.ids and found.part.ids == record.part.ids:
+            return found.part.whole.name
+    return record.part.whole.name
+
+
 def _identity(
-    runs: Path, fleet: Fleet, fault: Fault, rail: RailResult | None
+    runs: Path, ledger: Ledger, fault: Fault, rail: RailResult | None
 ) -> dict[str, str | None]:
     """As of the night that last showed the fault, or of the last before its device went missing."""
-    node, device = fault.part.name, fault.device
-    if fault.blame.is_missing:
-        nights = [night for night in fleet.nights if night.at < fault.since]
-    else:
-        nights = [night for night in fleet.nights if night.at <= fault.last_at]
-    readings = snapshots.latest(runs, nights, [node]).get(node)
-    snapshot = readings.latest if readings else NodeSnapshot(0.0)
+    node, device, names = fault.part.whole.name, fault.part.device, [n.run for n in ledger.nights]
+    is_missing = fault.first.issue in (Issue.CARD_MISSING, Issue.GPU_MISSING)
+    last = fault.first_run if is_missing else fault.last_run
+    nights = ledger.nights[: names.index(last) + (not is_missing)] if last in names else []
+    read = readings.latest(runs, nights, [node]).get(node)
+    if read and fault.part.hardware and fault.part.hardware not in read.ids:  # it has been moved
+        read = readings.latest(runs, ledger.nights, [node]).get(node)
+    snapshot = read.latest if read else NodeSnapshot(0.0)
     gpus = snapshot.gpus or ()
     if port := next((port for port in snapshot.ports or () if port.card == device), None):
         return _of_port(port, snapshot, rail)

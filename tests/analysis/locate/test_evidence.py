@@ -10,6 +10,7 @@ from fabrics import border, fabric, leaves, node
 
 from nightring import UserError, locate
 from nightring.analysis.locate import alone
+from nightring.analysis.view.hunts import summary
 from nightring.model import Trial
 
 
@@ -48,7 +49,8 @@ def test_a_repaired_node_is_cleared_on_its_first_night(share):
     before = nights(5, node("n5", share))
     assert ever_blamed(before) == {"n5"}
     after = nights(1, earlier=before)[-1]
-    assert (after.findings, "n5" in after.suspicion) == ([], False)
+    assert (after.nodes, after.switches, after.inconclusive) == ([], (), False)
+    assert "n5" not in after.suspicion
 
 
 def test_evidence_waits_for_a_node_that_is_busy():
@@ -83,11 +85,13 @@ def test_a_node_alone_under_an_unknown_switch_is_not_blamed(cost, all_pairs, bad
         measure = fabric(*groups, *(node(name, 0.65) for name in bad), seed=seed)
         report = locate({"all": names}, measure, all_pairs=all_pairs)
         assert (report.nodes, report.islands) == (bad, ())
-        assert "longer path" in report.summary or cost < 0.1
+        assert "longer path" in summary(report) or cost < 0.1
 
 
 def test_nor_is_one_under_a_known_switch():
-    assert locate(leaves(9, 8), fabric(border(["n8"], 0.9))).findings == []
+    report = locate(leaves(9, 8), fabric(border(["n8"], 0.9)))
+    assert (report.nodes, report.switches, report.islands) == ([], (), ())
+    assert not report.inconclusive
     assert locate(leaves(9, 8), fabric(node("n8", 0.7))).nodes == ["n8"]
 
 

@@ -13,9 +13,21 @@ from hypothesis import strategies as st
 
 from nightring import locate
 from nightring.analysis.locate import alone
+from nightring.analysis.locate.unexplained import unexplained
+from nightring.analysis.view.hunts import questions, summary
 from nightring.model import Trial
 
 SHAPES = [(3, 3), (4, 2), (5, 5), (8, 4), (8, 8), (17, 17), (33, 32), (100, 32)]
+
+
+def findings(report):
+    """All that it blames, and all that it leaves open."""
+    named = {*report.nodes}
+    for switch in report.switches:
+        named.update(report.topology[switch])
+    pairs = [pair for pair in (*report.failed_pairs, *report.slow_pairs) if named.isdisjoint(pair)]
+    doubts = [report.doubt] if report.doubt else []
+    return [*blamed(report), *report.islands, *report.suspects, *pairs, *doubts]
 
 
 def blamed(report):
@@ -25,7 +37,7 @@ def blamed(report):
 @pytest.mark.parametrize(("count", "size"), [*SHAPES, (1024, 32)])
 def test_a_healthy_cluster_takes_two_rounds_and_no_node_is_left_out(count, size):
     report = locate(leaves(count, size), fabric())
-    assert (report.findings, report.rounds) == ([], 3 if count == 3 else 2)
+    assert (findings(report), report.rounds) == ([], 3 if count == 3 else 2)
     assert {n for test in report.tests for n in test.nodes} == set(report.hosts)
     assert report.level == pytest.approx(100, rel=0.02)
 
@@ -35,7 +47,7 @@ def test_a_healthy_cluster_takes_two_rounds_and_no_node_is_left_out(count, size)
 def test_a_bad_node_is_named_wherever_it_is(count, size, share, kind):
     for bad in range(count):
         report = locate(leaves(count, size), fabric(node(f"n{bad}", share), seed=bad))
-        assert [finding.kind for finding in report.findings] == ["node"]
+        assert findings(report) == [f"n{bad}"]
         (culprit,) = report.culprits
         assert (culprit.node, culprit.kind, culprit.confirmed) == (f"n{bad}", kind, True)
         assert culprit.loss == pytest.approx(1 - share, abs=0.03)
@@ -78,7 +90,7 @@ def test_one_pair_cannot_be_judged():
 def test_when_nothing_works_nobody_is_blamed_and_the_hunt_ends_early():
     report = locate(leaves(16, 4), lambda pairs: [None, float("nan")] * (len(pairs) // 2))
     assert (blamed(report), report.rounds, len(report.failed_pairs)) == ([], 2, 16)
-    assert report.findings[0].text.startswith("Every pair failed")
+    assert report.level is None
 
 
 @pytest.mark.parametrize(("count", "size"), [(8, 2), (12, 4), (96, 32)])
@@ -86,8 +98,7 @@ def test_when_nothing_works_nobody_is_blamed_and_the_hunt_ends_early():
 def test_a_bad_uplink_is_the_switchs_fault(count, size, share):
     topology = leaves(count, size)
     report = locate(topology, fabric(border(topology["s1"], share)))
-    assert (blamed(report), len(report.findings)) == (["s1"], 1)
-    assert "uplink" in report.findings[0].text
+    assert (findings(report), report.switches) == (["s1"], ("s1",))
 
 
 def test_a_switch_that_is_slow_inside_is_not_blamed_on_its_nodes():
@@ -107,9 +118,9 @@ def test_a_small_cost_of_crossing_is_shown_and_is_no_fault(bad):
     topology = leaves(32, 8)
     costs = [border(nodes, 0.92) for nodes in topology.values()]
     report = locate(topology, fabric(*costs, *(node(name, 0.7) for name in bad)))
-    assert (blamed(report), len(report.findings)) == (bad, len(bad))
+    assert (blamed(report), len(findings(report))) == (bad, len(bad))
     assert report.cross_switch_cost == pytest.approx(0.08, abs=0.015)
-    assert "% less across switches, which is no fault" in report.summary
+    assert "% less across switches, which is no fault" in summary(report)
 
 
 @pytest.mark.parametrize(("count", "members"), [(8, 2), (8, 4), (17, 8), (64, 16)])
@@ -159,7 +170,7 @@ def test_lucky_tests_do_not_make_the_others_low(count, size):
 def test_a_pair_that_is_bad_once_and_then_fine_is_no_finding(share):
     shares = iter([share])
     measure = fabric(lambda a, b: next(shares, 1) if {a, b} == {"n2", "n3"} else 1)
-    assert locate(leaves(8, 4), measure).findings == []
+    assert findings(locate(leaves(8, 4), measure)) == []
 
 
 def test_a_few_faster_nodes_do_not_make_culprits_of_the_rest():
@@ -211,8 +222,9 @@ def test_any_figures_give_a_report_that_blames_only_nodes_with_low_tests(count, 
         return [rng.choice([None, 0, 1e-9, 50, 99, 100, 100, 100, 1e9]) for _ in pairs]
 
     report = locate(leaves(count, size), measure, rounds=rounds)
-    assert report.rounds <= rounds and report.summary
-    assert all(finding.text for finding in report.findings)
+    assert report.rounds <= rounds and summary(report)
+    left_open = unexplained(report, [], is_batch=False)
+    assert all(question.text for question in questions(report, left_open))
     for name in report.nodes:
         assert sum(test.low for test in report.tests if name in test.nodes) >= 2
 
@@ -233,7 +245,7 @@ def test_one_node_with_unreal_figures_gets_no_other_blamed(size):
         found = locate(
             {"a": names}, lambda pairs, odd=odd: [9e3 if odd in p else 400 for p in pairs]
         )
-        assert set(found.nodes) <= {odd} and found.findings
+        assert set(found.nodes) <= {odd} and findings(found)
 
 
 @pytest.mark.parametrize(("count", "size"), [(8, 4), (17, 17), (64, 16)])
@@ -251,7 +263,7 @@ def test_many_slow_nodes_are_not_taken_for_scatter(count, size, slow):
         bad = rng.sample([f"n{i}" for i in range(count)], slow)
         faults = [node(name, rng.uniform(0.5, 0.9)) for name in bad]
         report = locate(leaves(count, size), fabric(*faults, noise=0.004, seed=seed))
-        assert set(report.nodes) <= set(bad) and (report.findings or report.remote)
+        assert set(report.nodes) <= set(bad) and (findings(report) or report.remote)
         named += len(report.nodes)
     assert named >= 0.8 * 40 * slow
 

@@ -15,11 +15,11 @@ from made_runs import Made, cluster_of, hunt_of, pdf_pages, task_of
 from PIL import ImageColor
 from pretend_fleet import PretendFleet
 
-from nightring.analysis.locate import locate, wording
+from nightring.analysis.locate import locate
 from nightring.analysis.report import fleet_map, heatmap
 from nightring.analysis.report.pasting import folded
-from nightring.model import Outcome, Service
-from nightring.workflows.report import rewrite_report
+from nightring.model import Outcome
+from nightring.workflows.report import load_status, rewrite_report
 
 SWEEP = {"name": "a", "tool": "nccl", "nodes": [1, 4], "sizes": ["1KiB", "8GiB"]}
 
@@ -55,7 +55,8 @@ def test_a_nodes_page_has_all_that_its_vendor_needs(fleet):
     fleet.night()
     front, page, *_ = fleet.pages()
     assert f"known {first}" in front
-    assert "13 healthy 0 suspect 1 bad 1 drained 1 untested" in front
+    assert "14 healthy 0 suspect 1 bad 1 drained 0 lost 0 untested" in front
+    assert "1 node went untested (not free): w1." in front
     for fact in ["GUID w13:2", "firmware 28.41.1000", f"first seen {first}", "NCCL_IB_HCA==mlx5_2"]:
         assert fact in page
     assert re.search(r"mlx5_2 2 .* slow 28.50 47.50 60%", page) and page.count("✓ good") == 7
@@ -114,32 +115,43 @@ def test_what_was_drained_is_told_everywhere(fleet):
 
 
 @pytest.mark.parametrize(
-    ("healthy", "resumed", "verdict", "says"),
+    ("first_share", "resumed", "exit", "says"),
     [
-        (True, True, "passed", "Healthy again, and back in service: worker-2."),
-        (True, False, "passed", "To resume: scontrol update NodeName=worker-2 State=RESUME"),
-        (False, False, "incomplete", "Not shown to be healthy, and still drained: worker-2."),
+        (1, True, 0, "Healthy again, and back in service: w2."),
+        (1, False, 0, "To resume: scontrol update NodeName=w2 State=RESUME"),
+        (0.5, False, 3, "Not shown to be healthy, and still drained: w2, because"),
     ],
 )
-def test_a_rechecks_report_tells_of_the_recheck(tmp_path, healthy, resumed, verdict, says):
-    made = Made(tmp_path, (), kind="hunt", suite="hunt", cluster=cluster_of(4, down=["worker-2"]))
-    made.hunt(hunt_of(cluster_of(4)))
-    node = ("worker-2",)
-    made.store.save_service(Service((), "", node, node * healthy, node * resumed))
-    summary = rewrite_report(made.end())
-    assert summary.verdict == verdict and says in summary.lines()
-    page = pdf_pages(made.store.folder / "report.pdf")[0]
+def test_a_rechecks_report_tells_of_the_recheck(fleet, first_share, resumed, exit, says):
+    fleet.drain("w2", "bad cable")
+    shares = iter([first_share])
+    fleet.speed["w2"] = lambda: next(shares, 1)
+    done = fleet.call("hunt", "--recheck", "--nodes", "w2", *["--resume"] * resumed)
+    assert done.exit_code == exit and says in done.output
+    page = fleet.pages()[0]
     assert says.removeprefix("To resume: ") in page and "went untested" not in page
     assert f"{0 if resumed else 1} drained" in page
 
 
-def test_a_cause_that_a_nodes_failed_tests_show_is_on_page_1():
+def test_a_cause_that_a_nodes_failed_tests_show_is_on_page_1(tmp_path):
     report = locate(
         cluster_of(8).switches, lambda pairs: [None if "worker-3" in p else 372 for p in pairs]
     )
     tests = tuple(replace(t, failure="gpu-ecc") if t.low else t for t in report.tests)
-    (finding,) = wording.findings(replace(report, tests=tests))
-    assert "gpu-ecc" in finding.text and "cables" not in finding.advice
+    made = Made(tmp_path, (), kind="hunt", suite="hunt", cluster=cluster_of(8))
+    made.hunt(replace(report, tests=tests))
+    item = load_status(made.end()).items[0]
+    assert "gpu-ecc" in item.text and "cables" not in item.advice
+
+
+def test_a_run_that_is_still_open_does_not_call_a_dead_nodes_pairs_unexplained(tmp_path):
+    report = locate(
+        cluster_of(8).switches, lambda pairs: [None if "worker-3" in p else 372 for p in pairs]
+    )
+    made = Made(tmp_path, (task_of(),), cluster=cluster_of(8))
+    made.hunt(report)
+    text = " ".join(load_status(made.store).lines())
+    assert "At fault: node worker-3." in text and "no node to blame" not in text
 
 
 def test_a_low_attempt_is_not_listed_as_passed(tmp_path):
@@ -161,7 +173,7 @@ def test_the_map_fits_and_has_one_cell_for_each_node(size, per_switch):
         path.get("d") for path in root if path.get("fill", "").startswith("#") and path.get("d")
     )
     cells = re.findall(r"M(-?[\d.]+) (-?[\d.]+)h([\d.]+)", squares)
-    assert len(set(cells)) == size + 5  # with those of the key
+    assert len(set(cells)) == size + len(fleet_map._FILLS)  # with those of the key
     assert height <= fleet_map.MOST_HEIGHT + 7
     assert all(float(x) + float(side) <= fleet_map.WIDTH for x, _, side in cells)
 

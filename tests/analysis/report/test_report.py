@@ -70,7 +70,7 @@ def test_page_1_stands_alone(bad):
     first = pages(bad)[0]
     for text in [
         "FAILED 3 of 5 tasks need attention",
-        "At fault: nodes worker-1 and worker-6.",
+        "At fault: nodes worker-6 and worker-1.",
         "since 2026-03-10, when NCCL went from 2.25.1 to 2.26.2",
         "What to do:",
         "passed, try 2",
@@ -98,9 +98,8 @@ def test_the_other_pages_back_it_up(bad):
         "Versions and commands",
     ]
     assert not any(page.images for page in reader.pages), "plots are vectors"
-    evidence = int(re.search(r"memory error\. \(page (\d+)\)", text[0])[1])
-    assert "reduce-4n: retried" in text[evidence - 1]
     for part in [
+        "reduce-4n: retried",
         "onset 2026-03-10",
         "48: uncorrectable ECC",
         "--exclude='worker-[1,6]'",
@@ -116,6 +115,12 @@ def test_the_other_pages_back_it_up(bad):
         "size-all_reduce-nccl.svg",
         "trends.svg",
     ]
+
+
+def test_a_fault_from_a_log_points_to_a_page_with_that_logs_line(bad):
+    text = pages(bad)
+    number = int(re.search(r"memory error\. \(page (\d+)\)", text[0])[1])
+    assert "48: uncorrectable ECC" in text[number - 1]
 
 
 def test_the_csv_has_the_standing_attempts(bad):
@@ -139,11 +144,13 @@ def test_junit_and_metrics(bad):
     assert [s.labels["verdict"] for s in samples(bad, "run_verdict") if s.value] == ["failed"]
     assert samples(bad, "last_run_timestamp_seconds")[0].value == bad.run.info.ended_at
     assert samples(bad, "run_node_hours")[0].value == pytest.approx(33 * 90 / 3600)
-    rates = {s.labels["task"]: s.value for s in samples(bad, "task_busbw_bytes_per_second")}
+    rates = {
+        s.labels["task"]: s.value for s in samples(bad, "task_largest_size_busbw_bytes_per_second")
+    }
     assert rates["reduce-8n"] == pytest.approx(250e9, rel=0.02) and "reduce-1n" not in rates
     (recovery,) = (s for s in samples(bad, "attempt_phase_seconds") if s.value == 3)
     assert (recovery.labels["attempt"], recovery.labels["phase"]) == ("2", "recovery")
-    assert {s.labels["name"] for s in samples(bad, "culprit")} == {"worker-1", "worker-6"}
+    assert {s.labels["node"] for s in samples(bad, "fault")} == {"worker-1", "worker-6"}
     assert bad.run.info.id not in (bad.folder / "metrics.prom").read_text()
 
 
@@ -190,6 +197,8 @@ def test_a_run_with_no_figures_is_never_green(tmp_path, outcome, says):
     store.save_attempt(tasks[0], Attempt("a-4n", 1, "tag", 0.0))
     for task in tasks if outcome else ():
         store.save_result(task, outcome)
+    if outcome:
+        store.save_info(replace(store.run.info, ended_at=store.run.info.started_at))
     rewrite_report(store)
     assert says in pages(store)[0]
     assert csv_rows(store) == []
@@ -263,7 +272,9 @@ def test_a_hunt_on_1024_nodes_is_mapped_by_switch(tmp_path):
         in text[0]
     )
     assert len(text) <= 3 and csv_rows(store) == []
-    for test in report.findings[0].tests:
+    lows = [test for test in report.pairs if test.low]
+    assert lows
+    for test in lows:
         assert all(node in text[1] for node in test.nodes)
 
 

@@ -8,7 +8,7 @@ from nightring.cli import main
 from nightring.model import Attempt, Outcome
 from nightring.units import DAY, format_date
 from nightring.workflows.history import accept
-from nightring.workflows.report import load_summary
+from nightring.workflows.report import load_status
 
 TASK = task_of("nccl-all-reduce", 4, sizes=(2**10, 2**30))
 HOSTS = [f"worker-{i}" for i in range(4)]
@@ -42,7 +42,7 @@ def test_an_accepted_level_shows_its_reason_and_can_expire(tmp_path):
     for number, busbw in enumerate([*[380] * 8, 320, 320]):
         night(tmp_path, number, busbw)
     accept(tmp_path, TASK.name, "one spine is off", until=FIRST_NIGHT + 11.5 * DAY)
-    notes = " ".join(load_summary(night(tmp_path, 10, 320)).notes)
+    notes = " ".join(load_status(night(tmp_path, 10, 320)).notes)
     assert "(one spine is off): a lower speed in nccl-all-reduce-4n." in notes
     assert "normal or accepted" in notes
     assert [state(night(tmp_path, number, 320)) for number in (11, 12)] == ["passed", "regressed"]
@@ -60,7 +60,7 @@ def test_a_task_that_never_started_changed_no_setting(tmp_path):
     cancelled = Outcome("cancelled")
     store.save_attempt(TASK, Attempt(TASK.name, 1, "", 0, facts={"slurm": "24"}, outcome=cancelled))
     store.save_result(TASK, cancelled)
-    assert load_summary(store).news == ()
+    assert load_status(store).news == ()
 
 
 def import_nights(folder, name, site, *options, task=TASK):
@@ -90,14 +90,14 @@ def test_imports_that_do_not_count_say_how_to_make_them(tmp_path, no_pdf):
         'Not used for nccl-all-reduce-4n: 6 imported nights. To make them count, write name = "hpc"'
         ' and partition = "main" in the site file, and import them again with --benchmark '
         "nccl-all-reduce."
-    ) in load_summary(night(tmp_path / "runs", 6, 380)).notes
+    ) in load_status(night(tmp_path / "runs", 6, 380)).notes
     import_nights(tmp_path, "ar", 'name = "hpc"\npartition = "main"')
     import_nights(tmp_path, "ar", 'name = "hpc"\npartition = "main"', "--benchmark=nccl-all-reduce")
     store = night(tmp_path / "runs", 7, 320)
-    assert state(store) == "watch" and "Not used" not in " ".join(load_summary(store).notes)
+    assert state(store) == "watch" and "Not used" not in " ".join(load_status(store).notes)
 
 
 def test_imports_of_another_test_say_what_differs(tmp_path, no_pdf):
     import_nights(tmp_path, TASK.name, 'name = "hpc"', task=task_of(sizes=(2**10, 2**28)))
-    notes = " ".join(load_summary(night(tmp_path / "runs", 6, 380)).notes)
+    notes = " ".join(load_status(night(tmp_path / "runs", 6, 380)).notes)
     assert "their largest size is 256MiB and not 1GiB" in notes

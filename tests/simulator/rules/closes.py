@@ -30,12 +30,16 @@ def _check_ending(turn, entry, ending):
     if ending in (None, "gone") and entry.has_left(turn.world):
         return
     if ending == "gone":
-        if all(defect.ending != "replaced" for defect in entry.causes):
+        is_other_hardware = entry.machine and entry.machine.serials != entry.serials
+        was_replaced = any(defect.ending == "replaced" for defect in entry.causes)
+        if not (was_replaced or (is_other_hardware and not entry.causes)):
             yield Breach(CLOSES, "gone, but still there", f"{label(entry.fault)} ended as gone")
         return
     left = [d for d in entry.causes if d.is_active and d not in books.vouched]
     untold = [defect for defect in left if not books.explain(defect)]
-    if ending is None and not untold:
+    # Ports that were hidden can be read again, and what they show has a fault of its own.
+    was_of_hidden_ports = entry.machine and entry.machine.has_hidden_ports and not entry.slot
+    if not untold and (ending is None or was_of_hidden_ports):
         return
     if left and (len(left) == len(entry.causes) or entry.sure_causes.intersection(untold)):
         defect = min(untold or left, key=str)

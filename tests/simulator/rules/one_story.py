@@ -2,7 +2,7 @@
 
 import re
 
-from simulator.books import all_faults, key_of, label, suspects, waived_faults
+from simulator.books import all_faults, key_of, label, suspects, unanswered, waived_faults
 from simulator.rules import ONE_STORY
 from simulator.slurm import names_in
 from simulator.turn import Breach
@@ -40,7 +40,7 @@ def _in_service(faults):
 def _working_suspects(turn, data, partition):
     working = {machine.name for machine in turn.world.present(partition) if machine.in_service}
     faulty = {fault["node"] for fault in all_faults(data)}
-    return sorted((suspects(data) & working) - faulty)
+    return sorted((unanswered(data) & working) - faulty)
 
 
 def _nodes(turn):

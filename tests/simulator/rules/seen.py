@@ -3,6 +3,7 @@
 from collections import Counter
 
 from simulator.books import key_of, waived_faults
+from simulator.kinds import SMI_DEFECTS
 from simulator.rules import SEEN
 from simulator.turn import Breach
 from simulator.world import DAY, HOUR
@@ -94,6 +95,8 @@ def _is_same_issue(waived, defect):
         return False
     if defect.kind.shows_in == "pairs":  # the tests of pairs do not show which part is slow
         return waived.slows and defect.share >= waived.share - WORSE
+    if {waived.kind.name, defect.kind.name} <= set(SMI_DEFECTS):  # both hide all of its GPUs
+        return True
     is_same = waived.kind is defect.kind and waived.slot == defect.slot
     return is_same and defect.share >= waived.share - WORSE
 

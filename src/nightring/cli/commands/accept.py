@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from nightring.cli.common import echo, ignored_site_options, json_option, print_json, runs_option
+from nightring.cli.common import echo, json_option, print_json, runs_option, site_option, warn
 from nightring.cli.host import host_option
 
 
@@ -24,11 +24,17 @@ from nightring.cli.host import host_option
     "--run", metavar="RUN", help="The run that shows it.  [default: the latest to measure it]"
 )
 @runs_option
-@ignored_site_options
+@site_option
 @json_option
 @host_option
 def command(
-    task: str, reason: str, last_day: datetime | None, run: str | None, runs: Path, as_json: bool
+    task: str,
+    reason: str,
+    last_day: datetime | None,
+    run: str | None,
+    runs: Path,
+    site_file: Path | None,
+    as_json: bool,
 ) -> None:
     """Accept a node's fault, or a task's regression, until it gets worse.
 
@@ -41,11 +47,10 @@ def command(
       nightring accept worker-13 --reason "the new NIC comes on Friday" --until 2027-01-08
       nightring accept all-reduce --reason "adaptive routing is off until the firmware is fixed"
     """
-    from nightring.analysis import fault_words
-    from nightring.cli import faults
+    from nightring.analysis.view import data, faults
     from nightring.errors import UserError
     from nightring.units import DAY, start_of_day
-    from nightring.workflows.fleet import accept_faults
+    from nightring.workflows.fleet import waive_faults
     from nightring.workflows.history import accept
 
     if not reason.strip():
@@ -53,11 +58,12 @@ def command(
     until = start_of_day(last_day) + DAY if last_day else None
     if until and until <= time.time():
         raise UserError(f"--until {last_day:%Y-%m-%d} is in the past. Give today or a later day.")
-    if taken := accept_faults(runs, task, reason.strip(), run, until):
+    if taken := waive_faults(runs, task, reason.strip(), run, until):
         if as_json:
-            print_json([faults.entry(fault) | {"reason": reason} for fault in taken])
+            print_json([data.of_fault(fault) | {"reason": reason} for fault in taken])
         for fault in () if as_json else taken:
-            echo(fault_words.acceptance(fault))
+            echo(faults.waived(fault))
+        _renew_metrics(runs, site_file, taken[0].waiver.site if taken[0].waiver else None)
         return
     trends = accept(runs, task, reason, run, until)
     accepted = [
@@ -76,3 +82,18 @@ def command(
         return
     for entry in accepted:
         echo(f"Accepted for {entry['task']}: {entry['regression']}.")
+
+
+def _renew_metrics(runs: Path, site_file: Path | None, name: str | None) -> None:
+    """An alert on the fault ends now, and not with the next night."""
+    from nightring.errors import UserError
+    from nightring.runs.history import load_ledger
+    from nightring.suites.load import load_site
+    from nightring.workflows.fleet import state_now
+    from nightring.workflows.metrics import renew_faults
+
+    try:
+        if (site := load_site(site_file)).textfile_dir and name:
+            renew_faults(site, name, state_now(load_ledger(runs, name), site))
+    except (UserError, OSError) as error:
+        warn(f"the metrics still list the fault: {error}")

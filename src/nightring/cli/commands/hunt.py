@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -13,7 +14,12 @@ _CLASHES = {
     "job": ("nodes", "here"),
     "here": ("nodes",),
 }
-_NEEDS = {"more_logs": "first_logs", "topology": "first_logs", "resume": "recheck"}
+_NEEDS = {
+    "more_logs": "first_logs",
+    "topology": "first_logs",
+    "resume": "recheck",
+    "repaired": "nodes",
+}
 
 
 @click.command("hunt")
@@ -52,9 +58,14 @@ _NEEDS = {"more_logs": "first_logs", "topology": "first_logs", "resume": "rechec
 )
 @click.option("--drain", is_flag=True, help="Drain confirmed nodes, up to the site's max_drain.")
 @click.option(
-    "--recheck", is_flag=True, help="Test the drained --nodes, or those that nightring drained."
+    "--recheck", is_flag=True, help="Test --nodes even if drained, or those that nightring drained."
 )
 @click.option("--resume", is_flag=True, help="With --recheck: return healthy nodes to service.")
+@click.option(
+    "--repaired",
+    is_flag=True,
+    help="Your word that the --nodes were repaired, so their counters need no quiet days.",
+)
 @common.runs_option
 @common.site_option
 @common.backend_option
@@ -73,6 +84,7 @@ def command(
     drain: bool,
     recheck: bool,
     resume: bool,
+    repaired: bool,
     runs: Path,
     site_file: Path | None,
     backend: str,
@@ -90,7 +102,9 @@ def command(
       nightring hunt --here && srun train.sh
       nightring hunt --from pairs/*.log
     """
+    from nightring import hostlist
     from nightring.cli import hunts, progress
+    from nightring.model import Orders
     from nightring.suites.load import load_site
     from nightring.workflows.hunt import Hunter, NothingToHunt
     from nightring.workflows.hunt_logs import hunt_logs
@@ -103,19 +117,22 @@ def command(
         )
         common.say(f"Run folder: {store.folder}")
         hunts.print_and_exit(store, as_json)
+    orders = Orders(drain, resume=resume)
+    if repaired and nodes:
+        orders = replace(orders, repaired=tuple(hostlist.expand(nodes)))
     kind = Rechecker if recheck else Hunter
     hunter = kind(
-        suite, rounds, all_pairs, runs, site_file, backend, common.say, progress.announced
+        suite, rounds, all_pairs, runs, site_file, backend, common.say, progress.announced, orders
     )
     try:
         if isinstance(hunter, Rechecker):
-            store = hunter.recheck(nodes, resume)
+            store = hunter.recheck(nodes)
         elif here:
-            store = hunter.here(drain)
+            store = hunter.here()
         elif job is not None:
-            store = hunter.job(job, drain)
+            store = hunter.job(job)
         else:
-            store = hunter.hunt(nodes, drain)
+            store = hunter.hunt(nodes)
     except NothingToHunt as reason:
         hunts.explain_and_exit(reason, hunter.untouched(), as_json)
     hunts.print_and_exit(store, as_json)

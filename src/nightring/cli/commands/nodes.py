@@ -1,5 +1,4 @@
 import sys
-import time
 from pathlib import Path
 
 import click
@@ -13,11 +12,10 @@ from nightring.cli.host import host_option
 @click.option(
     "--exclude",
     is_flag=True,
-    help="Print only a host list of the nodes with open faults, and exit with 0.",
+    help="Print only a host list of the nodes with open faults. Exits with 2 if there is no run.",
 )
 @common.runs_option
 @common.site_option
-@click.option("--backend", hidden=True, expose_value=False)
 @common.json_option
 @host_option
 def command(
@@ -26,41 +24,50 @@ def command(
     """Show the fleet as it stands, or the histories of some nodes.
 
     It reads the stored runs, and asks Slurm only which nodes are in service. NODE may be a host
-    list. Exits with 1 if a part in service has an open fault, and with 3 if nothing was tested in
-    the last seven days.
+    list. Exits with 1 if a part in service has an open fault, and with 3 if too few nodes were
+    tested in the last seven days or read in the last day.
 
     \b
       nightring nodes worker-13
       sbatch --exclude="$(nightring nodes --exclude)" train.sh
     """
     from nightring import hostlist
+    from nightring.analysis.view import status
     from nightring.cli import nodes
-    from nightring.runs.history import load_fleet
+    from nightring.errors import UserError
+    from nightring.model import EXIT_STATUS
+    from nightring.runs.history import load_ledger
     from nightring.suites.load import load_site
-    from nightring.workflows.fleet import overview
+    from nightring.workflows import fleet
     from nightring.workflows.node_history import histories
 
     if exclude and (names or as_json):
         raise click.UsageError("--exclude prints one host list. Drop the nodes and --json.")
-    wanted = hostlist.expand(",".join(names))
-    fleet, damaged = load_fleet(runs, load_site(site_file).name)
-    for sentence in damaged:
-        common.warn(sentence)
-    if not fleet.nights:
-        common.say(f"No run in {runs} has tested a cluster. Start one, or name --runs.")
+    wanted, site = hostlist.expand(",".join(names)), load_site(site_file)
+    ledger = load_ledger(runs, site.name)
+    if exclude or as_json or not ledger.nights:
+        for sentence in ledger.damaged:
+            common.warn(sentence)
+    if not ledger.nights:
+        of_site = f" the site {site.name}" if site.name else " a cluster"
+        nothing = f"run in {runs} has tested{of_site}. Start one, or name the folder with --runs."
+        if exclude:
+            raise UserError(f"no {nothing}")
+        common.say(f"No {nothing}")
+    state = fleet.state_now(ledger, site)
     if exclude:
-        click.echo(hostlist.compress(fleet.bad_nodes()))
-        return
-    now = time.time()
-    view = overview(fleet, now, wanted)
-    past = histories(runs, fleet, wanted, view.state.faults)
+        click.echo(hostlist.compress(ledger.faulty_nodes()))
+        sys.exit(3 if ledger.damaged else 0)
+    state = fleet.only(state, wanted) if wanted else state
+    name, latest = (ledger.nights[-1].site, ledger.nights[-1].run) if ledger.nights else ("", "")
+    shown = status.of_fleet(state, name, ledger.now, latest)
+    past = histories(runs, ledger, wanted, state.faults)
     if as_json:
-        common.print_json(nodes.as_data(view, past))
+        common.print_json(nodes.as_data(state, past))
     elif wanted:
-        for row in view.nodes:
-            for line in nodes.node_lines(view, row, past[row.name], now):
-                common.echo(line)
-    elif fleet.nights:
-        for line in nodes.fleet_lines(view, now):
+        for line in nodes.node_lines(shown, past):
             common.echo(line)
-    sys.exit(view.status)
+    elif ledger.nights:
+        for line in nodes.fleet_lines(shown):
+            common.echo(line)
+    sys.exit(EXIT_STATUS[state.verdict])

@@ -17,7 +17,6 @@ from nightring.cli.host import host_option
 )
 @common.runs_option
 @common.site_option
-@click.option("--backend", hidden=True, expose_value=False)
 @common.json_option
 @host_option
 def command(
@@ -43,8 +42,8 @@ def command(
         show.print_and_exit(store, as_json, rewrite_report(store))
     if run:
         raise click.UsageError("--since covers many runs. Drop it, or the run's name.")
-    found = load_period(runs, load_site(site_file).name, since.date())
-    for sentence in found.damaged:
+    found = load_period(runs, load_site(site_file), since.date())
+    for sentence in found.fleet.damaged:
         common.warn(sentence)
     path = write_period(runs, found)
     common.say(f"Report folder: {path.parent}")

@@ -1,0 +1,124 @@
+"""From what driver/snapshot.sh printed on a node to its snapshot."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from nightring.analysis.hardware import counters
+from nightring.analysis.hardware.smi import read_count, read_gpus
+from nightring.hardware import NodeSnapshot, Pcie, Port, Xid
+from nightring.hostlist import natural
+
+_CARDS, _GPUS = "sys/class/infiniband", "sys/bus/pci/drivers/nvidia"
+_AMAZON = "0x1d0f"  # the PCI vendor of EFA
+_KILLED = ("124", "137")  # by `timeout`
+_READS = {"files": "sysfs", "kernel_log": "dmesg", "smi": "nvidia-smi"}
+_XID = re.compile(r"(?:\[ *([\d.]+)\])?.*NVRM: Xid \((?:PCI:)?([0-9a-fA-F:]+)[.\d]*\): (\d+)")
+Folders = Mapping[str, Mapping[str, str]]  # the files of each, with their contents
+
+
+def read_snapshot(lines: Iterable[str], at: float) -> NodeSnapshot:
+    output, status = _sections(lines)
+    folders = defaultdict[str, dict[str, str]](dict)
+    for line in output.get("files", ()):
+        path, _, value = line.partition(" ")
+        folder, _, name = path.rpartition("/")
+        folders[folder][name] = value
+    slots = [folder for folder in folders if folder.rpartition("/")[0] == _GPUS]
+    devices = [(_pcie(folders, slot), _pcie_errors(folders, slot)) for slot in sorted(slots)]
+    seen = read_gpus(output, status, devices)
+    xids = _xids(output["kernel_log"]) if status.get("kernel_log") == "0" else None
+    return NodeSnapshot(
+        at=at,
+        uptime=_number(folders["proc"].get("uptime")),
+        boot_id=folders["proc/sys/kernel/random"].get("boot_id"),
+        kernel=folders["proc/sys/kernel"].get("osrelease"),
+        driver=folders["sys/module/nvidia"].get("version") or seen.driver,
+        ports=_ports(folders) if "infiniband" in folders["sys/class"] else None,
+        gpus=seen.gpus,
+        gpu_slots=tuple(pcie for pcie, _ in devices),
+        lost_gpus=seen.lost,
+        xids=xids,
+        hung=tuple(name for read, name in _READS.items() if status.get(read) in _KILLED),
+    )
+
+
+def _sections(lines: Iterable[str]) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """The lines of each read that ended, and its exit status."""
+    output: dict[str, list[str]] = {}
+    status: dict[str, str] = {}
+    above: list[str] = []
+    for line in lines:
+        if mark := re.fullmatch(r"@(\w+) (\d+)", line):
+            output[mark[1]], status[mark[1]], above = above, mark[2], []
+        else:
+            above.append(line)
+    return output, status
+
+
+def _number(text: str | None) -> float | None:
+    """The one at the start of "400 Gb/sec (4X NDR)"."""
+    found = re.match(r"\d{1,20}(\.\d+)?\b", text or "")
+    return float(found[0]) if found else None
+
+
+def _word(text: str | None) -> str | None:
+    """ACTIVE, of "4: ACTIVE"."""
+    return text and text.rpartition(": ")[2]
+
+
+def _ports(folders: Folders) -> tuple[Port, ...]:
+    listed = (folder for folder, files in folders.items() if "listed" in files)
+    found = (re.fullmatch(rf"{_CARDS}/([^/]+)/ports/([0-9]+)", folder) for folder in listed)
+    ports = [_port(folders, place[1], int(place[2])) for place in found if place]
+    return tuple(sorted(ports, key=lambda port: (natural(port.card), port.number)))
+
+
+def _port(folders: Folders, name: str, number: int) -> Port:
+    top = f"{_CARDS}/{name}"
+    folder, device = f"{top}/ports/{number}", f"{top}/device"
+    card, port = folders.get(top, {}), folders[folder]
+    texts = {**folders.get(f"{folder}/hw_counters", {}), **folders.get(f"{folder}/counters", {})}
+    counts = {key: read_count(text) for key, text in texts.items() if key in counters.KEPT}
+    return Port(
+        card=name,
+        number=number,
+        state=_word(port.get("state")),
+        physical=_word(port.get("phys_state")),
+        gbps=_number(port.get("rate")) or None,
+        link_layer=port.get("link_layer"),
+        firmware=card.get("fw_ver"),
+        board=card.get("board_id"),
+        guid=card.get("node_guid"),
+        is_efa=folders.get(device, {}).get("vendor") == _AMAZON,
+        pcie=_pcie(folders, device),
+        counters={key: n for key, n in counts.items() if n is not None}
+        | _pcie_errors(folders, device),
+    )
+
+
+def _pcie(folders: Folders, device: str) -> Pcie:
+    files = folders.get(device, {})
+    path = re.search(r"/(pci[0-9a-f]{4,}:[0-9a-f]{2}/.*)", files.get("path", ""))
+    return Pcie(
+        path=tuple(path[1].split("/")) if path else (),
+        width=read_count(files.get("current_link_width")) or None,  # a virtual function shows 0
+        speed=_number(files.get("current_link_speed")) or None,
+        numa=read_count(files.get("numa_node")),
+    )
+
+
+def _pcie_errors(folders: Folders, device: str) -> dict[str, int]:
+    totals = defaultdict[str, int](int)
+    for end in (device, f"{device}/.."):
+        for name, text in folders.get(end, {}).items():
+            total = re.fullmatch(r"TOTAL_ERR_\w+ ([0-9]{1,20})", text)
+            if total and name in counters.KEPT:
+                totals[name] += int(total[1])
+    return dict(totals)
+
+
+def _xids(lines: Iterable[str]) -> tuple[Xid, ...]:
+    matches = filter(None, map(_XID.match, lines))
+    xids = (Xid(int(found[3]), found[2].lower(), _number(found[1])) for found in matches)
+    return tuple(sorted(xids, key=lambda xid: xid.uptime or 0))

@@ -1,0 +1,76 @@
+"""The check of a device's counters, which NICs and GPUs share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from nightring.analysis.hardware import counters
+from nightring.analysis.hardware.counters import Rise
+from nightring.analysis.hardware.node import NodeView
+from nightring.hardware import NodeSnapshot
+from nightring.model import Check, Conditions, Grade, Issue, Observation, Part
+
+Counts = Mapping[str, int]
+
+
+def check_counters(
+    node: NodeView,
+    part: Part,
+    now: Counts,
+    counts_in: Callable[[NodeSnapshot], Counts | None],
+    port: int = 0,
+) -> Iterator[Observation]:
+    """`counts_in` gives the same device's counts in another snapshot, if they can be compared."""
+    baselines = [node.before]
+    if not (node.was_serviced or node.has_rebooted):
+        baselines.insert(0, node.then)
+    spans = []
+    for snapshot in filter(None, baselines):
+        old = counts_in(snapshot)
+        if old is not None and not counters.were_reset(old, now):
+            spans.append(list(counters.rises(old, now, node.now.at - snapshot.at)))
+
+    # Of each counter, take its rise over the longest span in which that was too much.
+    too_much = {rise.name: rise for span in reversed(spans) for rise in span if rise.is_too_much}
+    others = tuple((r.name, r.amount) for span in spans[:1] for r in span if r.name not in too_much)
+    for rise in too_much.values():
+        yield _of_rise(part, rise, Conditions(port=port, other_rises=others))
+
+    usable = []
+    for name in counters.JUDGED:
+        if name not in now or name in too_much:
+            continue
+        if counters.is_full(name, now[name]):
+            yield Observation(part, Check.COUNTERS, Grade.WARNING, Issue.COUNTER_FULL, detail=name)
+        else:
+            usable.append(name)
+    watched = _quiet_since_last_time(node, now, counts_in)
+    conditions = Conditions(port=port, quiet=tuple(usable), is_after_repair=node.is_repaired)
+    yield Observation(part, Check.COUNTERS, conditions=conditions)
+    if quiet := tuple(name for name in usable if name in watched):
+        conditions = replace(conditions, quiet=quiet, seconds=node.seconds_since)
+        yield Observation(part, Check.COUNTERS, conditions=conditions)
+
+
+def _of_rise(part: Part, rise: Rise, conditions: Conditions) -> Observation:
+    return Observation(
+        part,
+        Check.COUNTERS,
+        Grade.WARNING if rise.rule.is_warning else Grade.FAILED,
+        rise.rule.issue,
+        observed=rise.amount,
+        conditions=replace(conditions, seconds=rise.seconds, is_full=rise.is_full),
+        detail=rise.name,
+    )
+
+
+def _quiet_since_last_time(
+    node: NodeView, now: Counts, counts_in: Callable[[NodeSnapshot], Counts | None]
+) -> set[str]:
+    """The counters that show no trouble since the earlier snapshot, or since a later boot."""
+    old = counts_in(node.then) if node.then else None
+    if node.has_rebooted:
+        old = dict.fromkeys(now, 0)
+    if old is None or counters.were_reset(old, now):
+        return set()
+    risen = {rise.name for rise in counters.rises(old, now, node.seconds_since) if rise.is_too_much}
+    return set(old) - risen

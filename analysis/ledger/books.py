@@ -1,0 +1,186 @@
+"""Adding up the nights: each failure is filed under a fault, which closes as its records do."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from nightring.analysis.hardware.judge import SHARED_BY
+from nightring.analysis.ledger import waivers
+from nightring.analysis.ledger.account import Account, key_of, topic_of
+from nightring.analysis.ledger.identity import Place, Sightings, is_same, place_of
+from nightring.analysis.ledger.settling import Settling
+from nightring.analysis.nights import FleetNight
+from nightring.model import Check, Ending, Fault, Grade, Observation, Waiver
+
+_OF_THE_WHOLE = (Check.PAIRS, Check.UPLINK)
+
+
+class Books:
+    def __init__(self, nights: Sequence[FleetNight], given: Iterable[Waiver]) -> None:
+        self.open: list[Account] = []
+        self.closed: list[Fault] = []
+        # Hardware that left without passing. Its fault opens again if it is seen again.
+        self.away: list[tuple[Account, Fault]] = []
+        self._at = defaultdict[Place, list[Account]](list)
+        due = _by_night(nights, given)
+        for night in nights:
+            if self.open or night.observed.single:
+                self.add(night)
+            for waiver in due[night.run]:
+                self._waive(waiver)
+
+    def add(self, night: FleetNight) -> None:
+        tonight = Sightings(night)
+        self._bring_back(tonight)
+        for account in self.open:
+            account.follow(tonight)
+        standing = [account.as_open(night.at) for account in self.open]
+        settling = Settling(tonight, standing)
+        for account in self.open:
+            settling.obey_rulings(account)
+            # Given logs may be older than their dates say.
+            if night.origin != "logs" or account.is_from_logs:
+                settling.settle(account)
+        self._close(tonight)
+        self._at.clear()
+        for account in self.open:
+            self._index(account)
+        for failure in _to_file(night):
+            if not tonight.has_left(failure.part):
+                self._account_for(failure, night).file(failure, night)
+        self._close(tonight)
+        for account in self.open:
+            account.note_news(night)
+
+    def _index(self, account: Account) -> None:
+        parts = account.fault.part, *(record.part for record in account.records.values())
+        for place in dict.fromkeys(map(place_of, parts)):
+            self._at[place].append(account)
+
+    def _close(self, tonight: Sightings) -> None:
+        for account in (account for account in self.open if not account.records):
+            self.closed.append(fault := account.as_closed(tonight.night))
+            account.ended = {
+                key: (record, ending)
+                for key, (record, ending) in account.ended.items()
+                if ending in (Ending.GONE, Ending.REPLACED)
+                and record.part.node
+                and record.part.ids
+                and not tonight.sees(record.part)
+            }
+            if account.ended:
+                self.away.append((account, fault))
+        self.open = [account for account in self.open if account.records]
+
+    def _bring_back(self, tonight: Sightings) -> None:
+        for account, fault in list(self.away):
+            back = {key: r for key, (r, _) in account.ended.items() if tonight.sees(r.part)}
+            if back:
+                self.away.remove((account, fault))
+                self.closed.remove(fault)
+                account.records, account.ended = back, {}
+                account.fault = replace(account.fault, news_run=tonight.night.run)
+                self.open.append(account)
+
+    def _account_for(self, failure: Observation, night: FleetNight) -> Account:
+        """The fault that a failure belongs to. That may take it from another part's fault."""
+        near = [*self._at[place_of(failure.part)], *self._at[place_of(failure.blamed)]]
+        near = [account for account in dict.fromkeys(near) if account.records]
+        own = next((account for account in near if _is_its_own(account, failure)), None)
+        key = key_of(failure)
+        others = [account for account in near if account is not own and key in account.records]
+        for other in others:
+            if _keeps(other, failure):
+                return other
+        for other in others:
+            if own is None and _only_learns_its_device(other, failure):
+                other.fault = replace(other.fault, part=failure.blamed)
+                return other
+        if own is None:
+            own = Account(failure, night)
+            self.open.append(own)
+            self._at[place_of(failure.blamed)].append(own)
+        for other in others:
+            if _gives_up(other, failure):
+                own.inherit(other)
+                _withdraw(other, failure)
+        return own
+
+    def _waive(self, waiver: Waiver) -> None:
+        """By its fault's id. That changes if an early run is deleted, and then names must do."""
+        meant = [account for account in self.open if account.fault.id == waiver.fault]
+        for account in meant or self.open:
+            part, named = account.fault.part, waiver.part
+            assert named
+            is_named = (part.whole.name, part.device) == (named.whole.name, named.device)
+            if meant or (is_named and account.fault.topic == waiver.topic):
+                account.waive(waiver)
+
+
+def _to_file(night: FleetNight) -> list[Observation]:
+    """Its failures. A poor batch does not blame the fabric, if another batch did well on it."""
+    single = night.observed.single
+    good = [f for f in single if f.check in (Check.LINE_RATE, Check.ANY_PAIR) and not f.has_failed]
+    works = {(found.check, found.part.name) for found in good if found.grade is Grade.PASSED}
+    failures = [f for f in night.observed.failures if (f.check, f.part.name) not in works]
+    return sorted(failures, key=lambda failure: (failure.check.rank, not failure.blamed.device))
+
+
+def _is_its_own(account: Account, failure: Observation) -> bool:
+    return account.fault.topic == topic_of(failure) and is_same(account.fault.part, failure.blamed)
+
+
+def _keeps(account: Account, failure: Observation) -> bool:
+    """Whether a fault keeps a record that tonight's judge, who saw less, put on another part."""
+    record, part = account.records[key_of(failure)], account.fault.part
+    if failure.check in _OF_THE_WHOLE:
+        # If the rails were not tested, assume that the device named earlier is still the cause.
+        is_vague = not (failure.blamed.device or failure.conditions.rails)
+        is_vague &= not failure.conditions.is_bad_alone
+        return is_vague and bool(part.device) and not waivers.is_deeper(failure, record)
+    is_of_one_device = bool(part.node and part.device)
+    if not failure.check.is_reading or failure.shifted_to or is_of_one_device:
+        return False
+    sharing = sum(other.check is failure.check for other in account.records.values())
+    return sharing >= (2 if part.node else SHARED_BY)
+
+
+def _only_learns_its_device(account: Account, failure: Observation) -> bool:
+    """A slow node's fault stays the same fault when its device becomes known."""
+    is_slow_whole = not account.fault.part.device and len(account.records) == 1
+    return is_slow_whole and failure.check in _OF_THE_WHOLE and _gives_up(account, failure)
+
+
+def _gives_up(account: Account, failure: Observation) -> bool:
+    """Whether tonight's failure is the trouble that this other fault was blamed for."""
+    record = account.records[key_of(failure)]
+    if record.run == failure.run and record.task == failure.task:
+        return False  # one hunt has named both
+    if failure.check not in _OF_THE_WHOLE:
+        return True
+    if account.fault.part.device:
+        return False  # two devices can slow one node
+    return bool(failure.conditions.rails) or not waivers.is_deeper(failure, record)
+
+
+def _withdraw(account: Account, failure: Observation) -> None:
+    """A device's slow tests go with the reading that explained them."""
+    account.end(key_of(failure), Ending.WITHDRAWN)
+    left = list(account.records.items())
+    if failure.check.is_reading and all(record.check is Check.PAIRS for _, record in left):
+        for key, _ in left if account.fault.part.device else ():
+            account.end(key, Ending.WITHDRAWN)
+
+
+def _by_night(nights: Sequence[FleetNight], given: Iterable[Waiver]) -> dict[str, list[Waiver]]:
+    """Each waiver follows the run that it names, or else the last that began before that one."""
+    due, names = defaultdict[str, list[Waiver]](list), {night.run for night in nights}
+    site = nights[0].site if nights else ""
+    for waiver in sorted(given, key=lambda waiver: waiver.at):
+        if waiver.part is None or waiver.site != site:
+            continue
+        if waiver.run in names:
+            due[waiver.run].append(waiver)
+        elif earlier := [night.run for night in nights if night.at <= waiver.run_at]:
+            due[earlier[-1]].append(waiver)
+    return due

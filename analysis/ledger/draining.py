@@ -1,0 +1,61 @@
+"""Which nodes the ledger allows a hunt to drain or to resume, and why not the others."""
+
+from collections.abc import Collection, Sequence
+
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.nights import FleetNight
+from nightring.model import Check, Fault, Grade, Issue, LeftAlone, Node
+from nightring.node_commands import is_ours
+
+_CLEARING_TESTS = 3
+
+
+def to_drain(
+    ledger: Ledger, run: str, hunted: Collection[str], nodes: Sequence[Node], cap: int
+) -> tuple[list[str], dict[str, LeftAlone]]:
+    """Of the `hunted` nodes that have a fault. `nodes` is the partition as it is now."""
+    by_name = {node.name: node for node in nodes}
+    chosen, left_alone = [], {}
+    for name in hunted:
+        faults = [fault for fault in ledger.faults if fault.part.node == name]
+        if not faults or name not in by_name:
+            continue
+        if why := _why_not_drained(faults, run, by_name[name]):
+            left_alone[name] = why
+        else:
+            chosen.append(name)
+    looks_bad = {*chosen, *(node.name for node in nodes if is_ours(node))}
+    looks_bad.update(name for name, why in left_alone.items() if why is LeftAlone.NOT_PROVEN)
+    looks_bad.update(name for name in ledger.suspects if name in hunted)
+    if len(looks_bad) > cap:
+        return [], left_alone | dict.fromkeys(chosen, LeftAlone.TOO_MANY)
+    return chosen, left_alone
+
+
+def _why_not_drained(faults: Sequence[Fault], run: str, node: Node) -> LeftAlone | None:
+    records = [record for fault in faults if not fault.is_waived for record in fault.records]
+    if not records:
+        return LeftAlone.WAIVED
+    if not node.in_service:
+        return LeftAlone.OUT_OF_SERVICE  # another's reason must stand
+    if all(record.check.is_reading for record in records):
+        return LeftAlone.ONLY_READ
+    is_proven = any(record.run == run and record.conditions.is_proven for record in records)
+    return None if is_proven else LeftAlone.NOT_PROVEN
+
+
+def why_not_healthy(ledger: Ledger, night: FleetNight, name: str) -> LeftAlone | None:
+    """Of a node that this night has rechecked."""
+    faults = [fault for fault in ledger.faults if fault.part.node == name and not fault.is_waived]
+    if faults:
+        records = [record for fault in faults for record in fault.records]
+        only_waits = all(r.check.needs_quiet and r.run != night.run for r in records)
+        return LeftAlone.NOT_YET_QUIET if only_waits else LeftAlone.STILL_FAULTY
+    own = [found for found in night.observed.single if found.part.whole.name == name]
+    pairs = [found for found in own if found.check is Check.PAIRS and not found.part.parent]
+    # A fault of the whole fabric is no reason to keep one node out.
+    passed = [f for f in pairs if f.grade is Grade.PASSED or f.issue is Issue.UNDER_LINE_RATE]
+    is_clean = passed == pairs and not any(found.conditions.low for found in pairs)
+    has_enough = sum(found.conditions.tests for found in pairs) >= _CLEARING_TESTS
+    is_doubted = any(found.grade is Grade.SUSPECT for found in own)
+    return None if is_clean and has_enough and not is_doubted else LeftAlone.NOT_CLEARED

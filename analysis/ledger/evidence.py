@@ -1,0 +1,123 @@
+"""The latest that the nights have shown of each node, apart from its faults."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from nightring.analysis.nights import FleetNight
+from nightring.hostlist import in_order
+from nightring.model import Check, Grade, Group, Issue, Observation, Observations, State, pack
+from nightring.units import DAY, HOUR
+
+TESTED_DAYS, READ_DAYS = 7, 1  # for so long, a test or a reading covers a node
+_ACROSS = (Check.PAIRS, Check.BENCHMARK)
+_IN_HUNTS = (Check.PAIRS, Check.ALONE, Check.RACK)
+
+
+def is_a_test(example: Observation) -> bool:
+    """Whether the node finished a test, or was shown to be unable to."""
+    return example.grade is not Grade.UNSEEN and example.issue is not Issue.NO_FIGURE
+
+
+def tested_in(observed: Observations) -> set[str]:
+    """The nodes that were tested across the network."""
+    groups = (group for group in observed.select(*_ACROSS) if is_a_test(group.example))
+    return {name for group in groups for name in group.names}
+
+
+def is_fresh(found: Observation | None, days: float, now: float) -> bool:
+    """What is dated in the future has no known age."""
+    return found is not None and -HOUR <= now - found.at <= days * DAY
+
+
+class Evidence:
+    def __init__(self, nights: Sequence[FleetNight]) -> None:
+        # Given logs may be older than their dates say, so they count only where there is no more.
+        self.nights = [night for night in nights if night.origin != "logs"] or nights
+
+    def _latest(
+        self, checks: Sequence[Check], counts: Callable[[Observation], bool]
+    ) -> dict[str, Observation]:
+        """By node. Where clocks disagree, an observation is as old as any of them says."""
+        latest: dict[str, Observation] = {}
+        seen, no_later_than = set[str](), math.inf
+        for night in reversed(self.nights):
+            groups = night.observed.select(*checks)
+            no_later_than = min(no_later_than, night.at) if groups else no_later_than
+            for group in reversed(groups):
+                if group.packed not in seen and counts(group.example):
+                    seen.add(group.packed)
+                    example = replace(group.example, at=min(group.example.at, no_later_than))
+                    latest |= dict.fromkeys(set(group.names).difference(latest), example)
+        return latest
+
+    @cached_property
+    def tested(self) -> dict[str, Observation]:
+        return self._latest(_ACROSS, is_a_test)
+
+    @cached_property
+    def read(self) -> dict[str, Observation]:
+        return self._latest([Check.READ], lambda example: example.grade is Grade.PASSED)
+
+    @cached_property
+    def _by_check(self) -> dict[Check, dict[str, Observation]]:
+        def is_a_result(example: Observation) -> bool:
+            return example.grade not in (Grade.UNSEEN, Grade.WARNING)
+
+        return {check: self._latest([check], is_a_result) for check in (*_IN_HUNTS, Check.READ)}
+
+    @cached_property
+    def suspects(self) -> dict[str, Observation]:
+        """The nodes that their latest hunt found evidence against, but no proof."""
+        found: dict[str, Observation] = {}
+        for check in _IN_HUNTS:
+            for node, latest in self._by_check[check].items():
+                if latest.grade is Grade.SUSPECT and (node not in found or is_unanswered(latest)):
+                    found[node] = latest
+        return found
+
+    def state(self, node: str, now: float) -> State:
+        """Of a node that has no fault. A hunt's word counts before a benchmark's on many nodes."""
+        tested = self.tested.get(node)
+        if is_fresh(self.suspects.get(node), TESTED_DAYS, now):
+            return State.SUSPECT
+        if not (tested and is_fresh(tested, TESTED_DAYS, now)):
+            return State.UNTESTED
+        paired, read = (self._by_check[check].get(node) for check in (Check.PAIRS, Check.READ))
+        if paired and paired.run == tested.run:
+            tested = paired
+        has_hung = read is not None and read.grade is Grade.SUSPECT
+        return State.HEALTHY if tested.grade is Grade.PASSED and not has_hung else State.SUSPECT
+
+    @cached_property
+    def warnings(self) -> list[Group]:
+        """Those of each node's latest snapshot. Each has the date on which it first showed."""
+        shown: dict[tuple[object, ...], Observation] = {}
+        for night in self.nights:
+            groups = [g for g in night.observed.groups if g.example.grade is Grade.WARNING]
+            if not (shown or groups):
+                continue
+            read = night.observed.names(Check.READ) - night.observed.names(
+                Check.READ, grade=Grade.UNSEEN
+            )
+            before, shown = shown, {key: old for key, old in shown.items() if key[0] not in read}
+            for group in groups:
+                example = replace(group.example, run="", task="", at=night.at)
+                for node in group.names:
+                    key = node, example.issue, example.part.name, example.detail
+                    since = before[key].at if key in before else night.at
+                    shown[key] = example if since == night.at else replace(example, at=since)
+        alike = defaultdict[Observation, dict[str, float]](dict)
+        for (name, *_), example in shown.items():
+            alike[replace(example, at=0.0)][str(name)] = example.at
+        return [
+            Group(replace(example, at=min(dates.values())), pack(in_order(dates)))
+            for example, dates in alike.items()
+        ]
+
+
+def is_unanswered(suspicion: Observation) -> bool:
+    """Its own tests were bad. The odds of several nights, by themselves, hold nothing up."""
+    return suspicion.issue in (Issue.LOW, Issue.NO_FIGURE)

@@ -1,0 +1,181 @@
+"""The ledger of one site, and the questions that it answers about faults and nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from statistics import median
+
+from nightring.analysis.ledger.books import Books
+from nightring.analysis.ledger.evidence import TESTED_DAYS, Evidence, is_fresh
+from nightring.analysis.ledger.keeping import Watch
+from nightring.analysis.locate import evidence as odds
+from nightring.analysis.nights import FleetNight
+from nightring.hostlist import natural
+from nightring.model import (
+    Check,
+    Fault,
+    Grade,
+    Issue,
+    Memory,
+    Part,
+    Probe,
+    Roll,
+    State,
+    Suspicion,
+    Waiver,
+    unpack,
+)
+from nightring.units import DAY, HOUR
+
+OFFENDER_DAYS = 30
+_JUST_PASSED_DAYS = 0.5
+
+
+class Ledger:
+    """`nights` are those of one site, in the order of runs. Waivers hold as of `now`."""
+
+    def __init__(
+        self,
+        nights: Sequence[FleetNight] = (),
+        waivers: Sequence[Waiver] = (),
+        now: float = 0.0,
+        damaged: Sequence[str] = (),  # a sentence for each stored record that is left out
+    ) -> None:
+        self.nights, self.waivers, self.now, self.damaged = nights, waivers, now, damaged
+        self._books = Books(nights, waivers)
+        self.faults = [account.as_open(now) for account in self._books.open]  # waived ones too
+        self.closed = self._books.closed
+        self.evidence = Evidence(nights)
+
+    def call_roll(self, roll: Roll) -> None:
+        """Close the faults of the parts that have left the cluster since the last run."""
+        self._books.add(FleetNight("", self.now, self.nights[-1].site, roll=roll))
+        self.faults = [account.as_open(self.now) for account in self._books.open]
+
+    def faulty_nodes(self, waived_too: bool = False) -> set[str]:
+        counted = (fault for fault in self.faults if waived_too or not fault.is_waived)
+        return {fault.part.node for fault in counted if fault.part.node}
+
+    def impaired_nodes(self) -> set[str]:
+        """Those that may slow a partner's test, whichever part has the blame."""
+        records = (record for fault in self.faults for record in fault.records)
+        return {r.part.node for r in records if r.part.node and r.may_slow}
+
+    def watch(self, nodes: Collection[str] = ()) -> Watch:
+        """For a job that is being collected."""
+        away = [record for account, _ in self._books.away for record, _ in account.ended.values()]
+        return Watch([*(record for fault in self.faults for record in fault.records), *away], nodes)
+
+    def states(self, nodes: Iterable[str]) -> dict[str, State]:
+        bad = self.faulty_nodes(waived_too=True)
+        return {n: State.BAD if n in bad else self.evidence.state(n, self.now) for n in nodes}
+
+    @cached_property
+    def suspects(self) -> list[str]:
+        """Less those with an open fault, or with a waived one that explains their tests."""
+        held = self.evidence.suspects
+        found = {node for node in held if is_fresh(held[node], TESTED_DAYS, self.now)}
+        for fault in self.faults:
+            for record in fault.records:
+                if (node := record.part.node or "") in found:
+                    has_no_figure = held[node].issue is Issue.NO_FIGURE
+                    if not fault.is_waived or (
+                        record.may_stop if has_no_figure else record.may_slow
+                    ):
+                        found.remove(node)
+        return sorted(found, key=natural)
+
+    def tested_at(self, node: str) -> float | None:
+        tested = self.evidence.tested.get(node)
+        return tested.at if tested else None
+
+    def least_recently_tested(self, nodes: Iterable[str]) -> list[str]:
+        """The nodes, with those that were never tested first. Equal ones keep their order."""
+        return sorted(nodes, key=lambda node: self.tested_at(node) or 0.0)
+
+    def overdue(self, nodes: Iterable[str]) -> list[str]:
+        """Those that have been in the partition, and untested, for TESTED_DAYS. Oldest first."""
+        start = self.now - TESTED_DAYS * DAY + HOUR  # nights do not begin on the second
+        earlier = {night.members for night in self.nights if night.at <= start}
+        known = set[str]().union(*map(unpack, earlier))
+        late = (node for node in nodes if node in known and (self.tested_at(node) or 0) <= start)
+        return self.least_recently_tested(late)
+
+    def just_passed(self, nodes: Iterable[str]) -> list[str]:
+        """Those that can be the measure of another node."""
+        tested = self.evidence.tested
+        recent = (node for node in nodes if is_fresh(tested.get(node), _JUST_PASSED_DAYS, self.now))
+        return [node for node, state in self.states(recent).items() if state is State.HEALTHY]
+
+    def states_by_night(self, node: str, most: int) -> list[tuple[FleetNight, State]]:
+        """How a node stood after each of the latest runs, by that run's tests alone."""
+        own = [fault for fault in (*self.faults, *self.closed) if fault.part.node == node]
+        place = {night.run: number for number, night in enumerate(self.nights)}
+        found = []
+        for night in self.nights[-most:]:
+            spans = ((place[f.first_run], place.get(f.closed_run or "", len(place))) for f in own)
+            if any(opened <= place[night.run] < closed for opened, closed in spans):
+                found.append((night, State.BAD))
+            else:
+                found.append((night, Evidence([night]).state(node, night.at)))
+        return found
+
+    def repeat_offenders(self, start: float) -> dict[str, list[tuple[float, Fault | str]]]:
+        """The nodes that went wrong twice or more since `start`, the worst first.
+
+        Each time is a fault, however many runs found it, or the cause for which a rank stopped.
+        """
+        times = defaultdict[str, dict[str, tuple[float, Fault | str]]](dict)  # by node and run
+        repaired = [f for f in self.closed if f.ending and f.ending.is_repair]
+        lasting = [f for f in (*repaired, *self.faults) if (f.closed_at or start) >= start]
+        for fault in lasting:
+            if fault.part.node:
+                times[fault.part.node].setdefault(fault.first_run, (fault.since, fault))
+        for night in (night for night in self.nights if night.at >= start):
+            for group in night.observed.select(Check.LOG, grade=Grade.SUSPECT):
+                for node in group.names:
+                    own = (fault for fault in lasting if fault.part.node == node)
+                    if not any(f.since <= night.at <= (f.closed_at or night.at) for f in own):
+                        times[node].setdefault(night.run, (night.at, group.example.detail))
+        repeated = [node for node in times if len(times[node]) > 1]
+        repeated.sort(key=lambda node: (-len(times[node]), natural(node)))
+        return {node: sorted(times[node].values(), key=lambda time: time[0]) for node in repeated}
+
+    @cached_property
+    def _suspicion(self) -> dict[str, Suspicion]:
+        """The odds that the next hunt starts from."""
+        real = [night for night in self.nights if night.origin != "logs"]
+        held = odds.carried((_Paired(night), night.suspicion) for night in real)
+        for record in (record for fault in self.faults for record in fault.records):
+            node = record.part.node
+            if node and record.check is Check.PAIRS and record.issue:
+                is_kept = node in held and held[node].total >= odds.RAISED
+                held[node] = held[node] if is_kept else odds.of_open_fault(record.issue.value)
+        return held
+
+    def memory(self, nodes: Collection[str], fabric: Part) -> Memory:
+        """For a hunt that may get any of these nodes."""
+        levels = defaultdict[Probe, list[float]](list)
+        for night in self.nights:
+            for group in night.observed.select(Check.ISLANDS):
+                probe, level = group.example.conditions.probe, group.example.observed
+                is_recent = night.at >= self.now - TESTED_DAYS * DAY
+                if probe and level and is_recent and group.holds(fabric.name):
+                    levels[probe].append(level)
+        uplinks = (f for f in self.faults if any(r.check is Check.UPLINK for r in f.records))
+        return Memory(
+            len(self.nights[:-1]),  # the last is the hunt's own
+            {node: self._suspicion[node] for node in nodes if node in self._suspicion},
+            tuple(dict.fromkeys(fault.part.whole.name for fault in uplinks)),
+            tuple((probe, median(figures)) for probe, figures in levels.items()),
+        )
+
+
+class _Paired:
+    """The nodes that a night's hunts tested in pairs, for asking about a few of them."""
+
+    def __init__(self, night: FleetNight) -> None:
+        self.groups = night.observed.select(Check.PAIRS)
+
+    def __contains__(self, node: object) -> bool:
+        return any(group.holds(str(node)) for group in self.groups)

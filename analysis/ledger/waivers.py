@@ -1,0 +1,69 @@
+"""What a waiver covers: the issues that its fault had then, until they get worse."""
+
+from collections.abc import Collection, Iterable
+
+from nightring.analysis.ledger.identity import is_same
+from nightring.model import Check, Issue, Observation
+from nightring.units import DAY
+
+SLOWNESS = (Issue.SLOW, Issue.DEAD, Issue.FLAKY, Issue.UPLINK)
+_WORSE_BY, _WORSE_TIMES = 0.05, 1.2  # a loss must grow by both
+_FASTER_TIMES = 4  # that a counter must rise
+
+
+def covers(earlier: Collection[Observation], records: Collection[Observation]) -> bool:
+    """Whether `records` hold no other issue than the earlier ones, and none that is worse."""
+    has_rails = _has_rail(earlier) and _has_rail(records)
+    for record in records:
+        if has_rails and record.check in (Check.PAIRS, Check.UPLINK):
+            continue  # another rail may have slowed the whole, so this one's own figure counts
+        if not _is_covered(record, earlier):
+            return False
+    return True
+
+
+def is_deeper(record: Observation, old: Observation) -> bool:
+    before = _loss(old)
+    return _loss(record) > max(before + _WORSE_BY, before * _WORSE_TIMES)
+
+
+def _has_rail(records: Iterable[Observation]) -> bool:
+    return any(record.check is Check.RAIL for record in records)
+
+
+def _is_covered(record: Observation, earlier: Collection[Observation]) -> bool:
+    if record.issue in SLOWNESS:
+        slow = [old for old in earlier if old.issue in SLOWNESS]
+        if record.check is Check.RAIL and not _has_rail(slow):
+            return bool(slow)  # it only names the device
+        alike = [old for old in slow if old.check is record.check] or slow
+        is_explained = any(old.check.is_reading for old in earlier)
+        is_as_dead = is_explained and any(old.observed is None for old in alike)
+        return is_as_dead or any(not is_deeper(record, old) for old in alike)
+    has_codes = record.issue in (Issue.XID, Issue.NAMED_IN_LOG)
+    for old in earlier:
+        is_alike = old.issue is record.issue and (old.detail == record.detail or not has_codes)
+        if is_alike and is_same(old.part, record.part) and not _is_worse(record, old):
+            return True
+    return False
+
+
+def _is_worse(record: Observation, old: Observation) -> bool:
+    if record.check is not old.check:
+        return False
+    if record.check is Check.COUNTERS:
+        return record.detail == old.detail and _daily(record) > _FASTER_TIMES * _daily(old)
+    if record.check is Check.ECC:
+        return (record.observed or 0) > (old.observed or 0)
+    if record.check.is_reading:
+        return (record.observed or 0) < (old.observed or 0)
+    return is_deeper(record, old)
+
+
+def _daily(rise: Observation) -> float:
+    return (rise.observed or 0.0) / max(1.0, rise.conditions.seconds / DAY)
+
+
+def _loss(record: Observation) -> float:
+    loss = record.loss or 0.0
+    return loss / 2 if record.issue is Issue.FLAKY else loss

@@ -1,0 +1,50 @@
+"""What a hunt's tests leave open, once the known faults have had their share."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from nightring.analysis.locate.report import Doubt, HuntReport, Pair
+from nightring.analysis.locate.trials import group_of
+from nightring.model import Check, Fault, Verdict
+
+
+@dataclass(frozen=True)
+class Unexplained:
+    failed_pairs: tuple[Pair, ...]
+    slow_pairs: tuple[Pair, ...]
+    suspects: tuple[str, ...]
+    untested: dict[str, str]  # with the reasons
+    doubt: Doubt | None
+    racks_failed: bool  # every test of NVLink between nodes
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.failed_pairs:
+            return "failed"
+        gaps = self.slow_pairs, self.suspects, self.untested, self.doubt, self.racks_failed
+        return "inconclusive" if any(gaps) else "passed"
+
+
+def unexplained(report: HuntReport, faults: Collection[Fault], is_batch: bool) -> Unexplained:
+    """`faults` are those open after the hunt. A batch leaves its bad nodes to the next ones."""
+    records = [record for fault in faults for record in fault.records]
+    faulty = {record.part.node for record in records if record.may_slow}
+    for switch in report.switches:
+        faulty.update(report.topology[switch])
+    if report.level is None and any(record.check is Check.ANY_PAIR for record in records):
+        faulty.update(report.hosts)
+    island = group_of(dict(enumerate(report.islands)))
+
+    def is_open(pair: Pair) -> bool:
+        is_between_islands = len({island[node] for node in pair if node in island}) > 1
+        return faulty.isdisjoint(pair) and not is_between_islands
+
+    racks = report.racks
+    return Unexplained(
+        () if is_batch else tuple(filter(is_open, report.failed_pairs)),
+        tuple(filter(is_open, report.slow_pairs)),
+        tuple(node for node in report.suspects if node not in faulty and not is_batch),
+        report.untested,
+        report.doubt,
+        bool(racks and racks.tests and racks.level is None),
+    )

@@ -1,0 +1,1 @@
+"""What the judges found in a job, as observations of parts. They are made once, and stored."""

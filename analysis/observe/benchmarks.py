@@ -1,0 +1,60 @@
+"""What a benchmark's attempt, or a log that names a node, says of the parts."""
+
+from collections.abc import Iterator
+
+from nightring.analysis import verdicts
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.hardware.judge import Hardware
+from nightring.model import (
+    FINDINGS,
+    MEASURED,
+    Attempt,
+    Check,
+    Grade,
+    Issue,
+    Kind,
+    Observation,
+    Outcome,
+    Part,
+    Task,
+)
+
+
+def of_benchmark(
+    task: Task, attempt: Attempt, outcome: Outcome, hardware: Hardware
+) -> Iterator[Observation]:
+    """All ranks see the same time, so a low figure does not say which node is slow."""
+    if outcome.verdict == "passed" and not outcome.watch:
+        grade = Grade.PASSED
+    elif outcome.verdict in MEASURED:
+        grade = Grade.UNCLEAR
+    elif outcome.verdict in FINDINGS:
+        grade = Grade.UNSEEN
+    else:
+        return
+    check = Check.BENCHMARK if task.nodes > 1 else Check.ONE_NODE
+    busbw = outcome.bandwidth.busbw if outcome.bandwidth else None
+    for node in attempt.hosts:
+        yield Observation(hardware.node(node), check, grade, observed=busbw)
+
+
+def of_named_node(outcome: Outcome, hardware: Hardware) -> Iterator[Observation]:
+    if not outcome.node:
+        return
+    node, cause = hardware.node(outcome.node), outcome.cause or outcome.verdict
+    if cause not in CAUSES or not verdicts.blames_its_node(outcome):
+        yield Observation(node, Check.LOG, Grade.SUSPECT, Issue.STOPPED, detail=cause)
+        return
+    part, blamed = node, None
+    if outcome.device:
+        rails = (rail for rail in hardware.rails(node.name) if rail.name == outcome.device)
+        part = next(rails, node)
+    own = [found for found in hardware.defects if found.has_failed and found.part.node == node.name]
+    own = [found for found in own if found.blamed.node and found.blamed.device]
+    own = [found for found in own if outcome.device in (None, found.blamed.name)]
+    if own:
+        blamed = own[0].blamed
+    elif outcome.device and part is node:
+        blamed = Part(Kind.NIC, outcome.device, parent=node)
+    issue = Issue.NAMED_IN_LOG
+    yield Observation(part, Check.LOG, Grade.FAILED, issue, detail=cause, shifted_to=blamed)

@@ -1,0 +1,89 @@
+"""Which device is behind a slow node or switch, by the tests of its rails and by its snapshot."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.locate.report import HuntReport, RailResult
+from nightring.analysis.locate.trials import median_busbw
+from nightring.model import Check, Grade, Issue, Kind, Observation, Part, nvlink_of
+
+
+def with_devices(
+    failure: Observation, report: HuntReport, hardware: Hardware
+) -> Iterator[Observation]:
+    """The failure once for each device that is a cause, and how each rail did by itself."""
+    whole = failure.part
+    rails = [r for r in report.rails if (r.part.kind, r.part.name) == (whole.kind, whole.name)]
+    slow = [result for result in rails if result.result == "slow"]
+    conditions = replace(failure.conditions, rails=len(rails), slow_rails=len(slow))
+    failure = replace(failure, conditions=conditions)
+    are_all_slow = len(slow) == len(rails) > 1
+    for result in rails:
+        rail = _of_rail(failure, result, hardware)
+        if result.result == "slow" and not are_all_slow:
+            yield replace(failure, part=rail.part, shifted_to=rail.shifted_to)
+            yield replace(rail, grade=Grade.FAILED, issue=failure.issue)
+        else:
+            yield rail
+    if slow and not are_all_slow:
+        return
+    passed = {result.rail.device for result in rails if result.result == "passed"}
+    defects = [found for found in _defects(whole, hardware) if found.part.name not in passed]
+    if defects and not are_all_slow:
+        failure = replace(failure, shifted_to=defects[0].blamed)
+    yield failure
+
+
+def inside_node(node: Part, hardware: Hardware, has_nvlink: bool) -> Part:
+    """What to blame for a node that is bad by itself, or in its rack."""
+    for found in _defects(node, hardware):
+        if found.part.kind is Kind.GPU or found.check is Check.GPUS:
+            return found.blamed
+    return nvlink_of(node) if has_nvlink else node
+
+
+def _defects(whole: Part, hardware: Hardware) -> list[Observation]:
+    """The failed readings that are blamed on it or its devices, the most telling first."""
+    failed = (found for found in hardware.defects if found.has_failed)
+    place = whole.kind, whole.name
+    own = [found for found in failed if (found.blamed.whole.kind, found.blamed.whole.name) == place]
+    return sorted(own, key=lambda found: found.check.rank)
+
+
+def _of_rail(failure: Observation, result: RailResult, hardware: Hardware) -> Observation:
+    whole, rail = failure.part, result.rail
+    part = whole  # cards that cannot be chosen apart have no one name
+    if rail.device:
+        own = (nic for nic in hardware.rails(whole.name) if whole.node and nic.name == rail.device)
+        part = next(own, Part(Kind.NIC, rail.device, parent=whole))
+    good = [test for test in result.tests if not test.low]
+    is_passed = result.result == "passed"
+    conditions = replace(
+        failure.conditions,
+        cards=rail.cards,
+        tests=len(result.tests),
+        low=0 if is_passed else len(result.tests) - len(good),
+        load=len(result.pairs),
+    )
+    return Observation(
+        part,
+        Check.RAIL,
+        Grade.PASSED if is_passed else Grade.UNCLEAR,
+        observed=median_busbw(good if is_passed else result.tests) or None,
+        expected=result.usual,
+        conditions=conditions,
+        shifted_to=_narrow_gpu(whole, rail.gpu, hardware.defects),
+    )
+
+
+def _narrow_gpu(whole: Part, index: int, defects: Sequence[Observation]) -> Part | None:
+    """If that GPU's link is narrow, the test of its rail is slow however good the NIC."""
+    for found in defects:
+        is_that_gpu = whole.node and (found.part.node, found.part.name) == (
+            whole.name,
+            f"gpu{index}",
+        )
+        if is_that_gpu and found.issue is Issue.PCIE_WIDTH:
+            return found.part
+    return None

@@ -1,0 +1,249 @@
+"""What a hunt's tests say of each node: in pairs, alone, and in its rack."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Final
+
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.locate.evidence import RAISED
+from nightring.analysis.locate.report import SMALL_COST, Culprit, HuntReport
+from nightring.analysis.locate.trials import by_node, group_of, median_busbw, passed_nodes
+from nightring.analysis.observe.devices import inside_node, with_devices
+from nightring.model import Check, Conditions, Grade, Issue, Kind, Observation, Part, Trial
+
+_DEAD_WITH = 2  # partners that pass with others
+
+
+def conditions_of(report: HuntReport) -> Conditions:
+    cost = report.cross_switch_cost or 0.0
+    return Conditions(
+        probe=report.probe,
+        tolerance=round(report.tolerance, 3) if report.is_compared else 1.0,
+        crossing_cost=round(cost, 3) if cost <= SMALL_COST else 0.0,
+    )
+
+
+def cause_of(tests: Sequence[Trial]) -> str:
+    """The cause that the logs of most of the low tests show, if any."""
+    failures = Counter(test.failure for test in tests if test.low)
+    for failure, times in failures.most_common(1):
+        if failure in CAUSES and 2 * times > failures.total():
+            return failure
+    return ""
+
+
+class NodeTests:
+    """`faulty` are the nodes that had a fault before this hunt. They explain a partner's lows."""
+
+    def __init__(self, report: HuntReport, hardware: Hardware, faulty: Collection[str]) -> None:
+        self.report, self.hardware = report, hardware
+        self.conditions = conditions_of(report)
+        self.leaf, self.island = (
+            group_of(report.topology),
+            group_of(dict(enumerate(report.islands))),
+        )
+        self.passed = passed_nodes(report.pairs)
+        self.good_rounds = {test.round for test in report.pairs if not test.low}
+        self.open_uplinks = {
+            self.leaf[node]
+            for test in report.pairs
+            if not test.low and self._crosses(test)
+            for node in test.nodes
+        }
+        defects = [found for found in hardware.defects if found.has_failed]
+        self.defective = {found.part.whole.name for found in defects if found.may_slow}
+        self.faulty = {*faulty, *report.nodes, *self.defective}
+        # A node whose switch has lost a rail is slow through no fault of its own.
+        self.excused = {found.part.whole.name for found in defects if not found.blamed.node}
+        self.excused -= {result.part.name for result in report.rails if result.result == "slow"}
+        self.excused -= {culprit.node for culprit in report.bad_alone}
+        for switch in report.switches:
+            if self.passed.isdisjoint(report.topology[switch]):
+                self.excused.update(report.topology[switch])
+
+    def observe(self) -> Iterator[Observation]:
+        yield from self._pairs()
+        yield from self._alone()
+        yield from self._racks()
+
+    def _crosses(self, test: Trial) -> bool:
+        return len({self.leaf[node] for node in test.nodes}) > 1
+
+    def _is_explained(self, test: Trial, node: str) -> bool:
+        """Whether a partner, an uplink or a gap between islands accounts for a low test."""
+        if not test.low:
+            return False
+        has_bad_partner = any(other in self.faulty for other in test.nodes if other != node)
+        leaves = {self.leaf[other] for other in test.nodes}
+        meets_bad_uplink = len(leaves) > 1 and not leaves.isdisjoint(self.report.switches)
+        islands = {self.island[other] for other in test.nodes if other in self.island}
+        return has_bad_partner or meets_bad_uplink or len(islands) > 1
+
+    def _pairs(self) -> Iterator[Observation]:
+        culprits = {culprit.node: culprit for culprit in self.report.culprits}
+        for name, tests in by_node(self.report.pairs).items():
+            node = self.hardware.node(name)
+            own = [test for test in tests if not self._is_explained(test, name)]
+            culprit = culprits.get(name) or self._dead(name, own)
+            if culprit and name not in self.excused:
+                yield from self._of_culprit(node, culprit, tests)
+                continue
+            found = self._of_other(node, own)
+            yield found
+            for nic in self.hardware.rails(name):
+                yield replace(found, part=nic)
+            for nic in self.hardware.unused(name):
+                yield Observation(nic, Check.PAIRS, Grade.UNSEEN)
+
+    def _dead(self, name: str, own: Sequence[Trial]) -> Culprit | None:
+        """A node that gave no figure with two good partners, over paths that are known to work."""
+        if name in self.passed or any(test.busbw for test in own):
+            return None
+        proof = [t for t in own if self.leaf[name] in self.open_uplinks or not self._crosses(t)]
+        partners = {node for test in proof for node in test.nodes} & self.passed
+        if len(partners) < _DEAD_WITH:
+            return None
+        return Culprit(name, "dead", len(own), len(own), 1.0)
+
+    def _of_culprit(
+        self, node: Part, culprit: Culprit, tests: Sequence[Trial]
+    ) -> Iterator[Observation]:
+        # A low test is proof only if another pair passed in its round, so the cluster was well.
+        proof = sum(test.low and test.round in self.good_rounds for test in tests)
+        is_proven = replace(culprit, low=min(proof, culprit.low)).confirmed
+        own = [test for test in tests if not self._is_explained(test, node.name)] or tests
+        lows = [test for test in own if test.low] or own
+        if node.name in self.defective and all(test.low for test in own):
+            # Its reading shows why it is low tonight, so earlier passes do not make it flaky.
+            kind: Final = "slow" if median_busbw(own) else "dead"
+            culprit = replace(culprit, kind=kind, low=len(own), tests=len(own), earlier=False)
+        inside = [test for test in lows if not self._crosses(test)]
+        figure = median_busbw(inside or lows)
+        failure = self._failure(node, Check.PAIRS, culprit, figure, tests, is_proven)
+        failure = replace(failure, conditions=replace(failure.conditions, crosses=not inside))
+        if len(self.report.hosts) == 2 and culprit.loss < 1:  # it was held to earlier nights
+            failure = replace(failure, expected=figure / (1 - culprit.loss))
+        if culprit.where == "node":
+            yield replace(failure, shifted_to=self._inside(node))
+        else:
+            yield from with_devices(failure, self.report, self.hardware)
+
+    def _failure(
+        self,
+        node: Part,
+        check: Check,
+        culprit: Culprit,
+        figure: float,
+        tests: Sequence[Trial],
+        is_proven: bool,
+    ) -> Observation:
+        report = self.report
+        levels = {Check.PAIRS: report.level, Check.ALONE: report.level_alone}
+        levels[Check.RACK] = report.racks.level if report.racks else None
+        conditions = replace(
+            self.conditions,
+            tests=culprit.tests,
+            low=culprit.low,
+            is_over_runs=culprit.earlier,
+            is_proven=is_proven and not report.doubt,
+            is_bad_alone=culprit.where == "node" if culprit.where else None,
+        )
+        issue = Issue(culprit.kind)
+        observed, expected = figure or None, levels[check]
+        return Observation(
+            node, check, Grade.FAILED, issue, observed, expected, conditions, cause_of(tests)
+        )
+
+    def _of_other(self, node: Part, own: Sequence[Trial]) -> Observation:
+        """A node that is not to blame. Its tests under one switch are the better measure."""
+        report, name = self.report, node.name
+        measured = [test for test in own if test.busbw]
+        inside = [test for test in measured if not self._crosses(test)]
+        figures = [test.busbw or 0.0 for test in inside or measured]
+        lows = [test for test in own if test.low]
+        suspicion = report.suspicion.get(name)
+        grade, issue = Grade.PASSED, None
+        if not own or name in self.excused:
+            grade = Grade.UNCLEAR if figures else Grade.UNSEEN
+        elif not figures:
+            grade, issue = Grade.SUSPECT, Issue.NO_FIGURE
+        elif len(lows) == len(own) or (lows and name in report.suspects):
+            grade, issue = Grade.SUSPECT, Issue.LOW
+        elif name in report.remote or (suspicion and suspicion.total >= RAISED):
+            grade, issue = Grade.SUSPECT, Issue.ODDS
+        elif report.doubt:
+            grade = Grade.UNCLEAR
+        elif report.is_under_line_rate:  # it is as good as its peers, which says little
+            grade, issue = Grade.UNCLEAR, Issue.UNDER_LINE_RATE
+        # A low test with a suspect counts against that partner.
+        lows = [
+            t for t in lows if grade is Grade.SUSPECT or set(t.nodes).isdisjoint(report.suspects)
+        ]
+        conditions = replace(self.conditions, tests=len(own), low=len(lows), crosses=not inside)
+        observed = median(figures) if figures else None
+        return Observation(node, Check.PAIRS, grade, issue, observed, report.level, conditions)
+
+    def _inside(self, node: Part) -> Part:
+        own = [test for test in self.report.singles if test.nodes[0] == node.name]
+        probe = self.report.probe
+        on_cpus = probe is not None and bool(probe.tool) and not probe.gpus
+        return inside_node(node, self.hardware, bool(median_busbw(own)) and not on_cpus)
+
+    def _alone(self) -> Iterator[Observation]:
+        report = self.report
+        bad = {c.node: c for c in (*report.culprits, *report.bad_alone) if c.where == "node"}
+        for name, tests in by_node(report.singles).items():
+            node = self.hardware.node(name)
+            if culprit := bad.get(name):
+                figure = median_busbw(tests)
+                alone = replace(culprit, kind="slow" if figure else "dead")
+                failure = self._failure(node, Check.ALONE, alone, figure, tests, culprit.confirmed)
+                yield replace(failure, shifted_to=self._inside(node))
+            else:
+                yield self._not_blamed(node, Check.ALONE, tests, report.level_alone)
+
+    def _not_blamed(
+        self, node: Part, check: Check, tests: Sequence[Trial], level: float | None
+    ) -> Observation:
+        """In a test with no partner to blame. A single rank runs, but its figure is 0."""
+        good = [test for test in tests if not test.low and test.busbw is not None]
+        grade, issue = Grade.PASSED, None
+        if not good and node.name in self.report.suspects:
+            grade = Grade.SUSPECT
+            issue = Issue.LOW if median_busbw(tests) else Issue.NO_FIGURE
+        elif not good:
+            grade = Grade.UNSEEN
+        elif self.report.doubt:
+            grade = Grade.UNCLEAR
+        is_low = tests[-1].low if check is Check.ALONE else not good
+        conditions = replace(self.conditions, tests=len(tests), low=int(is_low))
+        observed = median_busbw(good) if good else None
+        return Observation(node, check, grade, issue, observed, level, conditions)
+
+    def _racks(self) -> Iterator[Observation]:
+        if not (racks := self.report.racks) or not racks.level:
+            return
+        culprits, tests_of = {c.node: c for c in racks.culprits}, by_node(racks.tests)
+        for name, tests in tests_of.items():
+            node = self.hardware.node(name)
+            if culprit := culprits.get(name):
+                figure = median_busbw(tests)
+                failure = self._failure(node, Check.RACK, culprit, figure, tests, culprit.confirmed)
+                yield replace(failure, shifted_to=inside_node(node, self.hardware, True))
+            else:
+                yield self._not_blamed(node, Check.RACK, tests, racks.level)
+        for name, nodes in racks.domains.items():
+            tests = [test for test in racks.tests if test.nodes[0] in nodes]
+            domain = Part(Kind.DOMAIN, name, nodes)
+            nvlink = Part(Kind.NVLINK, "nvlink", parent=domain)
+            if name in racks.slow:
+                conditions = replace(self.conditions, tests=len(tests), low=len(tests))
+                figures = median_busbw(tests) or None, racks.level
+                yield Observation(
+                    nvlink, Check.RACK, Grade.FAILED, Issue.SLOW, *figures, conditions
+                )
+            elif tests:
+                yield self._not_blamed(nvlink, Check.RACK, tests, racks.level)

@@ -1,0 +1,30 @@
+"""The switches and the fabric above a job's nodes."""
+
+from collections.abc import Sequence
+
+from nightring.analysis.locate.report import NO_SWITCH, by_switch
+from nightring.model import Kind, Part, RunInfo, Task
+
+
+def fabric(info: RunInfo, task: Task, nodes: Sequence[str]) -> Part:
+    """That which joins these nodes of one kind, for a task that uses so many GPUs."""
+    known = info.cluster.nodes if info.cluster else ()
+    kind = next((node.gpu_type for node in known if nodes and node.name == nodes[0]), "")
+    partition = info.cluster and info.cluster.partition
+    name = f"{partition or info.site}/{task.gpus_per_node}x{kind or 'gpu'}"
+    return Part(Kind.FABRIC, name, tuple(nodes))
+
+
+def switch(info: RunInfo, name: str, nodes: Sequence[str]) -> Part:
+    """With all of its nodes if the run knows the topology, or else with those given."""
+    topology = info.cluster.switches if info.cluster else {}
+    return Part(Kind.SWITCH, name, tuple(topology.get(name, nodes)))
+
+
+def above(info: RunInfo, task: Task, nodes: Sequence[str]) -> dict[str, Part]:
+    """For each node: its switch, or the fabric if the topology leaves it out."""
+    found: dict[str, Part] = {}
+    for name, under in by_switch(nodes, info.cluster.switches if info.cluster else {}).items():
+        part = fabric(info, task, under) if name == NO_SWITCH else switch(info, name, under)
+        found |= dict.fromkeys(under, part)
+    return found

@@ -1,0 +1,88 @@
+"""How much of the fleet has evidence, and what was not seen."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from nightring.analysis.hardware.unseen import PCIE_ERRORS
+from nightring.analysis.ledger.evidence import TESTED_DAYS
+from nightring.model import Check, Duty, FleetState, Grade, Node, Observations, Untested
+from nightring.units import count
+from nightring.wording import hosts, listing
+
+_WHY = {
+    Untested.NO_FIGURE: "their tests gave no figure",
+    Untested.LOST: "down or not responding",
+    Untested.DRAINED: "drained",
+    Untested.ASLEEP: "asleep",
+    Untested.RESERVED: "reserved",
+    Untested.NO_PEER: "no other node of their kind was free",
+    Untested.BUSY: "not free",
+    Untested.COULD_NOT_RUN: "free, but the test could not run",
+    Untested.OVER_LIMIT: "beyond max_node_hours or tonight's batches",
+}
+_UNSEEN = {
+    (Check.READ, ""): "everything",
+    (Check.PORTS, ""): "RDMA ports",
+    (Check.LINK_RATE, ""): "link rates",
+    (Check.COUNTERS, ""): "port counters",
+    (Check.PCIE_WIDTH, ""): "PCIe links",
+    (Check.COUNTERS, PCIE_ERRORS): "PCIe errors",
+    (Check.GPUS, ""): "GPUs",
+    (Check.ECC, ""): "GPU memory errors",
+    (Check.NVLINKS, ""): "NVLink",
+    (Check.KERNEL_LOG, ""): "the kernel log",
+}
+
+
+def tested(fleet: FleetState) -> str:
+    return f"{len(fleet.tested):,} of {count(len(fleet.by_name), 'node')} tested"
+
+
+def is_too_little(fleet: FleetState) -> bool:
+    return not fleet.covered or fleet.share < fleet.min_coverage - 1e-9
+
+
+def covered(fleet: FleetState) -> str:
+    if not fleet.counted:
+        return "No node is in service, so nothing is covered."
+    share = f"{fleet.covered:,} of {count(fleet.counted, 'node')} ({int(100 * fleet.share)}%)"
+    text = f"{share} were tested in the last {TESTED_DAYS} days, or read in the last day"
+    if not is_too_little(fleet):
+        return f"{text}."
+    return f"Only {text}. It takes {fleet.min_coverage:.0%} to pass."
+
+
+def uncovered(fleet: FleetState) -> list[str]:
+    return [name for name, node in fleet.by_name.items() if node.is_counted and not node.is_covered]
+
+
+def lost(fleet: FleetState) -> list[str]:
+    return [name for name, node in fleet.by_name.items() if node.duty is Duty.LOST]
+
+
+def why_unusable(nodes: Collection[Node]) -> str:
+    states = {"reserved" if node.is_reserved else "down or drained" for node in nodes}
+    return ", or ".join(sorted(states))
+
+
+def untested(fleet: FleetState) -> Iterator[str]:
+    for why, words in _WHY.items():
+        if names := [name for name, node in fleet.by_name.items() if node.untested is why]:
+            yield f"{count(len(names), 'node')} went untested ({words}): {hosts(names, 150)}."
+
+
+def unseen(observed: Observations) -> str:
+    """How much of the nodes could not be read; empty if all could."""
+    nodes, lacking = observed.names(Check.READ), defaultdict[str, set[str]](set)
+    for group in observed.groups:
+        example = group.example
+        if example.grade is Grade.UNSEEN and (what := _UNSEEN.get((example.check, example.detail))):
+            lacking[what].update(group.names)
+    by_count = defaultdict[int, list[str]](list)
+    for what in (what for what in _UNSEEN.values() if what in lacking):
+        by_count[len(lacking[what])].append(what)
+    parts = [
+        f"{listing(whats, len(whats))} on {number:,} of {count(len(nodes), 'node')}"
+        for number, whats in sorted(by_count.items(), reverse=True)
+    ]
+    return f"Not visible, and so not judged: {'; '.join(parts)}." if parts else ""

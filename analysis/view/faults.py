@@ -1,0 +1,255 @@
+"""Faults in sentences, the same for the terminal, the report and the notices."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from nightring import hostlist
+from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.ledger.closing import FLAKY_TESTS, QUIET_DAYS, bar
+from nightring.analysis.view import issues, tests
+from nightring.model import Check, Ending, Fault, FleetState, Group, Issue, Kind, Observation, Part
+from nightring.units import DAY, count, format_date, format_figure
+from nightring.wording import clip, hosts, listing
+
+CLOSING_LEADS = {
+    Ending.REPAIRED: "Recovered",
+    Ending.REPLACED: "Replaced",
+    Ending.GONE: "Gone",
+    Ending.WITHDRAWN: "Withdrawn",
+}
+_ENDINGS = {
+    Ending.REPAIRED: "repaired",
+    Ending.REPLACED: "replaced",
+    Ending.GONE: "gone from the cluster",
+    Ending.WITHDRAWN: "withdrawn",
+}
+_NOT_THE_NODES = "The nodes are not to blame. Check the switch that these ports lead to."
+
+
+def kind(fault: Fault) -> str:
+    return issues.about(fault.first).kind
+
+
+def subject(fault: Fault) -> dict[str, str | None]:
+    part = fault.part
+    return {"kind": kind(fault), "node": part.node, "device": part.device, "switch": part.switch}
+
+
+def name(part: Part) -> str:
+    """For a sentence."""
+    whole = "the fabric" if part.whole.kind is Kind.FABRIC else part.whole.name
+    return f"{part.name} of {whole}" if part.kind in (Kind.NIC, Kind.GPU) else whole
+
+
+def label(part: Part) -> str:
+    """For a table."""
+    whole = "fabric" if part.whole.kind is Kind.FABRIC else clip(part.whole.name, 60)
+    return f"{whole} {part.device}" if part.device else whole
+
+
+def text(fault: Fault) -> str:
+    """What is wrong, with all of its evidence."""
+    readings = [record for record in fault.records if record.check.is_reading]
+    sentences = [_of_readings(fault.part, readings)] if readings else []
+    sentences += tests.sentences(fault)
+    return " ".join(dict.fromkeys(clip(sentence, 500) for sentence in sentences))
+
+
+def _problems(records: Sequence[Observation]) -> list[str]:
+    """Those of one device. Counters of one issue, and Xids, share a clause."""
+    alike = defaultdict[tuple[Issue | None, bool], list[Observation]](list)
+    for record in records:
+        alike[record.issue, record.check is Check.COUNTERS].append(record)
+    found = []
+    for (issue, is_counter), own in alike.items():
+        problem = issues.fill(issues.about(own[0]).problem, own[0])
+        if is_counter:
+            problem += f": {listing([_rise(record) for record in own], 2, 100)}"
+        elif issue is Issue.XID:
+            problem = f"has logged Xid {listing([record.detail for record in own], 4)}"
+        found.append(problem)
+    return found
+
+
+def _rise(record: Observation) -> str:
+    conditions = record.conditions
+    return issues.rise(record.detail, record.observed or 0, conditions.seconds, conditions.is_full)
+
+
+def _of_readings(part: Part, records: Sequence[Observation]) -> str:
+    by_device = defaultdict[tuple[str, str | None], list[Observation]](list)
+    for record in records:
+        by_device[record.part.whole.name, record.part.device].append(record)
+    problems = {key: listing(_problems(own), 4, 200) for key, own in by_device.items()}
+    (_, first), problem = next(iter(problems.items()))
+    if not part.node:
+        where = f"Under switch {part.switch}" if part.switch else "Across the fleet"
+        return f"{where}, {part.device} {problem} on {hosts({node for node, _ in problems}, 120)}."
+    devices = [device for _, device in problems if device]
+    if len(problems) == 1:
+        subject = first or ("a GPU" if records[0].issue is Issue.XID else "")
+        return f"{part.node}: {' '.join(filter(None, [subject, problem]))}."
+    if len(devices) == len(problems) and len(set(problems.values())) == 1:
+        return f"{part.node}: each of {_devices(records, devices)} {problem}."
+    said = (" ".join(filter(None, [device, own])) for (_, device), own in problems.items())
+    more = f", and {_devices(records[-1:], devices[2:])} are alike" if devices[3:] else ""
+    return f"{part.node}: {'; '.join(list(said)[: 2 if more else 3])}{more}."
+
+
+def _devices(records: Sequence[Observation], names: Collection[str]) -> str:
+    noun = "GPU" if records[0].part.kind is Kind.GPU else "NIC"
+    return f"{count(len(names), noun)} ({hostlist.compress(names)})"
+
+
+def figures(fault: Fault) -> list[str]:
+    """For a ticket: its own beside its peers', and the counters that rose."""
+    found = []
+    for record in fault.records:
+        if record.check is Check.COUNTERS:
+            seconds = record.conditions.seconds
+            found.append(_rise(record))
+            found += [issues.rise(*other, seconds) for other in record.conditions.other_rises]
+        elif record.check.is_reading:
+            found.append(issues.fill(issues.about(record).figure, record))
+        else:
+            found.append(tests.figure(record))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def advice(fault: Fault) -> str:
+    first = fault.first
+    if first.check.is_reading:
+        return issues.about(first).advice if fault.part.node else _NOT_THE_NODES
+    cause = CAUSES.get(first.detail)
+    if cause and cause.kind in ("hardware", "correctness"):
+        return cause.advice
+    return issues.about(first).advice or tests.advice(fault)
+
+
+def advice_and_closing(fault: Fault) -> str:
+    """With what it takes to close, where that is more than one good test."""
+    if fault.needs_quiet:
+        return f"{advice(fault)} The fault closes after {QUIET_DAYS} quiet days."
+    if fault.first.issue is Issue.FLAKY:
+        return f"{advice(fault)} The fault closes after {FLAKY_TESTS} good tests in a row."
+    return advice(fault)
+
+
+def until(expiry: float | None) -> str:
+    return f"until the end of {format_date(expiry - 1)}" if expiry else "until it gets worse"
+
+
+def standing(fault: Fault) -> str:
+    if fault.is_waived and fault.waiver:
+        return f"accepted {until(fault.waiver.until)}: {fault.waiver.reason}"
+    return "in service" if fault.in_service else "out of service"
+
+
+def waived(fault: Fault) -> str:
+    assert fault.waiver
+    return f"Accepted {until(fault.waiver.until)} ({clip(fault.waiver.reason, 120)}): {text(fault)}"
+
+
+def since(fault: Fault, now: float) -> str:
+    days = round((now - fault.since) / DAY)
+    age = count(days, "day") if days > 0 else "under a day"
+    return f"since {format_date(fault.since)} ({age})"
+
+
+def shortfall(fault: Fault) -> str:
+    """Why a test that was not low has not closed it; empty if there is nothing to say."""
+    tried = fault.last_try
+    record = next((r for r in fault.records if tried and r.check is tried.check), None)
+    if not (tried and record) or record.check.is_reading:
+        return ""
+    needed = bar(record, tried.conditions.crosses)
+    if tried.conditions.probe != record.conditions.probe:
+        failed = tests.probe(record.conditions.probe)
+        return f"Its latest test could not stand in for the {failed} that it failed."
+    if needed and tried.observed and tried.observed < needed:
+        figure, bound = format_figure(tried.observed), format_figure(needed)
+        return f"Its latest test gave {figure} GB/s, and it must reach {bound}."
+    if tried.conditions.load < record.conditions.load:
+        return f"It closes once {record.conditions.load} pairs pass through it at once."
+    return ""
+
+
+def ending(fault: Fault) -> str:
+    return _ENDINGS[fault.ending] if fault.ending else "open"
+
+
+def closed_text(fault: Fault) -> str:
+    """What was wrong, and why it had been accepted."""
+    if fault.waiver is None:
+        return text(fault)
+    return f"{text(fault)} It had been accepted: {clip(fault.waiver.reason, 120)}"
+
+
+def closing(fault: Fault) -> str:
+    """The news that it has closed."""
+    assert fault.ending
+    is_quiet = all(record.check.needs_quiet for record in fault.records)
+    what = {
+        Ending.REPAIRED: "has quiet counters" if is_quiet else "passed the test that it had failed",
+        Ending.REPLACED: "is other hardware now, which passed",
+        Ending.GONE: "has left the cluster, unrepaired",
+        Ending.WITHDRAWN: "is no longer the part to blame",
+    }[fault.ending]
+    history = f"{kind(fault)} since {format_date(fault.since)}"
+    return f"{CLOSING_LEADS[fault.ending]}: {name(fault.part)} {what} ({history})."
+
+
+def warning_text(found: Observation) -> str:
+    """What follows the nodes' names."""
+    problem = issues.fill(issues.about(found).problem, found)
+    if found.issue is Issue.LINK_FLAPS:
+        problem = "lost its link and came back, as on most nodes of its switch"
+    elif found.check is Check.COUNTERS and found.issue is not Issue.COUNTER_FULL:
+        problem = f"has a rising count of {found.detail}"
+    elif found.check is Check.PCIE_WIDTH:
+        problem += "; it was idle"
+    is_of_node = found.issue in (Issue.KERNEL_DIFFERS, Issue.DRIVER_DIFFERS, Issue.READ_HUNG)
+    if is_of_node:
+        return problem
+    if found.part.device:
+        return f"{found.part.device} {problem}"
+    return f"each of its {'GPUs' if found.part.kind is Kind.GPU else 'NICs'} {problem}"
+
+
+def warning(group: Group, nodes: Collection[str] = ()) -> str:
+    """For all of its nodes, or for these."""
+    return f"{hosts(nodes or group.names, 120)}: {clip(warning_text(group.example), 300)}."
+
+
+def suspicion(group: Group, nodes: Collection[str] = ()) -> str:
+    names = hosts(nodes or group.names, 120)
+    if group.example.issue is Issue.NO_FIGURE:
+        return f"Every test of {names} failed or hung, and no one part is proven to be the cause."
+    return f"The tests neither clear nor blame {names}."
+
+
+def tally(fleet: FleetState) -> str:
+    parts = [count(len(fleet.open), "open fault") if fleet.open else "No open fault"]
+    if out := sum(not fault.in_service for fault in fleet.open):
+        parts.append(f"{out:,} out of service")
+    if elsewhere := sum(f.in_service and not f.in_partition for f in fleet.open):
+        parts.append(f"{elsewhere:,} in other partitions")
+    if accepted := len(fleet.faults) - len(fleet.open):
+        parts.append(f"{accepted:,} accepted")
+    return ", ".join(parts)
+
+
+def at_fault(found: Sequence[Fault]) -> str:
+    """The nodes and switches of these faults, in a sentence; empty if there is none."""
+    parts = list(_named("node", "nodes", [f.part for f in found if f.part.node]))
+    parts += _named("switch", "switches", [f.part for f in found if f.part.switch])
+    return f"At fault: {'; '.join(parts)}." if parts else ""
+
+
+def _named(one: str, several: str, parts: Sequence[Part]) -> Iterator[str]:
+    devices = defaultdict[str, list[str]](list)
+    for part in parts:
+        devices[part.whole.name] += [part.device] if part.device else []
+    names = [f"{name} ({listing(own, 2)})" if own else name for name, own in devices.items()]
+    if names:
+        yield f"{several if names[1:] else one} {listing(names, 5)}"

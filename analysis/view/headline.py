@@ -1,0 +1,105 @@
+"""The banner of a run, and the sentence beside it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from nightring.analysis.review import Review
+from nightring.analysis.view import acceptance, coverage, faults
+from nightring.model import FINDINGS, Check
+from nightring.units import count
+
+_NOTHING = "Nothing was measured"
+
+
+def banner(review: Review) -> str:
+    """PASSED says that a cluster's speed was judged."""
+    if review.verdict != "passed":
+        return review.verdict.upper()
+    if review.info.is_local:
+        return "NO CLUSTER TESTED"
+    if not any(result.standing and result.standing.hosts for result in review.results):
+        return "NOTHING TESTED"
+    return "PASSED" if review.has_judged_speed else "SPEED NOT JUDGED"
+
+
+def headline(review: Review, criteria: Sequence[acceptance.Criterion]) -> str:
+    if criteria and review.verdict != "running":
+        return _acceptance_headline(review, criteria)
+    if review.info.has_survey:
+        return _survey_headline(review)
+    if not review.benchmarks:
+        return _hunt_headline(review)
+    text = _tasks_headline(review)
+    if any(result.outcome.verdict in FINDINGS for result in review.benchmarks):
+        return text
+    if review.verdict == "running" or text == _NOTHING:
+        return text
+    if any(fault.first.check is Check.LOG for fault in review.failing):
+        return f"{text}, but a node is at fault"
+    if review.verdict == "failed":
+        return f"{text}, but a hunt found a fault"
+    return f"{text}, but not every input was read" if review.info.dropped else text
+
+
+def _acceptance_headline(review: Review, criteria: Sequence[acceptance.Criterion]) -> str:
+    results = Counter(criterion.result for criterion in criteria)
+    text = f"{results.pop('met', 0)} of {len(criteria)} criteria met"
+    text += "".join(f", {number} {result}" for result, number in results.items())
+    if names := acceptance.not_chosen(review):
+        text += f". {count(len(names), 'benchmark')} left out"
+    return text if review.info.is_local else f"{text}. {coverage.tested(review.fleet)}"
+
+
+def _survey_headline(review: Review) -> str:
+    parts = [faults.tally(review.fleet), coverage.tested(review.fleet)]
+    if review.fleet.min_coverage and len(review.fleet.tested) < review.fleet.counted:
+        parts[-1] += f", {int(100 * review.fleet.share)}% covered"
+    if review.benchmarks:
+        tasks = _tasks_headline(review, "other task")
+        parts.append("No other task was measured" if tasks == _NOTHING else tasks)
+    return ". ".join(parts)
+
+
+def _tasks_headline(review: Review, noun: str = "task") -> str:
+    results = review.benchmarks
+    tally = Counter(result.outcome.verdict for result in results)
+    states = Counter(result.state for result in results)
+    total, passed = count(len(results), noun), tally["passed"]
+    bad = sum(tally[verdict] for verdict in FINDINGS)
+    if review.verdict == "running":
+        ended = len(results) - tally["pending"] - tally["running"]
+        return f"{ended:,} of {total} ended so far" + (f", {bad:,} of them badly" if bad else "")
+    if bad:
+        return f"{bad:,} of {total} {'needs' if bad == 1 else 'need'} attention"
+    if not passed:
+        return _NOTHING
+    rest = {
+        "on a retry": states["retried"],
+        "on watch": states["watch"],
+        "skipped": tally["skipped"],
+        "not measured": tally["no-capacity"],
+        "cancelled": tally["cancelled"],
+    }
+    text = f"All {total}" if passed == len(results) > 1 else f"{passed:,} of {total}"
+    return f"{text} passed" + "".join(f", {n:,} {what}" for what, n in rest.items() if n)
+
+
+def _hunt_headline(review: Review) -> str:
+    reports = [result.report for result in review.hunts if result.report]
+    if not reports:
+        return "The hunt has not ended" if not review.run.finished else _NOTHING
+    hunted = {node for report in reports for node in (*report.hosts, *report.untested)}
+    nodes = count(len(hunted), "node")
+    blamed = {fault.part.node or fault.part.switch for fault in review.at_fault} - {None}
+    if blamed:
+        return f"The hunt found {count(len(blamed), 'culprit')} among {nodes}"
+    for record in (fault.first for fault in review.at_fault):
+        if record.check is Check.LINE_RATE:
+            return f"The {nodes} are all far under their line rate, and none is to blame"
+        if islands := record.conditions.groups:
+            return f"The {nodes} fall into {len(islands)} islands, and no node is to blame"
+    if review.verdict == "passed" and any(f.last_run == review.name for f in review.fleet.faults):
+        return f"Among {nodes}, only what was accepted stands out"
+    if review.verdict == "passed":
+        return f"No node or switch stands out among {nodes}"
+    return f"The hunt on {nodes} names no culprit"

@@ -1,0 +1,94 @@
+"""What is said of a run or of the fleet. The terminal, JSON, notices and page 1 all draw this."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from nightring.analysis.ledger.evidence import TESTED_DAYS
+from nightring.analysis.review import Review
+from nightring.analysis.view import acceptance, coverage, faults, headline, items, notes, service
+from nightring.analysis.view.items import Item
+from nightring.model import FleetState, RunVerdict, Service
+from nightring.units import format_date
+from nightring.wording import clip, plain
+
+
+@dataclass(frozen=True)
+class Status:
+    verdict: RunVerdict
+    banner: str  # "PASSED", or what a pass lacks
+    subject: str  # "nightly on hpc-1, 2026-03-14"
+    headline: str  # "2 of 16 tasks need attention"
+    fleet: FleetState
+    items: tuple[Item, ...] = ()
+    under_headline: tuple[str, ...] = ()  # who is at fault, and what was done with those nodes
+    caveat: str = ""  # that the figures come from CPUs
+    criteria: tuple[acceptance.Criterion, ...] = ()
+    commands: tuple[tuple[str, str], ...] = ()  # what each is for, and the command
+    news: tuple[str, ...] = ()  # against the previous run of this suite and site
+    notes: tuple[str, ...] = ()
+
+    def lines(self) -> list[str]:
+        """All but the subject, as plain lines."""
+        lines = [f"{self.banner}: {self.headline}.", *self.under_headline, self.caveat]
+        lines += [f"* {criterion.sentence}" for criterion in self.criteria]
+        for advice, alike in groupby(self.items, key=lambda i: "" if i.is_known else i.advice):
+            texts = [f"- New: {item.text}" if item.is_new else f"- {item.text}" for item in alike]
+            lead = f"What to do about these {len(texts)}" if texts[1:] else "What to do"
+            lines += [*texts, advice and f"  {lead}: {advice}"]
+        lines += [f"{purpose}: {command}" for purpose, command in self.commands]
+        lines += [f"Since the previous run: {news}" for news in self.news]
+        return [plain(line) for line in (*lines, *self.notes) if line]
+
+
+def of_run(review: Review) -> Status:
+    info, fleet, done = review.info, review.fleet, review.run.service
+    what = f"{clip(info.suite, 50)} on {clip(info.site, 50)}"
+    if info.cluster is None:
+        what = "Hunt in imported logs" if info.kind == "hunt" else "Imported logs"
+        if info.site != "imported":
+            what += f" from {clip(info.site, 50)}"
+    criteria = acceptance.criteria(review) if info.is_acceptance else ()
+    under = [faults.at_fault(review.at_fault), *service.done(done)]
+    if info.cluster and info.cluster.nodes and not (info.has_survey or info.is_acceptance):
+        under.insert(0, f"{coverage.tested(fleet)}.")
+    has_commands = not info.is_local and info.kind != "import"
+    return Status(
+        review.verdict,
+        headline.banner(review),
+        f"{what}, {format_date(info.started_at)}",
+        headline.headline(review, criteria),
+        fleet,
+        items.of_run(review),
+        tuple(filter(None, under)),
+        _caveat(review),
+        criteria,
+        tuple(service.commands(fleet, done, info.id)) if has_commands else (),
+        tuple(notes.news(review)),
+        tuple(clip(note, 400) for note in notes.notes(review)),
+    )
+
+
+def of_fleet(fleet: FleetState, site: str, now: float, latest: str) -> Status:
+    """As it stands between runs. Its banner is the site's name, and `latest` is its last run."""
+    tested = f"{coverage.tested(fleet)} in the last {TESTED_DAYS} days"
+    return Status(
+        fleet.verdict,
+        site,
+        f"{clip(site, 50)}, {format_date(now)}",
+        f"{faults.tally(fleet).lower()}; {tested}",
+        fleet,
+        items.of_fleet(fleet, now),
+        commands=tuple(service.commands(fleet, Service(), latest)),
+        notes=tuple(f"- Warning: {faults.warning(group)}" for group in fleet.warnings),
+    )
+
+
+def _caveat(review: Review) -> str:
+    if not (review.on_cpus and (review.figures or review.hunts)):
+        return ""
+    where = " of one machine" if review.info.is_local else ""
+    mixed = not review.run.on_cpus and any(f.curve.device != "cpu" for f in review.figures.values())
+    return (
+        f"{'Some of these' if mixed else 'These'} figures come from the CPUs{where}, "
+        "and say nothing about GPUs or their interconnect."
+    )

@@ -1,0 +1,121 @@
+"""Turning an ended attempt into observations, once, with what the ledger knows so far."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+
+from nightring.analysis import verdicts
+from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.hardware.setting import Setting
+from nightring.analysis.ledger.keeping import keep
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.locate.report import HuntReport
+from nightring.analysis.locate.unexplained import unexplained
+from nightring.analysis.observe import attempts, benchmarks, parts
+from nightring.analysis.trends.series import History
+from nightring.analysis.view import hunts
+from nightring.errors import UserError
+from nightring.hardware import Readings
+from nightring.model import Attempt, Observation, Observations, Outcome, Task
+from nightring.runs import digest, readings, snapshots
+from nightring.runs.history import ledger_of
+from nightring.runs.store import RunStore
+from nightring.units import DAY
+
+_OLDEST_S = 30 * DAY  # counts that are older than this are no baseline
+
+
+class Observing:
+    def __init__(self, store: RunStore, history: History, task: Task, attempt: Attempt) -> None:
+        self.store, self.history, self.task, self.attempt = store, history, task, attempt
+        self.info = store.run.info
+
+    def _ledger(self, more: Observations | None = None) -> Ledger:
+        return ledger_of(self.history, digest.so_far(self.store, more), time.time())
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """Before this attempt. The logs of one import say nothing of each other."""
+        if self.info.kind == "import":
+            return ledger_of(self.history, digest.heading(self.store), time.time())
+        return self._ledger()
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        info, attempt, task = self.info, self.attempt, self.task
+        tonight: dict[str, Readings] | None = {}
+        with suppress(UserError):  # every node then counts as not read
+            tonight = snapshots.load(self.store.path(task, attempt.number), attempt.hosts)
+        if tonight is None or not (info.cluster and attempt.hosts):
+            return Hardware([], Setting({}))
+        nights = [night for night in self.ledger.nights if night.at >= info.started_at - _OLDEST_S]
+        # A run that is resumed late must not compare its snapshots with newer ones.
+        names = [night.run for night in nights]
+        nights = nights[: names.index(self.store.folder.name) + 1]
+        earlier = readings.of_same_machines(self.store.folder.parent, nights, tonight)
+        serviced = {node.name for node in info.cluster.nodes if not node.in_service}
+        for night in nights:
+            out = (node for node in night.out_of_service if node in earlier)
+            serviced.update(node for node in out if night.at > earlier[node].latest.at)
+        setting = Setting(
+            parts.above(info, task, attempt.hosts),
+            gpus=task.gpus_per_node,
+            rule=attempt.facts.get("NCCL_IB_HCA", ""),
+            seconds=(attempt.ended_at or 0) - (attempt.started_at or 0),
+            sees_all_gpus=not info.allocation,
+            earlier=earlier,
+            serviced=serviced,
+            repaired=info.orders.repaired,
+        )
+        return Hardware(list(tonight.values()), setting)
+
+    def _keep(self, found: Iterable[Observation]) -> Observations:
+        watch = self.ledger.watch(self.info.orders.recheck)
+        at = self.attempt.started_at or self.attempt.submitted_at
+        return keep(found, watch, self.store.folder.name, self.task.name, at)
+
+    def _to_blame(self, outcome: Outcome) -> Outcome:
+        """The outcome with its node only if that is to blame, by all of the task's attempts."""
+        earlier = self.store.run.tried(self.task)[: self.attempt.number - 1]
+        return verdicts.outcomes([*earlier, replace(self.attempt, outcome=outcome)])[-1]
+
+    def _named_earlier(self) -> Iterable[Observation]:
+        """A node on which nightring could not start is to blame once it has started elsewhere."""
+        earlier = self.store.run.tried(self.task)[: self.attempt.number - 1]
+        if self.attempt.started_at and not any(attempt.started_at for attempt in earlier):
+            for outcome in (attempt.outcome for attempt in earlier):
+                if outcome and outcome.cause == "driver-not-started":
+                    yield from benchmarks.of_named_node(outcome, self.hardware)
+
+    def benchmark(self, outcome: Outcome) -> Observations:
+        found = attempts.of_benchmark(
+            self.task, self.attempt, self._to_blame(outcome), self.hardware
+        )
+        return self._keep(chain(found, self._named_earlier()))
+
+    def hunt(self, trouble: Outcome | None = None) -> tuple[Observations, Outcome]:
+        task, report = self.task, self.store.hunt_report(self.task, self.attempt.number)
+        blamed = trouble and self._to_blame(trouble)
+        impaired, batches = self.ledger.impaired_nodes(), self._earlier_batches()
+        found = attempts.of_hunt(self.info, task, report, blamed, self.hardware, impaired, batches)
+        observed = self._keep(chain(found, self._named_earlier()))
+        if report is None:
+            return observed, verdicts.of_hunt(None, None, [], "", trouble)
+        faults = self._ledger(observed).faults
+        mine = self.store.folder.name, task.name
+        shown = [f for f in faults if any((r.run, r.task) == mine for r in f.records)]
+        left_open = unexplained(report, faults, is_batch=bool(task.hunt and task.hunt.batch_of))
+        reason = hunts.reason(report, left_open, shown)
+        unwaived = [fault for fault in shown if not fault.is_waived]
+        return observed, verdicts.of_hunt(report, left_open, unwaived, reason, trouble)
+
+    def _earlier_batches(self) -> list[HuntReport]:
+        first = self.task.hunt and self.task.hunt.batch_of
+        if not first:
+            return []
+        reports = self.store.hunt_reports()
+        batches = (task for task in self.info.hunts if task.hunt and task.hunt.batch_of == first)
+        return [reports[t.name] for t in batches if t.name in reports and t.name != self.task.name]

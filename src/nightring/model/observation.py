@@ -1,0 +1,260 @@
+"""How one part did in one check. Every judge returns these, and the ledger reads nothing else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+from nightring.model.part import Part
+
+
+class Check(str, Enum):
+    """Readings come first, since they explain what the tests show."""
+
+    READ = "read"  # the node gave a snapshot
+    PORTS = "ports"  # how many it shows
+    PORT = "port"
+    LINK_RATE = "link-rate"
+    PCIE_WIDTH = "pcie-width"
+    PCIE_SPEED = "pcie-speed"
+    GPUS = "gpus"  # how many it shows
+    GPU = "gpu"  # that one is there
+    REMAP_FAILED = "remap-failed"
+    SRAM = "sram"
+    ECC = "ecc"
+    REMAP_PENDING = "remap-pending"
+    RECOVERY_ACTION = "recovery-action"
+    HEAT = "heat"
+    POWER = "power"
+    NVLINKS = "nvlinks"
+    NVLINK_FABRIC = "nvlink-fabric"
+    NVLINK_DOMAIN = "nvlink-domain"
+    KERNEL_LOG = "kernel-log"
+    COUNTERS = "counters"
+    VERSION = "version"
+    PAIRS = "pairs"
+    UPLINK = "uplink"
+    RAIL = "rail"  # one NIC by itself
+    ALONE = "alone"
+    RACK = "rack"  # NVLink between nodes
+    ISLANDS = "islands"
+    LINE_RATE = "line-rate"
+    ANY_PAIR = "any-pair"  # the fabric carries a test at all
+    BENCHMARK = "benchmark"  # across the network
+    ONE_NODE = "one-node"  # a benchmark on one node
+    LOG = "log"  # a job's log named the node
+    RULING = "ruling"  # a stored decision on a fault: only `conditions.left` are still to pass
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def is_reading(self) -> bool:
+        return self.rank < Check.PAIRS.rank
+
+    @property
+    def needs_quiet(self) -> bool:
+        """It shows events, so no single look can pass it."""
+        return self in (Check.COUNTERS, Check.KERNEL_LOG)
+
+
+_RANKS = {check: rank for rank, check in enumerate(Check)}
+
+
+class Grade(str, Enum):
+    PASSED = "passed"
+    UNCLEAR = "unclear"  # it was measured, but that run could not judge the figure
+    UNSEEN = "unseen"  # the reading was not given, the rail not used, or the test had no figure
+    SUSPECT = "suspect"  # there is evidence against it, but no proof
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+class Issue(str, Enum):
+    SLOW = "slow"
+    DEAD = "dead"
+    FLAKY = "flaky"
+    UPLINK = "uplink"
+    ISLANDS = "islands"
+    UNDER_LINE_RATE = "under-line-rate"
+    NAMED_IN_LOG = "named-in-log"
+    PORTS_UNREADABLE = "ports-unreadable"
+    CARD_MISSING = "card-missing"
+    PORT_DOWN = "port-down"
+    PORT_INACTIVE = "port-inactive"
+    LINK_RATE = "link-rate"
+    PCIE_WIDTH = "pcie-width"
+    PCIE_SPEED = "pcie-speed"
+    LINK_FLAPS = "link-flaps"
+    LINK_ERRORS = "link-errors"
+    PCIE_ERRORS = "pcie-errors"
+    GPUS_UNREADABLE = "gpus-unreadable"
+    GPUS_MISSING = "gpus-missing"
+    GPU_MISSING = "gpu-missing"
+    REMAP_FAILED = "remap-failed"
+    SRAM_WORN = "sram-worn"
+    ECC = "ecc"
+    REMAP_PENDING = "remap-pending"
+    RECOVERY_ACTION = "recovery-action"
+    HEAT = "heat"
+    POWER = "power"
+    NVLINKS_DOWN = "nvlinks-down"
+    NO_NVLINK_FABRIC = "no-nvlink-fabric"
+    NO_NVLINK_DOMAIN = "no-nvlink-domain"
+    NVLINK_ERRORS = "nvlink-errors"
+    XID = "xid"
+    # Only of warnings.
+    COUNTER_FULL = "counter-full"
+    READ_HUNG = "read-hung"
+    KERNEL_DIFFERS = "kernel-differs"
+    DRIVER_DIFFERS = "driver-differs"
+    FIRMWARE_DIFFERS = "firmware-differs"
+    # Only of suspects.
+    LOW = "low"  # its own tests were, and nothing else explains them
+    NO_FIGURE = "no-figure"  # all of its tests failed or hung
+    ODDS = "odds"  # the evidence of several nights is adding up
+    STOPPED = "stopped"  # a rank stopped or crashed there, which is no proof of a broken node
+
+
+_STOPPING = (
+    *(Issue.PORTS_UNREADABLE, Issue.CARD_MISSING, Issue.PORT_DOWN, Issue.PORT_INACTIVE),
+    *(Issue.GPUS_MISSING, Issue.GPU_MISSING, Issue.NO_NVLINK_FABRIC),
+)
+_SLOWING = (
+    *(*_STOPPING, Issue.LINK_RATE, Issue.PCIE_WIDTH, Issue.PCIE_SPEED),
+    *(Issue.HEAT, Issue.POWER, Issue.NVLINKS_DOWN),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """The test that a hunt runs. Figures can be compared only if their probes are equal."""
+
+    collective: str | None = None
+    size_bytes: int = 0
+    tool: str = ""  # not known of given logs
+    gpus: int = 0  # on each node
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """How hard a check was, and what its result rests on."""
+
+    # Of a test.
+    probe: Probe | None = None
+    tolerance: float = 0.0  # a smaller loss would not have shown
+    tests: int = 0
+    low: int = 0  # of those tests
+    is_over_runs: bool = False  # they include earlier runs' tests
+    is_proven: bool = False  # well enough to drain the node
+    load: int = 0  # of an uplink: the tests that went through it at once
+    crosses: bool = False  # switches
+    crossing_cost: float = 0.0  # the share that every healthy pair lost by that
+    is_bad_alone: bool | None = None
+    rails: int = 0  # that were tested one by one
+    slow_rails: int = 0
+    cards: tuple[str, ...] = ()  # of the rail that was tested
+    groups: tuple[tuple[str, ...], ...] = ()  # of nodes that passed with each other
+    is_stated: bool = False  # the site file gives the line rate
+    # Of a reading.
+    port: int = 0
+    peers: tuple[int, int] | None = None  # on how many of the nodes a port is active; or GPU counts
+    seconds: float = 0.0  # over which a counter or the kernel log was watched
+    quiet: tuple[str, ...] = ()  # the counters that could have risen, and did not
+    is_full: bool = False  # the counter has stopped at its maximum
+    other_rises: tuple[tuple[str, int], ...] = ()  # of counters that blame nothing
+    is_after_repair: bool = False  # on the operator's word
+    # Of a ruling.
+    left: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    part: Part
+    check: Check
+    grade: Grade = Grade.PASSED
+    issue: Issue | None = None
+    observed: float | None = None
+    expected: float | None = None
+    conditions: Conditions = Conditions()
+    # A name or a value as its source gives it: a counter, an Xid, a cause, a state, a version.
+    detail: str = ""
+    usual: str = ""  # the same, of its peers
+    shifted_to: Part | None = None  # the part to blame, if it is not the one that showed it
+    task: str = ""
+    run: str = ""
+    at: float = 0.0  # by the clock of the job's node
+
+    @property
+    def blamed(self) -> Part:
+        return self.shifted_to or self.part
+
+    @property
+    def has_failed(self) -> bool:
+        return self.grade is Grade.FAILED
+
+    @property
+    def may_slow(self) -> bool:
+        """Whether this failure can make the tests of its node low."""
+        return not self.check.is_reading or self.issue in _SLOWING
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether it can make them fail."""
+        return self.issue in _STOPPING or not (self.check.is_reading or self.observed)
+
+    @property
+    def loss(self) -> float | None:
+        """The share of what was expected that is lacking."""
+        if not self.expected:
+            is_a_dead_test = self.has_failed and not self.check.is_reading and not self.observed
+            return 1.0 if is_a_dead_test and self.check is not Check.LOG else None
+        return 1 - (self.observed or 0.0) / self.expected
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """One observation that holds for many nodes. It keeps a year of a large fleet small."""
+
+    example: Observation
+    packed: str  # the names
+
+    @property
+    def names(self) -> list[str]:
+        return unpack(self.packed)
+
+    def holds(self, name: str) -> bool:
+        return f"\n{name}\n" in f"\n{self.packed}\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Observations:
+    """All that one job, or one run, observed."""
+
+    single: tuple[Observation, ...] = ()  # the failures, and all that bears on a known fault
+    groups: tuple[Group, ...] = ()  # how each node did, and the warnings
+
+    @property
+    def failures(self) -> list[Observation]:
+        return [observation for observation in self.single if observation.has_failed]
+
+    def select(self, *checks: Check, grade: Grade | None = None) -> list[Group]:
+        """The groups of whole parts in those checks."""
+        found = []
+        for group in self.groups:
+            example = group.example
+            if example.check in checks and grade in (None, example.grade):
+                found.append(group)
+        return [group for group in found if not group.example.part.parent]
+
+    def names(self, *checks: Check, grade: Grade | None = None) -> set[str]:
+        return {name for group in self.select(*checks, grade=grade) for name in group.names}
+
+
+def pack(names: Iterable[str]) -> str:
+    """Make one text of them, which loads much faster than a list."""
+    return "\n".join(names)
+
+
+def unpack(names: str) -> list[str]:
+    return names.split("\n") if names else []

@@ -1,0 +1,68 @@
+"""Finding nodes' snapshots among the stored runs."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from nightring.analysis.nights import FleetNight
+from nightring.errors import UserError
+from nightring.hardware import Readings, are_one_machine
+from nightring.model import Check, Grade
+from nightring.runs import snapshots
+from nightring.runs.store import RunStore
+
+_MOST_TRIES = 3  # runs that are opened for a node whose snapshots are missing or damaged
+
+
+def of_run(store: RunStore, nodes: Collection[str]) -> dict[str, Readings]:
+    """The latest of each of these nodes. A damaged file is passed over."""
+    found: dict[str, Readings] = {}
+    run = store.run
+    ended = [(task, a) for task in run.info.tasks for a in run.tried(task) if a.outcome]
+    for task, attempt in sorted(ended, key=lambda entry: entry[1].ended_at or 0):
+        if wanted := set(attempt.hosts).intersection(nodes):
+            with suppress(UserError):
+                found |= snapshots.load(store.path(task, attempt.number), wanted) or {}
+    return found
+
+
+def _read_in(night: FleetNight) -> set[str]:
+    observed = night.observed
+    return observed.names(Check.READ) - observed.names(Check.READ, grade=Grade.UNSEEN)
+
+
+def latest(runs: Path, nights: Sequence[FleetNight], nodes: Collection[str]) -> dict[str, Readings]:
+    """Under each of these names, in nights that are oldest first."""
+    found: dict[str, Readings] = {}
+    left, tries = set(nodes), Counter[str]()
+    for night in reversed(nights):
+        if not left:
+            break
+        if wanted := _read_in(night) & left:
+            with suppress(UserError):  # the history says which runs are damaged
+                found |= of_run(RunStore(runs / night.run), wanted)
+            tries.update(wanted)
+            left = {node for node in left if node not in found and tries[node] < _MOST_TRIES}
+    return found
+
+
+def of_same_machines(
+    runs: Path, nights: Sequence[FleetNight], tonight: Mapping[str, Readings]
+) -> dict[str, Readings]:
+    """For each of tonight's nodes, the latest snapshots of its machine, whatever its name was."""
+    by_name = latest(runs, nights, tonight)
+    is_same = {name: are_one_machine(old.ids, tonight[name].ids) for name, old in by_name.items()}
+    found = {name: old for name, old in by_name.items() if is_same[name] is not False}
+    strangers = [node for name, node in tonight.items() if node.ids and not is_same.get(name)]
+    if not strangers:
+        return found
+    everyone = set[str]().union(*map(_read_in, nights))
+    others = latest(runs, nights, everyone - tonight.keys()) | by_name
+    candidates = sorted(others.values(), key=lambda old: old.latest.at)
+    holder = {hardware: old for old in candidates for hardware in old.ids}
+    for node in strangers:
+        olds = (holder[hardware] for hardware in node.ids if hardware in holder)
+        if same := next((old for old in olds if are_one_machine(old.ids, node.ids)), None):
+            found[node.node] = same
+    return found

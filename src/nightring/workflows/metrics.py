@@ -1,0 +1,41 @@
+"""Keeping the files of the site's `textfile_dir` true."""
+
+from itertools import islice
+from pathlib import Path
+
+from nightring import files
+from nightring.analysis.review import Review
+from nightring.analysis.view import news
+from nightring.model import FleetState
+from nightring.runs.catalogue import alike, is_superseded, schedule_folders
+from nightring.runs.store import RunStore
+from nightring.suites.site import Site
+from nightring.workflows.notices import LOOK_BACK
+
+
+def export(store: RunStore, site: Site, review: Review) -> None:
+    """A run picked by hand from a suite does not replace the word on other tasks that are bad."""
+    from nightring.analysis.report.metrics import metrics
+
+    info = store.run.info
+    if not site.textfile_dir or (info.is_local and schedule_folders(store.folder.parent)):
+        return
+    earlier = (other.run for other in islice(alike(store, earlier=True), LOOK_BACK))
+    is_by_hand = review.verdict != "failed" and not info.scheduled
+    if not (is_by_hand and news.leaves_bad_tasks(store.run, earlier)) and not is_superseded(store):
+        name = f"nightring-{files.slug(info.site)}-{files.slug(info.suite)}.prom"
+        files.publish(Path(site.textfile_dir, name), metrics(review))
+    if not info.is_local:
+        renew_faults(site, info.site, review.fleet)
+
+
+def renew_faults(site: Site, name: str, fleet: FleetState) -> None:
+    """Each suite's file lists the open faults of the site with that name, whoever found them."""
+    from nightring.analysis.report.metrics import with_faults
+
+    if not site.textfile_dir:
+        return
+    for path in Path(site.textfile_dir).glob(f"nightring-{files.slug(name)}-*.prom"):
+        old = path.read_bytes()
+        if (new := with_faults(old, name, fleet)) != old:
+            files.publish(path, new)
