@@ -8,7 +8,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.suite }} failed on {{ $labels.site }}: read runs/latest/report.pdf"
-      # One alert for each fault, until its part passes or is drained. A hunt's file is not renewed each night.
+      # One alert for each fault, until its part passes or is drained.
       - alert: NightringOpenFault
         expr: max by (site, kind, node, device, switch) (nightring_fault{suite="nightly", in_service="true"}) == 1
         labels: { severity: critical }
@@ -23,7 +23,7 @@ groups:
         expr: max by (site, suite) (nightring_run_verdict{verdict="incomplete"}) == 1
         labels: { severity: warning }
         annotations:
-          summary: "Part of {{ $labels.suite }} did not run on {{ $labels.site }}"
+          summary: "{{ $labels.suite }} has no full answer on {{ $labels.site }}: run `nightring status`"
       # A day, and the suite's deadline of 12 hours.
       - alert: NightringMissedANight
         expr: time() - max by (site) (nightring_last_run_timestamp_seconds{suite="nightly"}) > 36 * 3600
