@@ -1,7 +1,7 @@
 """A run with all that is said of it: its results, and its figures against their history."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -159,8 +159,10 @@ class Review(Results):
         network: Network,
         ledger: Ledger,
         fleet: FleetState,
+        options: Sequence[str],  # by which a command finds this run's site file and folder
     ) -> None:
         super().__init__(tonight.run, run, hunts)
+        self.options = options
         self.tonight, self.history, self.previous = tonight, history, previous
         self.ledger, self.fleet = ledger, fleet
         self.now = self.info.ended_at or time.time()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from glob import escape, glob
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -85,6 +86,20 @@ def named_runs(site_file: Path | None = None) -> Path | None:
 def runs_folder(site_file: Path | None = None) -> Path:
     """Where runs are stored, if the caller names no folder."""
     return named_runs(site_file) or Path("runs")
+
+
+def options_for(runs: Path, site_file: Path | None) -> list[str]:
+    """What a command that is typed here needs, to use that site file and those runs."""
+    options = []
+    usual = find_site(None)
+    if site_file and not os.path.exists(site_file):
+        site_file = None
+    if site_file and not (usual and usual.resolve() == site_file.resolve()):
+        options += ["--site", str(site_file.absolute())]
+    with suppress(UserError):
+        if runs_folder(site_file).resolve() == runs.resolve():
+            return options
+    return [*options, "--runs", str(runs.absolute())]
 
 
 def load_site(path: Path | None = None) -> Site:

@@ -18,7 +18,7 @@ def key_of(record: Observation) -> Key:
     """Two failures with one key are one record."""
     part, conditions = record.part, record.conditions
     name = record.detail if record.check in _NAMED else ""
-    device = () if record.check in (Check.PAIRS, Check.UPLINK) else (part.address or part.name,)
+    device = () if record.check.is_of_the_whole else (part.address or part.name,)
     cards = conditions.cards if len(conditions.cards) > 1 else ()
     return record.check, name, place_of(part), *device, *cards
 

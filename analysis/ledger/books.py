@@ -12,8 +12,6 @@ from nightring.analysis.ledger.settling import Settling
 from nightring.analysis.nights import FleetNight
 from nightring.model import Check, Ending, Fault, Grade, Observation, Waiver
 
-_OF_THE_WHOLE = (Check.PAIRS, Check.UPLINK)
-
 
 class Books:
     def __init__(self, nights: Sequence[FleetNight], given: Iterable[Waiver]) -> None:
@@ -133,7 +131,7 @@ def _is_its_own(account: Account, failure: Observation) -> bool:
 def _keeps(account: Account, failure: Observation) -> bool:
     """Whether a fault keeps a record that tonight's judge, who saw less, put on another part."""
     record, part = account.records[key_of(failure)], account.fault.part
-    if failure.check in _OF_THE_WHOLE:
+    if failure.check.is_of_the_whole:
         # If the rails were not tested, assume that the device named earlier is still the cause.
         is_vague = not (failure.blamed.device or failure.conditions.rails)
         is_vague &= not failure.conditions.is_bad_alone
@@ -148,7 +146,7 @@ def _keeps(account: Account, failure: Observation) -> bool:
 def _only_learns_its_device(account: Account, failure: Observation) -> bool:
     """A slow node's fault stays the same fault when its device becomes known."""
     is_slow_whole = not account.fault.part.device and len(account.records) == 1
-    return is_slow_whole and failure.check in _OF_THE_WHOLE and _gives_up(account, failure)
+    return is_slow_whole and failure.check.is_of_the_whole and _gives_up(account, failure)
 
 
 def _gives_up(account: Account, failure: Observation) -> bool:
@@ -156,7 +154,7 @@ def _gives_up(account: Account, failure: Observation) -> bool:
     record = account.records[key_of(failure)]
     if record.run == failure.run and record.task == failure.task:
         return False  # one hunt has named both
-    if failure.check not in _OF_THE_WHOLE:
+    if not failure.check.is_of_the_whole:
         return True
     if account.fault.part.device:
         return False  # two devices can slow one node

@@ -53,8 +53,10 @@ def why_not_healthy(ledger: Ledger, night: FleetNight, name: str) -> LeftAlone |
         return LeftAlone.NOT_YET_QUIET if only_waits else LeftAlone.STILL_FAULTY
     own = [found for found in night.observed.single if found.part.whole.name == name]
     pairs = [found for found in own if found.check is Check.PAIRS and not found.part.parent]
-    # A fault of the whole fabric is no reason to keep one node out.
-    passed = [f for f in pairs if f.grade is Grade.PASSED or f.issue is Issue.UNDER_LINE_RATE]
+    passed = [found for found in pairs if found.grade is Grade.PASSED]
+    if len(night.observed.names(Check.PAIRS) - night.out_of_service.keys()) >= 2:
+        # If nodes in service were as slow, the fabric is at fault. That keeps no node out.
+        passed = [f for f in pairs if f in passed or f.issue is Issue.UNDER_LINE_RATE]
     is_clean = passed == pairs and not any(found.conditions.low for found in pairs)
     has_enough = sum(found.conditions.tests for found in pairs) >= _CLEARING_TESTS
     is_doubted = any(found.grade is Grade.SUSPECT for found in own)

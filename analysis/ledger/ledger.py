@@ -52,6 +52,18 @@ class Ledger:
         self._books.add(FleetNight("", self.now, self.nights[-1].site, roll=roll))
         self.faults = [account.as_open(self.now) for account in self._books.open]
 
+    def closed_between(self, after: str | None, run: str) -> list[Fault]:
+        """The faults that `run` closed, and those that the runs since `after` closed for good."""
+        runs = [night.run for night in self.nights]
+        between = runs[runs.index(after) + 1 : runs.index(run)] if after in runs else []
+        again = {_subject(fault) for fault in self.faults}
+        found = []
+        for fault in self.closed:
+            has_stayed_closed = fault.closed_run in between and _subject(fault) not in again
+            if has_stayed_closed or fault.closed_run == run:
+                found.append(fault)
+        return found
+
     def faulty_nodes(self, waived_too: bool = False) -> set[str]:
         counted = (fault for fault in self.faults if waived_too or not fault.is_waived)
         return {fault.part.node for fault in counted if fault.part.node}
@@ -169,6 +181,10 @@ class Ledger:
             tuple(dict.fromkeys(fault.part.whole.name for fault in uplinks)),
             tuple((probe, median(figures)) for probe, figures in levels.items()),
         )
+
+
+def _subject(fault: Fault) -> tuple[str, str | None, str]:
+    return fault.part.whole.name, fault.part.device, fault.topic
 
 
 class _Paired:

@@ -9,7 +9,6 @@ from nightring.analysis.ledger.account import Account, Key, key_of
 from nightring.analysis.ledger.identity import Sightings, is_same, place_of
 from nightring.model import Check, Ending, Fault, Grade, Issue, Observation
 
-_OF_THE_WHOLE = (Check.PAIRS, Check.UPLINK)  # tests that one bad device slows for all of them
 _OF_ALL_PAIRS = (Check.LINE_RATE, Check.ANY_PAIR)
 _ENOUGH_NODES = 8  # that pass, to show that the fabric is repaired however large it is
 _ALIKE = 0.1  # two losses that differ by less may be one
@@ -58,10 +57,10 @@ class Settling:
             return self._ending_of_fabric(account, record, own)
         if self._passes(account, key, record, own):
             return self._how_it_ends(account, record)
+        if not own and any(found.has_failed for found in others):
+            return Ending.GONE
         if any(self._is_met(record, found) for found in others if self._counts(record, found)):
             return Ending.REPLACED
-        if others and not own and any(found.has_failed for found in others):
-            return Ending.GONE
         return Ending.WITHDRAWN if self._are_islands_explained(record) else None
 
     def _has_failed_again(self, record: Observation, here: Collection[Observation]) -> bool:
@@ -90,11 +89,7 @@ class Settling:
         tried = [found for found in own if self._counts(record, found)]
         passes = [found for found in tried if self._is_met(record, found)]
         if record.check.needs_quiet:
-            if any(found.conditions.is_after_repair for found in passes):
-                return True
-            account.progress[key] += max((found.conditions.seconds for found in passes), default=0)
-            has_waited = any(found.at - record.at >= closing.QUIET_S for found in passes)
-            return has_waited and account.progress[key] >= closing.QUIET_S
+            return _has_been_quiet(account, key, record, passes)
         if any(found.conditions.low for found in tried):
             account.progress.pop(key, None)
             return False
@@ -145,7 +140,7 @@ class Settling:
     @cached_property
     def _slowed(self) -> set[str]:
         """The nodes that tonight's failures of nodes and switches account for."""
-        failures = (failure for failure in self.failures if failure.check in _OF_THE_WHOLE)
+        failures = (failure for failure in self.failures if failure.check.is_of_the_whole)
         return {node for failure in failures for node in failure.part.nodes}
 
     def _are_islands_explained(self, record: Observation) -> bool:
@@ -158,17 +153,17 @@ class Settling:
         """A device slows the tests of its whole node or switch. Those records end with its own."""
         if not account.fault.part.device:
             return
-        symptom = next((k for k, r in account.records.items() if r.check in _OF_THE_WHOLE), None)
+        symptom = next((k for k, r in account.records.items() if r.check.is_of_the_whole), None)
         rails = [key for key, record in account.records.items() if record.check is Check.RAIL]
         if symptom is None:
-            passed = (e for r, e in account.ended.values() if r.check in _OF_THE_WHOLE)
+            passed = (e for r, e in account.ended.values() if r.check.is_of_the_whole)
             if ending := next(passed, None):
                 for key in rails:
                     account.end(key, ending)
             return
         device = account.fault.part
         here = self.tonight.at.get(place_of(device), ())
-        failed = [found for found in here if found.has_failed and found.check in _OF_THE_WHOLE]
+        failed = [found for found in here if found.has_failed and found.check.is_of_the_whole]
         if not failed or any(is_same(found.blamed, device) for found in failed):
             return
         # The whole is slow tonight, and the blame is on something else.
@@ -178,6 +173,17 @@ class Settling:
         if len(account.records) == 1:
             endings = [ending for _, ending in account.ended.values()]
             account.end(symptom, endings[-1] if endings else Ending.WITHDRAWN)
+
+
+def _has_been_quiet(
+    account: Account, key: Key, record: Observation, passes: Sequence[Observation]
+) -> bool:
+    """Only the time over which it was watched counts. The operator's word cuts the wait short."""
+    if any(found.conditions.is_after_repair for found in passes):
+        return True
+    account.progress[key] += max((found.conditions.seconds for found in passes), default=0)
+    has_waited = any(found.at - record.at >= closing.QUIET_S for found in passes)
+    return has_waited and account.progress[key] >= closing.QUIET_S
 
 
 def _is_now_like_the_others(

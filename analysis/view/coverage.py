@@ -11,7 +11,7 @@ from nightring.wording import hosts, listing
 
 _WHY = {
     Untested.NO_FIGURE: "their tests gave no figure",
-    Untested.LOST: "down or not responding",
+    Untested.LOST: "down, not responding, or drained by Slurm",
     Untested.DRAINED: "drained",
     Untested.ASLEEP: "asleep",
     Untested.RESERVED: "reserved",
@@ -46,10 +46,16 @@ def covered(fleet: FleetState) -> str:
     if not fleet.counted:
         return "No node is in service, so nothing is covered."
     share = f"{fleet.covered:,} of {count(fleet.counted, 'node')} ({int(100 * fleet.share)}%)"
-    text = f"{share} were tested in the last {TESTED_DAYS} days, or read in the last day"
+    evidence = f"a test in the last {TESTED_DAYS} days, or a reading in the last day"
+    text = f"{share} are covered by {evidence}."
     if not is_too_little(fleet):
-        return f"{text}."
-    return f"Only {text}. It takes {fleet.min_coverage:.0%} to pass."
+        return text
+    text = f"Only {text}"
+    if lost(fleet) or fleet.unanswered:
+        text += " A node that Slurm has lost, or whose tests were bad, does not count as covered."
+    if fleet.min_coverage:
+        text += f" It takes {fleet.min_coverage:.0%} to pass."
+    return text
 
 
 def uncovered(fleet: FleetState) -> list[str]:

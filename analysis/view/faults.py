@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
-from nightring.analysis.ledger.closing import FLAKY_TESTS, QUIET_DAYS, bar
+from nightring.analysis.ledger.closing import FLAKY_TESTS, QUIET_DAYS, QUIET_S, bar
 from nightring.analysis.view import issues, tests
 from nightring.model import Check, Ending, Fault, FleetState, Group, Issue, Kind, Observation, Part
 from nightring.units import DAY, count, format_date, format_figure
@@ -188,9 +188,12 @@ def closed_text(fault: Fault) -> str:
 def closing(fault: Fault) -> str:
     """The news that it has closed."""
     assert fault.ending
-    is_quiet = all(record.check.needs_quiet for record in fault.records)
+    repair = "passed the test that it had failed"
+    if all(record.check.needs_quiet for record in fault.records):
+        has_waited = (fault.closed_at or 0) - fault.last_at >= QUIET_S - DAY
+        repair = "has quiet counters" if has_waited else "was repaired, by the operator's word"
     what = {
-        Ending.REPAIRED: "has quiet counters" if is_quiet else "passed the test that it had failed",
+        Ending.REPAIRED: repair,
         Ending.REPLACED: "is other hardware now, which passed",
         Ending.GONE: "has left the cluster, unrepaired",
         Ending.WITHDRAWN: "is no longer the part to blame",
@@ -229,14 +232,17 @@ def suspicion(group: Group, nodes: Collection[str] = ()) -> str:
 
 
 def tally(fleet: FleetState) -> str:
-    parts = [count(len(fleet.open), "open fault") if fleet.open else "No open fault"]
+    text = count(len(fleet.open), "open fault") if fleet.open else "No open fault"
+    of_them = []
     if out := sum(not fault.in_service for fault in fleet.open):
-        parts.append(f"{out:,} out of service")
+        of_them.append(f"{out:,} out of service")
     if elsewhere := sum(f.in_service and not f.in_partition for f in fleet.open):
-        parts.append(f"{elsewhere:,} in other partitions")
+        of_them.append(f"{elsewhere:,} in other partitions")
+    if of_them:
+        text += f" ({', '.join(of_them)})"
     if accepted := len(fleet.faults) - len(fleet.open):
-        parts.append(f"{accepted:,} accepted")
-    return ", ".join(parts)
+        text += f", {accepted:,} accepted"
+    return text
 
 
 def at_fault(found: Sequence[Fault]) -> str:

@@ -146,7 +146,11 @@ ISSUES = {
     Issue.HEAT: About("gpu", "is throttled for heat", _COOLING, _QUERY, "µs"),
     Issue.POWER: About("gpu", "is throttled by its hardware", _COOLING, _QUERY, "µs"),
     Issue.NVLINKS_DOWN: About(
-        "gpu", "has {observed} NVLinks up, and its peers {expected}", _FABRIC, _QUERY, "links"
+        "gpu",
+        "has {observed} of its NVLinks up, and its peers {expected}",
+        _FABRIC,
+        _QUERY,
+        "links",
     ),
     Issue.NO_NVLINK_FABRIC: About(
         "gpu", "has not joined its NVLink fabric ({detail})", _FABRIC, _QUERY

@@ -96,10 +96,13 @@ def of_gaps(fleet: FleetState, done: Service, is_whole: bool, run: str = "") -> 
     if lost := coverage.lost(fleet):
         text = f"Slurm has lost {count(len(lost), 'node')}: {hosts(lost, 150)}."
         yield Item(text, "See why with `sinfo -R`.", "open")
-    if fleet.min_coverage and coverage.is_too_little(fleet):
-        others = hosts(coverage.uncovered(fleet), 150)
-        step = "Test them once they are free, with `nightring hunt`." if others else ""
-        text = coverage.covered(fleet) + (f" Not covered: {others}." if others else "")
+    if coverage.is_too_little(fleet):
+        uncovered = coverage.uncovered(fleet)
+        text = coverage.covered(fleet)
+        if uncovered:
+            text += f" Not covered: {hosts(uncovered, 150)}."
+        can_be_tested = set(uncovered) - unanswered - set(lost)
+        step = "Test them once they are free, with `nightring hunt`." if can_be_tested else ""
         yield Item(text, step, "inconclusive")
 
 
@@ -131,7 +134,8 @@ def _sign(fault: Fault, is_failing: bool) -> str:
 def _of_fault(review: Review, fault: Fault) -> Item:
     before = (review.previous and review.previous.run.fleet) or FleetState()
     old = next((other for other in before.faults if other.id == fault.id), None)
-    is_back = fault.in_service and old is not None and not old.in_service
+    was_out = old is not None and not old.in_service and old.part.node == fault.part.node
+    is_back = was_out and fault.in_service
     novelty = "known"
     if fault.first_run == review.name:
         novelty = "NEW"
@@ -144,13 +148,12 @@ def _of_fault(review: Review, fault: Fault) -> Item:
     if fault.is_waived:
         return Item(faults.waived(fault), "", sign, fault, is_known=True, novelty="known")
     hunted = {result.task.name for result in review.hunts if result.report}
-    tasks = (r.task for r in fault.records if r.run == review.name and r.task in hunted)
     return Item(
         " ".join(filter(None, [faults.text(fault), *_history(review, fault, novelty, is_back)])),
         faults.advice_and_closing(fault),
         sign,
         fault,
-        tasks=tuple(dict.fromkeys(tasks)),
+        tasks=tuple(task for task in fault.found_by(review.name) if task in hunted),
         is_new=is_news and (review.previous is not None or review.info.has_survey),
         is_known=not is_news,
         novelty=novelty,

@@ -70,9 +70,11 @@ def leaves_bad_tasks(now: Run, earlier: Iterable[Run]) -> bool:
 
 
 def follows_bad_fleet(review: Review) -> bool:
-    """Whether a fault or a survey failed the previous run, and this run answers for that too."""
+    """Whether the previous run did not pass, and this run answers for the whole fleet."""
     previous = review.previous
-    return bool(review.info.has_survey and previous and previous.verdict == "failed")
+    if not (review.info.has_survey and previous):
+        return False
+    return previous.verdict != "passed" and not was_called_off(previous.run)
 
 
 def is_a_recovery(review: Review, have_tasks_recovered: bool, earlier: Iterable[Run]) -> bool:

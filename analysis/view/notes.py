@@ -134,7 +134,7 @@ def _of_hunts(review: Review) -> Iterator[str]:
     others = (r for r in review.hunts if not (r.task.is_survey or r.task.waits_for))
     reports = [(r.state, r.report) for r in others if r.report and not r.task.is_on_each_node]
     for state, report in sorted(reports, key=lambda entry: -len(entry[1].hosts))[:3]:
-        if state == "passed" and not report.nodes:
+        if state == "passed" and not (report.nodes or review.at_fault):
             yield f"The hunt ran {hunts.summary(report)} No node or switch stands out."
         elif review.info.kind == "hunt":
             yield f"The hunt ran {hunts.summary(report)}"

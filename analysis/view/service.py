@@ -1,7 +1,7 @@
 """What was done with nodes in Slurm, and the commands for what is still to do."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from nightring import hostlist, node_commands
 from nightring.analysis.ledger.closing import QUIET_DAYS
@@ -61,24 +61,30 @@ def _quoted(names: Iterable[str]) -> str:
     return shlex.quote(hostlist.compress(names))
 
 
-def commands(fleet: FleetState, service: Service, run: str) -> Iterator[tuple[str, str]]:
-    """Each command after what it is for. They work in this order, and with any of them left out."""
+def commands(
+    fleet: FleetState, service: Service, run: str, options: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Each command after what it is for. They work in this order, and with any of them left out.
+
+    `options` lead nightring to the books that hold these faults.
+    """
+    hunt = shlex.join(["nightring", "hunt", *options])
     own = [f for f in fleet.open if f.in_partition and command_word(f.part.node or "", "")]
     if working := {fault.part.whole.name for fault in own if fault.in_service}:
         yield "To avoid, give sbatch", f"--exclude={_quoted(working)}"
         yield "To drain", shlex.join(node_commands.drain(working, run))
     if own:
-        yield "After the repair", _recheck(own)
+        yield "After the repair", f"{hunt} {_recheck(own)}"
     if any(not fault.part.node and fault.in_partition for fault in fleet.open):
-        yield "After the repair of a switch or the fabric", "nightring hunt"
+        yield "After the repair of a switch or the fabric", hunt
     ready, untested = waiting(fleet, service)
     if ready:
         yield "To resume", shlex.join(node_commands.resume(ready))
     if untested:
-        yield "To test and return", f"nightring hunt --recheck --resume --nodes {_quoted(untested)}"
+        yield "To test and return", f"{hunt} --recheck --resume --nodes {_quoted(untested)}"
 
 
 def _recheck(faults: list[Fault]) -> str:
     word = " --repaired" if any(fault.needs_quiet for fault in faults) else ""
     nodes = _quoted(fault.part.whole.name for fault in faults)
-    return f"nightring hunt --recheck --resume{word} --nodes {nodes}"
+    return f"--recheck --resume{word} --nodes {nodes}"

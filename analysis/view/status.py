@@ -1,5 +1,6 @@
 """What is said of a run or of the fleet. The terminal, JSON, notices and page 1 all draw this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -62,13 +63,15 @@ def of_run(review: Review) -> Status:
         tuple(filter(None, under)),
         _caveat(review),
         criteria,
-        tuple(service.commands(fleet, done, info.id)) if has_commands else (),
+        tuple(service.commands(fleet, done, info.id, review.options)) if has_commands else (),
         tuple(notes.news(review)),
         tuple(clip(note, 400) for note in notes.notes(review)),
     )
 
 
-def of_fleet(fleet: FleetState, site: str, now: float, latest: str) -> Status:
+def of_fleet(
+    fleet: FleetState, site: str, now: float, latest: str, options: Sequence[str]
+) -> Status:
     """As it stands between runs. Its banner is the site's name, and `latest` is its last run."""
     tested = f"{coverage.tested(fleet)} in the last {TESTED_DAYS} days"
     return Status(
@@ -78,7 +81,7 @@ def of_fleet(fleet: FleetState, site: str, now: float, latest: str) -> Status:
         f"{faults.tally(fleet).lower()}; {tested}",
         fleet,
         items.of_fleet(fleet, now),
-        commands=tuple(service.commands(fleet, Service(), latest)),
+        commands=tuple(service.commands(fleet, Service(), latest, options)),
         notes=tuple(f"- Warning: {faults.warning(group)}" for group in fleet.warnings),
     )
 

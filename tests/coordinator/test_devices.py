@@ -302,7 +302,7 @@ def test_unlike_versions_are_warnings_until_the_node_is_read_again(world):
         ({"remap_pending": True}, "waits for a reset"),
         ({"remap_failed": True}, "failed to remap"),
         ({"recovery_action": "Reset"}, "recovery action"),
-        ({"links_up": 17}, "17 NVLinks up, and its peers 18"),
+        ({"links_up": 17}, "17 of its NVLinks up, and its peers 18"),
         ({"fabric_state": "In Progress"}, "has not joined"),
     ],
 )

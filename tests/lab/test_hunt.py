@@ -50,7 +50,7 @@ def test_a_link_that_is_a_fifth_slower_is_named_and_an_ordinary_user_cannot_drai
     assert (fault["kind"], where(done)) == ("slow", ["network"])
     assert fault["loss"] == pytest.approx(0.2, abs=0.04)
     assert "scontrol update NodeName=worker-5 State=DRAIN" in done.stderr
-    assert "No node was drained, because Slurm refused" in done.stderr
+    assert "Not drained: worker-5, because Slurm refused" in done.stderr
     assert lab.drained() == {}
     assert Path(done.json["report"]).read_bytes().startswith(b"%PDF")
 

@@ -17,7 +17,7 @@ from nightring.workflows.report import load_status
 def _as_data(reports: Sequence[HuntReport], items: Sequence[Item]) -> dict[str, object]:
     """`items` are those of its own tests. Of several types of GPU, the first gives the figures."""
     first = reports[0] if reports else HuntReport({})
-    blamed = [item.fault.part for item in items if item.fault]
+    blamed = [item.fault.part for item in items if item.fault and not item.is_of_tasks]
     return {
         "nodes": list(dict.fromkeys(part.node for part in blamed if part.node)),
         "switches": list(dict.fromkeys(part.switch for part in blamed if part.switch)),
@@ -48,7 +48,8 @@ def print_and_exit(store: RunStore, as_json: bool) -> NoReturn:
             "resumed": run.service.resumed,
             "left_alone": {node: why.value for node, why in run.service.left_alone.items()},
         }
-        found = _as_data(list(store.hunt_reports().values()), [i for i in status.items if i.tasks])
+        items = [item for item in status.items if item.tasks]
+        found = _as_data(list(store.hunt_reports().values()), items)
         print_json(found | stored | data.of_run(status.fleet, store.folder.name))
     sys.exit(EXIT_STATUS[status.verdict])
 

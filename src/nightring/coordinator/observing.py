@@ -55,7 +55,10 @@ class Observing:
         # A run that is resumed late must not compare its snapshots with newer ones.
         names = [night.run for night in nights]
         nights = nights[: names.index(self.store.folder.name) + 1]
-        earlier = readings.of_same_machines(self.store.folder.parent, nights, tonight)
+        runs = self.store.folder.parent
+        earlier = readings.of_same_machines(runs, nights, tonight)
+        with_xids = {name: old for name, old in earlier.items() if tonight[name].latest.xids}
+        earlier |= readings.with_last_logs(runs, nights, with_xids)
         serviced = {node.name for node in info.cluster.nodes if not node.in_service}
         for night in nights:
             out = (node for node in night.out_of_service if node in earlier)
@@ -105,8 +108,7 @@ class Observing:
         if report is None:
             return observed, verdicts.of_hunt(None, None, [], "", trouble)
         faults = self._ledger(observed).faults
-        mine = self.store.folder.name, task.name
-        shown = [f for f in faults if any((r.run, r.task) == mine for r in f.records)]
+        shown = [fault for fault in faults if task.name in fault.found_by(self.store.folder.name)]
         left_open = unexplained(report, faults, is_batch=bool(task.hunt and task.hunt.batch_of))
         reason = hunts.reason(report, left_open, shown)
         unwaived = [fault for fault in shown if not fault.is_waived]

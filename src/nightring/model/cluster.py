@@ -90,6 +90,7 @@ class Roll:
     nodes: str  # of every partition
     partition: str  # the run's own nodes, with those that the site leaves out
     switches: str = ""
+    excluded: str = ""  # of the partition, by the site's `exclude`
 
 
 @dataclass(frozen=True)

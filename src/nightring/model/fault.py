@@ -75,6 +75,11 @@ class Fault:
     def needs_quiet(self) -> bool:
         return any(record.check.needs_quiet for record in self.records)
 
+    def found_by(self, run: str) -> list[str]:
+        """The tasks of that run whose tests or readings showed it. A job's log is neither."""
+        own = (r for r in self.records if r.run == run and r.check is not Check.LOG)
+        return list(dict.fromkeys(record.task for record in own))
+
     @property
     def fails_the_night(self) -> bool:
         return self.in_service and self.in_partition and not self.is_waived

@@ -53,6 +53,11 @@ class Check(str, Enum):
         return self.rank < Check.PAIRS.rank
 
     @property
+    def is_of_the_whole(self) -> bool:
+        """It tests all devices of a node or a switch at once, so one bad device slows it."""
+        return self in (Check.PAIRS, Check.UPLINK)
+
+    @property
     def needs_quiet(self) -> bool:
         """It shows events, so no single look can pass it."""
         return self in (Check.COUNTERS, Check.KERNEL_LOG)

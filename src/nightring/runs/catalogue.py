@@ -171,11 +171,14 @@ def _others(store: RunStore, earlier: bool) -> list[Path]:
 
 
 def alike(store: RunStore, earlier: bool) -> Iterator[RunStore]:
-    """The finished runs of the same kind, suite and site, before or after this one."""
+    """The finished runs of the same kind, suite, site and partition, before or after this one."""
+
+    def sort_of(info: RunInfo) -> tuple[object, ...]:
+        return info.kind, info.is_local, info.cluster and info.cluster.partition
+
     mine = store.run.info
     for other in _readable(_others(store, earlier), mine.suite, mine.site):
-        info = other.run.info
-        if (info.kind, info.is_local) == (mine.kind, mine.is_local) and other.run.finished:
+        if sort_of(other.run.info) == sort_of(mine) and other.run.finished:
             yield other
 
 

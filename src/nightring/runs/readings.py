@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from nightring.analysis.nights import FleetNight
@@ -45,6 +46,26 @@ def latest(runs: Path, nights: Sequence[FleetNight], nodes: Collection[str]) -> 
             tries.update(wanted)
             left = {node for node in left if node not in found and tries[node] < _MOST_TRIES}
     return found
+
+
+def with_last_logs(
+    runs: Path, nights: Sequence[FleetNight], earlier: Mapping[str, Readings]
+) -> dict[str, Readings]:
+    """Where a snapshot lacks the kernel log, give it the last one that was read since that boot."""
+    found = dict(earlier)
+    for name, read in earlier.items():
+        if read.latest.xids is not None:
+            continue
+        readable = [night for night in nights if not _lacks_log(night, read.node)]
+        older = latest(runs, readable, [read.node]).get(read.node)
+        if older and older.latest.boot_id == read.latest.boot_id:
+            found[name] = replace(read, latest=replace(read.latest, xids=older.latest.xids))
+    return found
+
+
+def _lacks_log(night: FleetNight, node: str) -> bool:
+    unseen = night.observed.select(Check.KERNEL_LOG, grade=Grade.UNSEEN)
+    return any(group.holds(node) for group in unseen)
 
 
 def of_same_machines(

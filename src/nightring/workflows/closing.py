@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
 
 from nightring.analysis import verdicts
 from nightring.analysis.ledger.evidence import tested_in
@@ -14,11 +16,13 @@ from nightring.analysis.nights import Night
 from nightring.analysis.review import Results, Review
 from nightring.analysis.view import acceptance
 from nightring.errors import UserError
-from nightring.model import Check, FleetState, Grade, Node, RunInfo, unpack
+from nightring.model import Check, Fault, FleetState, Grade, Node, RunInfo, unpack
 from nightring.runs import catalogue, digest
 from nightring.runs.history import ledger_of, load_history
 from nightring.runs.store import RunStore
+from nightring.suites.load import options_for
 from nightring.workflows import fleet, service
+from nightring.workflows.notices import LOOK_BACK
 
 
 def close(store: RunStore) -> Review:
@@ -26,13 +30,11 @@ def close(store: RunStore) -> Review:
     run, info = store.run, store.run.info
     listed = fleet.ask_slurm(_names(info), store.site) if not info.is_local else []
     if listed and info.cluster:
-        store.save_roll(fleet.roll_of(listed, info.cluster.partition, info.cluster.switches))
+        store.save_roll(fleet.roll_of(listed, info.cluster, store.site))
     digest.save(store)
-    tonight, history, previous = (
-        digest.load(store.folder, store),
-        load_history(store),
-        _previous(store),
-    )
+    tonight = digest.load(store.folder, store)
+    history = load_history(store)
+    previous = _previous(store)
     ledger = ledger_of(history, tonight, time.time())
     if info.orders.drain or info.orders.recheck:
         service.carry_out(store, ledger)
@@ -40,7 +42,7 @@ def close(store: RunStore) -> Review:
     slurm = _stored_nodes(store, ledger) | {entry.node.name: entry.node for entry in listed}
     state = _state(store, ledger, tonight, previous, slurm)
     hunts, network = store.hunt_reports(), store.site.network
-    review = Review(run, hunts, tonight, history, previous, network, ledger, state)
+    review = Review(run, hunts, tonight, history, previous, network, ledger, state, _options(store))
     criteria = [c.result for c in acceptance.criteria(review)] if info.is_acceptance else []
     verdict = verdicts.at_close(run, tonight.run, state, criteria)
     review.fleet = replace(state, verdict=verdict)
@@ -50,17 +52,16 @@ def close(store: RunStore) -> Review:
 
 def load_review(store: RunStore) -> Review:
     """As the run closed. One that is open, or stored no state, is shown as far as it is."""
-    tonight, history, previous = (
-        digest.load(store.folder, store),
-        load_history(store),
-        _previous(store),
-    )
+    tonight = digest.load(store.folder, store)
+    history = load_history(store)
+    previous = _previous(store)
     ledger = ledger_of(history, tonight, store.run.info.ended_at or time.time(), is_live=False)
-    state = store.run.fleet or _state(
-        store, ledger, tonight, previous, _stored_nodes(store, ledger)
-    )
+    state = store.run.fleet
+    if state is None:
+        state = _state(store, ledger, tonight, previous, _stored_nodes(store, ledger))
     hunts, network = store.hunt_reports(), store.site.network
-    return Review(store.run, hunts, tonight, history, previous, network, ledger, state)
+    options = _options(store)
+    return Review(store.run, hunts, tonight, history, previous, network, ledger, state, options)
 
 
 def load_fleet_state(store: RunStore) -> FleetState:
@@ -71,8 +72,18 @@ def _names(info: RunInfo) -> list[str]:
     return [node.name for node in info.cluster.nodes] if info.cluster else []
 
 
+def _options(store: RunStore) -> list[str]:
+    site_file = store.run.info.site_file
+    return options_for(store.folder.parent, Path(site_file) if site_file else None)
+
+
 def _previous(store: RunStore) -> Results | None:
-    for other in catalogue.alike(store, earlier=True):
+    """A run with a survey follows the last one that had a survey, whatever ran in between."""
+    others = catalogue.alike(store, earlier=True)
+    if store.run.info.has_survey:
+        recent = islice(catalogue.alike(store, earlier=True), LOOK_BACK)
+        others = chain((other for other in recent if other.run.info.has_survey), others)
+    for other in others:
         with suppress(UserError):  # the history reports what is damaged
             return Results(other.folder.name, other.run, other.hunt_reports())
     return None
@@ -105,24 +116,17 @@ def _state(
     state = fleet_state(
         ledger, slurm, members, untested, read, store.site.min_coverage, tonight.run
     )
-    own = {*members, *store.site.exclude, *(unpack(tonight.roll.partition) if tonight.roll else ())}
-    faults = (
-        replace(
-            fault, in_partition=not (own and fault.part.nodes and own.isdisjoint(fault.part.nodes))
-        )
-        for fault in state.faults
-    )
+    partition = unpack(tonight.roll.partition) if tonight.roll else ()
+    own = {*members, *store.site.exclude, *partition}
+    faults = (replace(fault, in_partition=_is_among(fault, own)) for fault in state.faults)
     # A night tells of all that has closed since the night before, in hunts too.
-    runs = [night.run for night in ledger.nights if night.order <= tonight.order]
-    is_a_night = previous is not None and info.kind == "suite" and previous.name in runs
-    since = set(runs[runs.index(previous.name) + 1 :] if previous and is_a_night else runs[-1:])
-    closed = [fault for fault in ledger.closed if fault.closed_run in since]
-    # One that an earlier run closed, and that has come back since, is no good news.
-    again = {(fault.part.whole.name, fault.part.device, fault.topic) for fault in state.faults}
-    closed = [
-        fault
-        for fault in closed
-        if fault.closed_run == tonight.run
-        or (fault.part.whole.name, fault.part.device, fault.topic) not in again
-    ]
+    since = previous.name if previous and info.kind == "suite" else None
+    closed = ledger.closed_between(since, tonight.run)
     return replace(state, faults=tuple(faults), closed=tuple(closed))
+
+
+def _is_among(fault: Fault, nodes: set[str]) -> bool:
+    """If the nodes of either are not known, assume that it is."""
+    if not nodes or not fault.part.nodes:
+        return True
+    return not nodes.isdisjoint(fault.part.nodes)

@@ -1,6 +1,6 @@
 """The fleet as it stands: the ledger against Slurm's present word, and waiving a fault."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from nightring.analysis.ledger.state import among, fleet_state, verdict_of
 from nightring.analysis.nights import FleetNight
 from nightring.errors import SchedulerError, UserError, nearest
 from nightring.hostlist import in_order
-from nightring.model import Fault, FleetState, Kind, Node, Roll, Untested, pack, unpack
+from nightring.model import Cluster, Fault, FleetState, Kind, Node, Roll, Untested, pack, unpack
 from nightring.runs import catalogue
 from nightring.runs.history import load_ledger, new_waiver, save_waiver
 from nightring.schedulers import client
@@ -30,9 +30,14 @@ def ask_slurm(known: Collection[str], site: Site) -> list[Listed]:
     return [] if set(known).isdisjoint(entry.node.name for entry in listed) else listed
 
 
-def roll_of(listed: Sequence[Listed], partition: str | None, switches: Iterable[str]) -> Roll:
-    own = (entry.node.name for entry in listed if entry.partition == partition)
-    return Roll(pack(dict.fromkeys(entry.node.name for entry in listed)), pack(own), pack(switches))
+def roll_of(listed: Sequence[Listed], cluster: Cluster, site: Site) -> Roll:
+    own = [entry.node.name for entry in listed if entry.partition == cluster.partition]
+    excluded = set(site.exclude).intersection(own)
+    return Roll(_names(listed), pack(own), pack(cluster.switches), pack(in_order(excluded)))
+
+
+def _names(listed: Sequence[Listed]) -> str:
+    return pack(dict.fromkeys(entry.node.name for entry in listed))
 
 
 def _latest_of_partitions(ledger: Ledger) -> list[FleetNight]:
@@ -54,7 +59,8 @@ def stored_nodes(ledger: Ledger) -> dict[str, Node]:
 def _counted(ledger: Ledger, site: Site, listed: Sequence[Listed]) -> set[str]:
     """The nodes of the site's partition, or of each that has had a survey, or else of the latest.
 
-    Nodes that have joined a partition since its latest run count too.
+    Nodes that have joined a partition since its latest run count too. So do those that the site
+    file no longer excludes.
     """
     nights = _latest_of_partitions(ledger)
     surveyed = {night.partition for night in ledger.nights if night.has_survey}
@@ -64,6 +70,7 @@ def _counted(ledger: Ledger, site: Site, listed: Sequence[Listed]) -> set[str]:
     for night in wanted:
         found.update(unpack(night.members))
         if night.roll:
+            found.update(unpack(night.roll.excluded))
             known = set(unpack(night.roll.partition))
             joined = (
                 e for e in listed if e.partition == night.partition and e.node.name not in known
@@ -85,7 +92,7 @@ def state_now(
     if listed and ledger.nights:
         # Slurm is not asked for its switches here, so none is taken to have left.
         switches = (fault.part.whole.name for fault in ledger.faults if fault.part.switch)
-        ledger.call_roll(roll_of(listed, None, switches))
+        ledger.call_roll(Roll(_names(listed), "", pack(switches)))
     evidence, now = ledger.evidence, ledger.now
     counted = _counted(ledger, site, listed) if stored else set(evidence.tested)
     names = {*counted, *stored, *also, *ledger.faulty_nodes(waived_too=True)}

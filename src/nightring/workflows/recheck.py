@@ -16,6 +16,7 @@ from nightring.workflows.hunt import Hunter, NothingToHunt
 from nightring.workflows.service import QUEUE_S, RIGHTS
 
 ROUNDS = 5
+_LEAST_NODES = 3  # with fewer, a low test does not show which of them is slow
 
 
 class Rechecker(Hunter):
@@ -33,8 +34,11 @@ class Rechecker(Hunter):
             self._warn(f"{hostlist.compress(busy)} still has a job, and the recheck waits for it.")
         hosts = [*names, *self._partners(names, len(names))]
         tasks = self._tasks(hosts, self.rounds or self._rounds_for(names, ROUNDS), {})
-        if len(hosts) < len(names) + 2 or not tasks:
-            raise NothingToHunt("Fewer than two nodes are idle to compare with. Try again later.")
+        if len(hosts) < _LEAST_NODES or not tasks:
+            raise NothingToHunt(
+                f"A recheck takes {_LEAST_NODES} nodes of one kind, and too few are idle with no "
+                "fault. Try again later, or name more drained nodes."
+            )
         self._check_rights(drained, hosts)
         self.orders = replace(self.orders, recheck={node.name: node.reason for node in drained})
         reservation = f"nightring-recheck-{os.urandom(3).hex()}"

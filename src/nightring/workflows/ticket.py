@@ -17,7 +17,7 @@ from nightring.driver.launch import srun_line
 from nightring.errors import UserError
 from nightring.hardware import Gpu, NodeSnapshot, Port
 from nightring.jobs import tool_of
-from nightring.model import Check, Fault, Issue, Observation, Task, Trial
+from nightring.model import Check, Fault, Issue, Observation, Part, Task, Trial
 from nightring.runs import readings
 from nightring.runs.store import RunStore
 from nightring.schedulers import options
@@ -122,25 +122,33 @@ def _name_in(store: RunStore, record: Observation) -> str:
 def _identity(
     runs: Path, ledger: Ledger, fault: Fault, rail: RailResult | None
 ) -> dict[str, str | None]:
-    """As of the night that last showed the fault, or of the last before its device went missing."""
+    """From a snapshot that shows its device. Of one that has gone missing, that is an old one."""
     node, device, names = fault.part.whole.name, fault.part.device, [n.run for n in ledger.nights]
     is_missing = fault.first.issue in (Issue.CARD_MISSING, Issue.GPU_MISSING)
     last = fault.first_run if is_missing else fault.last_run
     nights = ledger.nights[: names.index(last) + (not is_missing)] if last in names else []
     read = readings.latest(runs, nights, [node]).get(node)
-    if read and fault.part.hardware and fault.part.hardware not in read.ids:  # it has been moved
-        read = readings.latest(runs, ledger.nights, [node]).get(node)
+    if fault.part.hardware and not is_missing:  # it may have been moved since
+        latest = readings.latest(runs, ledger.nights, [node]).get(node)
+        read = latest if latest and fault.part.hardware in latest.ids else read
     snapshot = read.latest if read else NodeSnapshot(0.0)
     gpus = snapshot.gpus or ()
-    if port := next((port for port in snapshot.ports or () if port.card == device), None):
-        return _of_port(port, snapshot, rail)
-    if gpu := next((gpu for gpu in gpus if gpu.device == device), None):
-        return {"device": device, "pci_address": gpu.pcie.address, **_of_gpu(gpu)}
+    for port in snapshot.ports or ():
+        if _is_it(fault.part, port.card, port.guid):
+            return _of_port(port, snapshot, rail)
+    for gpu in gpus:
+        if _is_it(fault.part, gpu.device, gpu.uuid):
+            return {"device": device, "pci_address": gpu.pcie.address, **_of_gpu(gpu)}
     identity: dict[str, str | None] = {"device": device} if device else {}
     identity["gpu_serial"] = ", ".join(gpu.serial for gpu in gpus if gpu.serial) or None
     if gpus and gpus[0].place:
         identity["place"] = gpus[0].place
     return identity
+
+
+def _is_it(part: Part, name: str, hardware: str | None) -> bool:
+    """A ticket must never give the number of another device that had this name."""
+    return hardware == part.hardware if part.hardware else name == part.device
 
 
 def _of_port(port: Port, snapshot: NodeSnapshot, rail: RailResult | None) -> dict[str, str | None]:

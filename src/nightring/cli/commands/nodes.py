@@ -37,7 +37,7 @@ def command(
     from nightring.errors import UserError
     from nightring.model import EXIT_STATUS
     from nightring.runs.history import load_ledger
-    from nightring.suites.load import load_site
+    from nightring.suites.load import load_site, options_for
     from nightring.workflows import fleet
     from nightring.workflows.node_history import histories
 
@@ -60,7 +60,7 @@ def command(
         sys.exit(3 if ledger.damaged else 0)
     state = fleet.only(state, wanted) if wanted else state
     name, latest = (ledger.nights[-1].site, ledger.nights[-1].run) if ledger.nights else ("", "")
-    shown = status.of_fleet(state, name, ledger.now, latest)
+    shown = status.of_fleet(state, name, ledger.now, latest, options_for(runs, site.file))
     past = histories(runs, ledger, wanted, state.faults)
     if as_json:
         common.print_json(nodes.as_data(state, past))
