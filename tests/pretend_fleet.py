@@ -90,7 +90,9 @@ class PretendFleet:
 
     @property
     def cluster(self):
-        nodes = tuple(replace(n, usable=n.usable and n.gpus == 8) for n in self.nodes())
+        excluded = load_site(self.site_file).exclude
+        members = (node for node in self.nodes() if node.name not in excluded)
+        nodes = tuple(replace(n, usable=n.usable and n.gpus == 8) for n in members)
         return Cluster(
             "slurm", "hpc", "main", nodes, self.switches, 8, transport="rdma", caps=self.caps
         )

@@ -1,0 +1,111 @@
+"""What the ledger says as hardware moves, the site file changes and runs come between nights."""
+
+import shlex
+from dataclasses import replace
+
+import pytest
+from inbox import Inbox
+from pretend_fleet import named
+
+from nightring.hardware import Xid
+
+ONE_NODE = {"name": "one", "tool": "nccl", "nodes": 1, "sizes": "1GiB"}
+
+
+@pytest.fixture
+def titles(world, monkeypatch):
+    """Gives the titles of the notices so far."""
+    monkeypatch.setenv("no_proxy", "*")
+    with Inbox() as inbox:
+        world.site(f'[notify]\nurls = "json://127.0.0.1:{inbox.server_port}/"')
+        yield lambda: [notice["title"].partition(":")[0] for notice in inbox.notices]
+
+
+def test_nodes_that_are_no_longer_excluded_count_against_the_coverage(world):
+    world.site('exclude = "w[4-15]"')
+    assert (world.night()["exit"], world.ask("nodes")["exit"]) == (0, 0)
+    world.site("")
+    nodes = world.ask("nodes")
+    assert (nodes["exit"], nodes["coverage"]["share"]) == (3, 0.25)
+
+
+def test_the_first_pass_after_an_incomplete_night_is_told(world, titles):
+    world.busy = set(world.names[2:])
+    world.night()
+    world.busy.clear()
+    world.night()
+    world.night()
+    assert titles() == ["INCOMPLETE", "PASSED"]
+
+
+def test_a_run_with_no_survey_between_two_nights_swallows_no_notice(world, titles):
+    world.hardware["w2"].link("mlx5_1", width=8)
+    world.night(ONE_NODE)
+    world.drain("w2", "its NIC")
+    world.night(ONE_NODE, only=["one"])
+    world.night(ONE_NODE)
+    assert titles() == ["FAILED", "PASSED, WITH A FAULT STILL OPEN"]
+
+
+def test_the_command_for_after_the_repair_leads_to_the_books_that_hold_the_fault(world):
+    world.hardware["w2"].link("mlx5_1", width=8)
+    world.runs = world.runs.with_name("other books")
+    world.call("hunt", "--runs", world.runs)
+    world.drain("w2", "its NIC")
+    lines = world.call("nodes", "--runs", world.runs).stdout.splitlines()
+    (line,) = (line for line in lines if line.startswith("After the repair: "))
+    world.hardware["w2"].link("mlx5_1", width=16)
+    world.call(*shlex.split(line.partition(": nightring")[2]))
+    assert (world.ask("nodes", "--runs", world.runs)["faults"], world.drained) == ([], set())
+
+
+def test_a_ticket_gives_the_guid_of_the_bad_card_after_it_has_changed_slots(world):
+    node = world.hardware["w1"]
+    world.night()
+    node.count("mlx5_2", symbol_error=40_000)
+    world.night()
+    bad, good = node.ports["mlx5_2"], node.ports["mlx5_3"]
+    node.ports["mlx5_2"] = replace(good, card=bad.card, pcie=bad.pcie)
+    node.ports["mlx5_3"] = replace(bad, card=good.card, pcie=good.pcie)
+    world.night()
+    (ticket,) = world.ask("nodes", "w1")["nodes"][0]["tickets"]
+    assert (ticket["device"], ticket["guid"]) == ("mlx5_3", bad.guid)
+    assert ticket["pci_address"] == good.pcie.address
+
+
+@pytest.mark.parametrize("has_another", [False, True])
+def test_after_a_night_with_no_kernel_log_only_an_xid_that_is_new_is_a_fault(world, has_another):
+    fields, old = world.hardware["w2"].fields, Xid(79, "0000:3b:00", 9.0)
+    world.night()
+    fields |= {"xids": (old,), "uptime": 100.0}
+    assert named(world.night()) == {("gpu", "w2")}
+    hunt = world.call("hunt", "--repaired", "--nodes", "w2")
+    assert "gpu3 of w2 was repaired, by the operator's word" in hunt.stdout
+    fields["xids"] = None
+    world.night()
+    fields["xids"] = (old, replace(old, uptime=50.0)) if has_another else (old,)
+    assert named(world.night()) == ({("gpu", "w2")} if has_another else set())
+
+
+def test_a_new_card_with_a_fault_of_its_own_is_no_repair(world):
+    node = world.hardware["w5"]
+    world.night()
+    node.count("mlx5_0", link_downed=3)
+    world.night()
+    node.set("mlx5_0", guid="new", counters=node.ports["mlx5_1"].counters)
+    node.link("mlx5_0", width=8)
+    night = world.night()
+    assert named(night) == {("pcie", "w5")}
+    assert [fault["ending"] for fault in night["closed"]] == ["gone"]
+
+
+@pytest.mark.parametrize(("speed", "stays"), [(1, False), (0.4, True)])
+def test_drained_nodes_are_rechecked_with_each_other_if_no_other_is_free(world, speed, stays):
+    world.night()
+    out = {"w1", "w2", "w3", "w4"}
+    for name in out:
+        world.drain(name, "new cables")
+        world.speed[name] = speed
+    world.busy = set(world.names) - out
+    world.call("hunt", "--recheck", "--resume", "--nodes", "w[1-4]")
+    assert world.drained == (out if stays else set())
