@@ -91,6 +91,65 @@ FOUND = {
         batch 2
         night
     """,
+    "one rail in use does not show that its NIC is the cause": """
+        cluster nodes=6 nics=2 switches=1
+        break slow-node w5 50
+        hca ^mlx5_1
+        night
+    """,
+    "a slow NIC that was the only one in use must itself pass": """
+        cluster nodes=6 nics=2 switches=1
+        break slow-nic w5:mlx5_0 50
+        hca ^mlx5_1
+        night
+        hca ^mlx5_0
+        night
+        hca
+        night
+        repair w5
+        night
+    """,
+    "islands do not close beside slow pairs that nothing explains": """
+        cluster nodes=6 nics=2 switches=1
+        break flaky-node w0,w1,w2,w3,w4,w5
+        hunt --recheck --resume --repaired --nodes w1
+        night
+    """,
+    "a waiver for a node's network does not cover its NVLink": """
+        cluster nodes=11 nics=2 switches=1
+        break dead-node w7
+        night
+        accept w7
+        break slow-nvlink w7
+        night
+    """,
+    "a night with no kernel log does not bring an old Xid back": """
+        cluster nodes=6 nics=2 switches=1
+        night
+        break xid w1:gpu0
+        night
+        repair w1:gpu0
+        hunt --repaired --nodes w1
+        hide dmesg w1
+        night
+        show w1
+        night
+        hunt --nodes w1
+    """,
+    "nodes that are no longer excluded need evidence": """
+        cluster nodes=8 nics=2 switches=1
+        exclude w3,w4,w5,w6,w7
+        night
+        exclude
+    """,
+    "nodes that are all drained return together": """
+        cluster nodes=6 nics=2 switches=1
+        break narrow-pcie w1:mlx5_0
+        night
+        drain w0,w1,w2,w3,w4,w5
+        repair w1
+        hunt --recheck --resume --nodes w0,w1,w2,w3,w4,w5
+    """,
 }
 
 

@@ -36,6 +36,8 @@ def _is_covered(record: Observation, earlier: Collection[Observation]) -> bool:
         slow = [old for old in earlier if old.issue in SLOWNESS]
         if record.check is Check.RAIL and not _has_rail(slow):
             return bool(slow)  # it only names the device
+        if record.check is Check.ALONE:  # trouble inside a node is not that of its network
+            slow = [old for old in slow if old.conditions.is_bad_alone is not False]
         alike = [old for old in slow if old.check is record.check] or slow
         is_explained = any(old.check.is_reading for old in earlier)
         is_as_dead = is_explained and any(old.observed is None for old in alike)

@@ -18,6 +18,10 @@ def with_devices(
     slow = [result for result in rails if result.result == "slow"]
     conditions = replace(failure.conditions, rails=len(rails), slow_rails=len(slow))
     failure = replace(failure, conditions=conditions)
+    if len(rails) == 1 and slow and hardware.unused(whole.name):
+        # With no other rail to compare, the node may be the cause. That NIC must still pass.
+        yield replace(failure, part=_of_rail(failure, rails[0], hardware).part, shifted_to=whole)
+        return
     are_all_slow = len(slow) == len(rails) > 1
     for result in rails:
         rail = _of_rail(failure, result, hardware)

@@ -112,7 +112,9 @@ def _islands(fabric: Part, report: HuntReport) -> Observation:
     joined = defaultdict[str, list[str]](list)
     for node, group in Groups(t.nodes for t in report.pairs if not t.low).members().items():
         joined[group].append(node)
-    conditions = replace(conditions, groups=tuple(map(tuple, joined.values())))
+    groups = tuple(map(tuple, joined.values()))
+    # A slow pair that nothing explains may be of the same trouble as earlier islands.
+    conditions = replace(conditions, groups=groups, low=len(report.slow_pairs))
     is_unclear = report.doubt or report.is_under_line_rate or report.remote
     grade = Grade.UNCLEAR if is_unclear else Grade.PASSED
     return Observation(fabric, Check.ISLANDS, grade, None, report.level, None, conditions)

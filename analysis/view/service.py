@@ -73,10 +73,10 @@ def commands(
     if working := {fault.part.whole.name for fault in own if fault.in_service}:
         yield "To avoid, give sbatch", f"--exclude={_quoted(working)}"
         yield "To drain", shlex.join(node_commands.drain(working, run))
-    if own:
-        yield "After the repair", f"{hunt} {_recheck(own)}"
     if any(not fault.part.node and fault.in_partition for fault in fleet.open):
         yield "After the repair of a switch or the fabric", hunt
+    if own:  # after the fabric, since a recheck needs partners that have passed
+        yield "After the repair", f"{hunt} {_recheck(own)}"
     ready, untested = waiting(fleet, service)
     if ready:
         yield "To resume", shlex.join(node_commands.resume(ready))

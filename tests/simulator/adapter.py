@@ -92,6 +92,10 @@ class Product:
             self.scheduler.start_jobs()
         return Answer(words, status, stdout.getvalue(), stderr.getvalue(), was_killed)
 
+    def write_site(self):
+        excluded = f"exclude = {json.dumps(sorted(self.world.excluded))}"
+        (self.folder / "nightring.toml").write_text(excluded + FILES["nightring.toml"])
+
     def has_option(self, command, option):
         return _has_option(command, option)
 

@@ -41,8 +41,11 @@ class _Writer:
             nights += ["night full"] * 6 + ["night only-fleet"] * 3
         if self.other:
             nights += ["night other"] * 4
-        for day in self.days:
-            lines += [*day, self.chance.choice(nights)]
+        chosen = [self.chance.choice(nights) for _ in self.days]
+        if self.chance.random() < 0.1:
+            self.chance.choice([self.old_xid, self.recheck_of_many])(self.chance.randrange(10))
+        for day, night in zip(self.days, chosen, strict=True):
+            lines += [*day, night]
         return "\n".join(_with_new_names(lines))
 
     def add(self, night, *lines):
@@ -160,6 +163,20 @@ class _Writer:
         self.add(night, f"{fix} {target}")
         if luck > 0.55 and name[0] == "w":
             self.add(night, f"hunt --repaired --nodes {name}")
+
+    def old_xid(self, night):
+        """It stays in the log after the repair, and for one night the log cannot be read."""
+        name = self.chance.choice(self.names)
+        self.add(night, f"break xid {name}:gpu0")
+        self.add(night + 1, f"repair {name}:gpu0", f"hunt --repaired --nodes {name}")
+        self.add(night + 2, f"hide dmesg {name}")
+        self.add(night + 3, f"show {name}")
+
+    def recheck_of_many(self, night):
+        """Most of the nodes come back from maintenance together."""
+        many = self.some(self.nodes - 1, self.nodes)
+        self.add(night, f"drain {many}", f"hunt --recheck --resume --nodes {many}")
+        self.add(night, f"undrain {many}")
 
     def maybe_kill(self):
         if self.chance.random() < 0.2:

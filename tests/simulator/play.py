@@ -9,6 +9,7 @@ the words of `events`, or one of these:
     hunt [OPTION...]                    with the options of `nightring hunt`
     kill N                              the next run dies N calls after sbatch, and is resumed
     accept NAME [DAYS]                  a waiver
+    exclude [NAMES]                     writes that key into the site file, or takes it out
     status                              asks for the latest run again
     obey                                types the commands of the page 1 that was just printed
 """
@@ -113,6 +114,11 @@ class _Player:
         vouched_for = named if "--repaired" in options else ()
         return self._run("hunt", ["hunt", *options], vouched_for=vouched_for)
 
+    def do_exclude(self, names=""):
+        self.world.excluded = set(filter(None, names.split(",")))
+        self.product.write_site()
+        self._judge(self._turn())
+
     def do_kill(self, calls):
         self.kill_after = int(calls)
 
@@ -178,7 +184,9 @@ class _Player:
         named = [m for m in self.world.present() if m.name in slurm.names_in(command)]
         for machine in named:
             events.repair(self.world, machine.name)
+        broken = self.world.active()
         partners = [m for m in self.world.present("main") if m.is_free and m not in named]
+        partners = [m for m in partners if all(d.machine not in (m, None) for d in broken)]
         can_run = len(partners) >= 3 and not any(m.is_busy or m.is_lost for m in named)
         self.witness.jobs = []
         turn = self.do_hunt(*options)

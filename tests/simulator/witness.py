@@ -93,7 +93,9 @@ class Witness:
         if not hidden & _HIDES_SERIALS:
             self._identities.add((machine.name, machine.serials))
         for defect in own:
-            if not hidden and self._quiet_since.get(defect, 0) <= self._unrest_at(defect):
+            if hidden:
+                self._quiet_since.pop(defect, None)
+            elif self._quiet_since.get(defect, 0) <= self._unrest_at(defect):
                 self._quiet_since[defect] = now
         down = {d.slot for d in own if d.is_active and d.kind.name == "port-down"}
         self._baselines[machine] = _Baseline(now, machine.disturbances, hidden, down)

@@ -89,6 +89,7 @@ class World:
         self.now = float(FIRST_MORNING)
         self.clock_error = 0.0  # of the login node
         self.hca_rule = ""  # NCCL_IB_HCA, as the nodes' environment has it
+        self.excluded = set()  # the names that the site file leaves out
         self.batch = 0  # the most nodes in a job, if Slurm has a limit
         self.noise, self.random = noise / 100, random.Random(0)
         self.cards = [f"mlx5_{number}" for number in range(nics)]

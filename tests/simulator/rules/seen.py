@@ -115,7 +115,7 @@ def _check_coverage(turn):
 
 
 def _covered_share(turn, machines):
-    counted = [machine for machine in machines if not machine.drain_reason]
+    counted = [m for m in machines if not (m.drain_reason or m.name in turn.world.excluded)]
     if not counted:
         return 1.0
     return sum(_is_covered(turn, machine) for machine in counted) / len(counted)
