@@ -466,7 +466,7 @@ def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
 def failing_faults(run: Run, name: str, fleet: FleetState) -> list[Fault]:
     """The open faults that the run in the folder `name` answers for.
 
-    A survey or an acceptance answers for its partition, a hunt for the nodes that it tested, and
+    A survey or an acceptance answers for its partition, a hunt for the parts that it tested, and
     any run for what it found.
     """
     info = run.info
@@ -475,9 +475,17 @@ def failing_faults(run: Run, name: str, fleet: FleetState) -> list[Fault]:
     failing = []
     for fault in fleet.open:
         is_found = fault.last_run == name and (is_whole or not _slurm_has_dealt_with(fault))
-        if is_found or (fault.fails_the_night and (is_whole or fault.part.node in hunted)):
+        if is_found or (fault.fails_the_night and (is_whole or _was_hunted(fault, hunted))):
             failing.append(fault)
     return failing
+
+
+def _was_hunted(fault: Fault, hunted: set[str]) -> bool:
+    """Tests cross a switch if they have nodes on both sides. The fabric takes half of its nodes."""
+    own = hunted.intersection(fault.part.nodes)
+    if fault.part.switch:
+        return bool(own) and own != hunted
+    return bool(own) and 2 * len(own) >= len(fault.part.nodes)
 
 
 def _slurm_has_dealt_with(fault: Fault) -> bool:

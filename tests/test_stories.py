@@ -142,6 +142,27 @@ FOUND = {
         night
         exclude
     """,
+    "a node that left with a fault comes back busy": """
+        cluster nodes=8 nics=2 switches=1
+        break slow-nic w5:mlx5_1 50
+        night
+        remove w5
+        night
+        restore w5
+        busy w5
+        night
+        free w5
+        night
+    """,
+    "the nodes of a slow switch are rechecked before and after its repair": """
+        cluster nodes=9 nics=2 switches=3
+        break slow-uplink leaf1 60
+        night
+        drain w3,w4,w5
+        hunt --recheck --resume --nodes w3,w4,w5
+        repair leaf1
+        hunt --recheck --resume --nodes w3,w4,w5
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

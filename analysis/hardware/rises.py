@@ -10,6 +10,7 @@ from nightring.hardware import NodeSnapshot
 from nightring.model import Check, Conditions, Grade, Issue, Observation, Part
 
 Counts = Mapping[str, int]
+BOOT_FLAPS = 10  # our choice: a link goes down a few times as its node boots
 
 
 def check_counters(
@@ -24,6 +25,8 @@ def check_counters(
     if not (node.was_serviced or node.has_rebooted):
         baselines.insert(0, node.then)
     spans = []
+    if flaps := _flaps_since_boot(node, now, counts_in):
+        spans.append(flaps)
     for snapshot in filter(None, baselines):
         old = counts_in(snapshot)
         if old is not None and not counters.were_reset(old, now):
@@ -49,6 +52,19 @@ def check_counters(
     if quiet := tuple(name for name in usable if name in watched):
         conditions = replace(conditions, quiet=quiet, seconds=node.seconds_since)
         yield Observation(part, Check.COUNTERS, conditions=conditions)
+
+
+def _flaps_since_boot(
+    node: NodeView, now: Counts, counts_in: Callable[[NodeSnapshot], Counts | None]
+) -> list[Rise]:
+    """If they are more than a boot explains. A virtual machine's boot may reset no counter."""
+    old = counts_in(node.then) if node.then else None
+    if old is None or node.was_serviced or not node.has_rebooted:
+        return []
+    if counters.were_reset(old, now):
+        old = dict.fromkeys(old, 0)
+    rises = counters.rises(old, now, node.seconds_since)
+    return [rise for rise in rises if rise.name == "link_downed" and rise.amount > BOOT_FLAPS]
 
 
 def _of_rise(part: Part, rise: Rise, conditions: Conditions) -> Observation:

@@ -51,6 +51,10 @@ def why_not_healthy(ledger: Ledger, night: FleetNight, name: str) -> LeftAlone |
         records = [record for fault in faults for record in fault.records]
         only_waits = all(r.check.needs_quiet and r.run != night.run for r in records)
         return LeftAlone.NOT_YET_QUIET if only_waits else LeftAlone.STILL_FAULTY
+    for fault in ledger.faults:
+        nodes = set(fault.part.nodes)
+        if name in nodes and nodes <= night.out_of_service.keys() and not fault.is_waived:
+            return LeftAlone.SWITCH_FAULTY
     own = [found for found in night.observed.single if found.part.whole.name == name]
     pairs = [found for found in own if found.check is Check.PAIRS and not found.part.parent]
     passed = [found for found in pairs if found.grade is Grade.PASSED]

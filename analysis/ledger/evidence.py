@@ -120,4 +120,4 @@ class Evidence:
 
 def is_unanswered(suspicion: Observation) -> bool:
     """Its own tests were bad. The odds of several nights, by themselves, hold nothing up."""
-    return suspicion.issue in (Issue.LOW, Issue.NO_FIGURE)
+    return suspicion.issue in (Issue.LOW, Issue.NO_FIGURE, Issue.RETURNED)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from statistics import median
 
@@ -13,10 +14,12 @@ from nightring.analysis.nights import FleetNight
 from nightring.hostlist import natural
 from nightring.model import (
     Check,
+    Ending,
     Fault,
     Grade,
     Issue,
     Memory,
+    Observation,
     Part,
     Probe,
     Roll,
@@ -80,13 +83,31 @@ class Ledger:
 
     def states(self, nodes: Iterable[str]) -> dict[str, State]:
         bad = self.faulty_nodes(waived_too=True)
-        return {n: State.BAD if n in bad else self.evidence.state(n, self.now) for n in nodes}
+        known = dict.fromkeys(self._left_unrepaired, State.SUSPECT) | dict.fromkeys(bad, State.BAD)
+        return {node: known.get(node) or self.evidence.state(node, self.now) for node in nodes}
 
     @cached_property
-    def suspects(self) -> list[str]:
+    def _left_unrepaired(self) -> dict[str, Observation]:
+        """If Slurm has such a name again, only a run can tell whether it is that hardware."""
+        place = {night.run: number for number, night in enumerate(self.nights)}
+        found = {}
+        for fault in self.closed:
+            if fault.ending is not Ending.GONE or not (node := fault.part.node):
+                continue
+            closed = place.get(fault.closed_run or "", len(place))
+            seen = self.evidence.read.get(node), self.evidence.tested.get(node)
+            if not any(last and place.get(last.run, -1) >= closed for last in seen):
+                suspicion = Observation(fault.part, Check.READ, Grade.SUSPECT, Issue.RETURNED)
+                found[node] = replace(suspicion, at=fault.closed_at or self.now)
+        return found
+
+    @cached_property
+    def suspects(self) -> dict[str, Observation]:
         """Less those with an open fault, or with a waived one that explains their tests."""
         held = self.evidence.suspects
-        found = {node for node in held if is_fresh(held[node], TESTED_DAYS, self.now)}
+        held = {node: held[node] for node in held if is_fresh(held[node], TESTED_DAYS, self.now)}
+        held |= self._left_unrepaired
+        found = set(held)
         for fault in self.faults:
             for record in fault.records:
                 if (node := record.part.node or "") in found:
@@ -95,7 +116,7 @@ class Ledger:
                         record.may_stop if has_no_figure else record.may_slow
                     ):
                         found.remove(node)
-        return sorted(found, key=natural)
+        return {node: held[node] for node in sorted(found, key=natural)}
 
     def tested_at(self, node: str) -> float | None:
         tested = self.evidence.tested.get(node)

@@ -55,7 +55,7 @@ def fleet_state(
     """
     faults = [replace(f, in_service=_is_in_service(f, slurm)) for f in ledger.faults]
     states, evidence = ledger.states(members), ledger.evidence
-    suspects = {node: evidence.suspects[node] for node in ledger.suspects if node in states}
+    suspects = {node: why for node, why in ledger.suspects.items() if node in states}
     repaired = _repaired_and_drained(ledger, slurm)
 
     def covers(found: Observation | None, days: float) -> bool:

@@ -228,6 +228,8 @@ def suspicion(group: Group, nodes: Collection[str] = ()) -> str:
     names = hosts(nodes or group.names, 120)
     if group.example.issue is Issue.NO_FIGURE:
         return f"Every test of {names} failed or hung, and no one part is proven to be the cause."
+    if group.example.issue is Issue.RETURNED:
+        return f"Slurm has {names} again, which left with a fault and has not been seen since."
     return f"The tests neither clear nor blame {names}."
 
 

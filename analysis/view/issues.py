@@ -174,6 +174,7 @@ ISSUES = {
     Issue.LOW: About("suspect"),
     Issue.NO_FIGURE: About("suspect"),
     Issue.ODDS: About("suspect"),
+    Issue.RETURNED: About("suspect"),
     Issue.STOPPED: About("suspect"),
 }
 

@@ -16,6 +16,7 @@ _WHY = {
     LeftAlone.TOO_MANY: "more nodes look bad, with those drained earlier, than the site's "
     "max_drain of {max_drain}",
     LeftAlone.STILL_FAULTY: "it has an open fault",
+    LeftAlone.SWITCH_FAULTY: "it would bring a faulty switch or fabric back into service",
     LeftAlone.NOT_YET_QUIET: f"its counters have not been seen quiet for {QUIET_DAYS} days. "
     "If it was repaired, say so with --repaired",
     LeftAlone.NOT_CLEARED: "its tests did not clear it",
@@ -73,7 +74,10 @@ def commands(
     if working := {fault.part.whole.name for fault in own if fault.in_service}:
         yield "To avoid, give sbatch", f"--exclude={_quoted(working)}"
         yield "To drain", shlex.join(node_commands.drain(working, run))
-    if any(not fault.part.node and fault.in_partition for fault in fleet.open):
+    wide = [fault for fault in fleet.open if fault.in_partition and not fault.part.node]
+    if drained := [fault for fault in wide if not fault.in_service]:
+        yield "After the repair of a switch or the fabric", f"{hunt} {_recheck(drained)}"
+    if any(fault.in_service for fault in wide):
         yield "After the repair of a switch or the fabric", hunt
     if own:  # after the fabric, since a recheck needs partners that have passed
         yield "After the repair", f"{hunt} {_recheck(own)}"
@@ -86,5 +90,5 @@ def commands(
 
 def _recheck(faults: list[Fault]) -> str:
     word = " --repaired" if any(fault.needs_quiet for fault in faults) else ""
-    nodes = _quoted(fault.part.whole.name for fault in faults)
+    nodes = _quoted({node for fault in faults for node in fault.part.nodes})
     return f"--recheck --resume{word} --nodes {nodes}"

@@ -21,7 +21,7 @@ def set_state(nodes: Collection[str], state: str, reason: str = "") -> list[str]
 
 
 def drain(nodes: Collection[str], run_id: str) -> list[str]:
-    return set_state(nodes, "DRAIN", f"{MARK} bad in its tests, run {run_id}")
+    return set_state(nodes, "DRAIN", f"{MARK} it has a fault, as of run {run_id}")
 
 
 def drain_again(node: str, reason: str) -> list[str]:

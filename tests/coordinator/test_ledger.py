@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from inbox import Inbox
+from made_nodes import MadeNode
 from pretend_fleet import named
 
 from nightring.hardware import Xid
@@ -109,3 +110,57 @@ def test_drained_nodes_are_rechecked_with_each_other_if_no_other_is_free(world, 
     world.busy = set(world.names) - out
     world.call("hunt", "--recheck", "--resume", "--nodes", "w[1-4]")
     assert world.drained == (out if stays else set())
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_node_that_left_with_a_fault_is_no_pass_until_it_is_seen_again(world, is_new):
+    world.hardware["w5"].link("mlx5_1", width=8)
+    world.night()
+    world.names.remove("w5")
+    assert [fault["ending"] for fault in world.night()["closed"]] == ["gone"]
+    assert world.ask("nodes")["exit"] == 0
+    world.names.append("w5")
+    world.busy.add("w5")
+    night = world.night()
+    assert (night["exit"], night["faults"], world.ask("nodes")["exit"]) == (3, [], 3)
+    assert "Slurm has w5 again, which left with a fault" in night["text"]
+    world.busy.clear()
+    if is_new:
+        world.hardware["w5"] = MadeNode("another")
+    assert world.night()["exit"] == (0 if is_new else 1)
+
+
+def test_the_nodes_of_a_faulty_switch_stay_drained_until_it_passes(world):
+    world.uplink["leaf4"] = 0.4
+    world.night()
+    under = set(world.switches["leaf4"])
+    for name in under:
+        world.drain(name, "work on their switch")
+    lines = world.call("nodes").stdout.splitlines()
+    (line,) = (line for line in lines if line.startswith("After the repair"))
+    command = shlex.split(line.partition(": nightring")[2])
+    assert set(world.ask(*command)["left_alone"].values()) == {"switch-faulty"}
+    assert world.drained == under
+    world.uplink.clear()
+    assert (world.ask(*command)["faults"], world.drained) == ([], set())
+
+
+def test_a_hunt_through_a_faulty_switch_does_not_pass_unless_it_closes_the_fault(world):
+    world.uplink["leaf4"] = 0.4
+    world.night()
+    world.uplink.clear()
+    assert world.ask("hunt", "--nodes", "w[0-3,8-11]")["exit"] == 0
+    world.busy = {"w4", "w5", "w6"}  # so that the uplink gets too little load
+    assert world.ask("hunt")["exit"] == 1
+    world.busy.clear()
+    assert world.ask("hunt")["exit"] == 0
+
+
+@pytest.mark.parametrize(("before", "after", "is_fault"), [(0, 3, 0), (90, 50, 1), (40, 43, 0)])
+def test_more_flaps_than_a_reboot_explains_are_a_fault(world, before, after, is_fault):
+    node = world.hardware["w2"]
+    node.count("mlx5_0", link_downed=before)
+    world.night()
+    node.fields["boot_id"] = "2"
+    node.count("mlx5_0", link_downed=after - before)
+    assert named(world.night()) == ({("link-flaps", "w2")} if is_fault else set())

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -203,6 +204,14 @@ def test_a_hung_nvidia_smi_is_given_up_and_the_rest_is_kept(node, hangs, gpus):
     health = judged(snapshot, 1)
     assert health[Grade.FAILED] == []
     assert warning_text(health[Grade.WARNING][0]) == "nvidia-smi ran out of time"
+
+
+def test_a_snapshot_that_is_killed_halfway_is_no_snapshot(node):
+    """As when Slurm ends the job for another node. It would show a node with no GPU."""
+    node.program("srun", "#!/bin/sh\nprintf '0: %s\\n' '@node a' '@files 0' $END\n")
+    assert snapshots.of_nodes(["a"]) == {}
+    with mock.patch.dict(os.environ, END="@end"):
+        assert list(snapshots.of_nodes(["a"])) == ["a"]
 
 
 def test_a_gpu_that_fell_off_the_bus_shows_in_nvidia_smi_and_the_kernel_log(node):

@@ -19,6 +19,7 @@ class Entry:
     sure_causes: set = field(default_factory=set)  # those that a reading has plainly shown
     waived: set = field(default_factory=set)  # its causes when the operator accepted it
     waived_until: float = float("inf")
+    dropped_at: float = 0.0
 
     @property
     def slot(self):
@@ -104,7 +105,7 @@ class Books:
         self.entries: dict[object, Entry] = {}
         self.newly_blamed: list[Entry] = []  # in the current step
         self.dropped: list[Entry] = []  # in the current step
-        self._away: list[Entry] = []  # dropped as their parts left, so they may come back
+        self.away: list[Entry] = []  # dropped as their parts left, so they may come back
         self.reported = set()  # the defects that a reading showed, and a fault then explained
         self.vouched = set()  # the defects of counters that the operator said were repaired
 
@@ -121,14 +122,16 @@ class Books:
         for key, entry in self.entries.items():
             if key not in before:
                 self._inherit(entry)
-        self._away += [entry for entry in self.dropped if entry.has_left(self.world)]
+        for entry in self.dropped:
+            entry.dropped_at = self.world.now
+        self.away += [entry for entry in self.dropped if entry.has_left(self.world)]
         for defect in self.world.defects:
             if defect.machine in vouched_for and defect.last_sign_at:
                 self.vouched.add(defect)
 
     def _inherit(self, entry):
         """A fault that goes on under a new name or id may keep its waiver."""
-        for old in (*self._away, *self.dropped):
+        for old in (*self.away, *self.dropped):
             if (old.machine, old.switch) == (entry.machine, entry.switch):
                 entry.waived |= old.waived
                 entry.waived_until, entry.probe = old.waived_until, old.probe

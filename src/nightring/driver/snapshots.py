@@ -59,7 +59,7 @@ def _ask(
     commands: Sequence[Command], nodes: int, limit_s: float, give_up: Callable[[], bool]
 ) -> dict[str, NodeSnapshot]:
     """It does not wait for the commands to end: one that is stuck in a driver never does."""
-    printed, ended = defaultdict[str, list[str]](list), 0
+    printed, ended, was_cut_off = defaultdict[str, list[str]](list), 0, False
     with suppress(OSError), closing(Ranks(commands, None)) as ranks:
         latest_start = time.monotonic()
         while ended < nodes and not give_up():
@@ -72,12 +72,15 @@ def _ask(
             patience = START_S + (limit_s if ended < len(printed) else 0)
             if (done and not lines) or time.monotonic() > latest_start + patience:
                 break
+        was_cut_off = ranks.done or give_up()
         if ended == nodes:
             ranks.wait_for_output_to_end()
         if not ranks.done:
             ranks.signal(signal.SIGTERM)
             ranks.wait_for_output_to_end()
-    return dict(_snapshots(printed.values()))
+    # A snapshot that was killed halfway lacks devices through no fault of its node.
+    kept = (lines for lines in printed.values() if "@end" in lines or not was_cut_off)
+    return dict(_snapshots(kept))
 
 
 def _snapshots(printed: Iterable[list[str]]) -> Iterable[tuple[str, NodeSnapshot]]:

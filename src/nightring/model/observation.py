@@ -118,6 +118,7 @@ class Issue(str, Enum):
     LOW = "low"  # its own tests were, and nothing else explains them
     NO_FIGURE = "no-figure"  # all of its tests failed or hung
     ODDS = "odds"  # the evidence of several nights is adding up
+    RETURNED = "returned"  # it left the cluster with a fault, and no run has seen it since
     STOPPED = "stopped"  # a rank stopped or crashed there, which is no proof of a broken node
 
 

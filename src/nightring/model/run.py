@@ -82,6 +82,7 @@ class LeftAlone(str, Enum):
     NOT_PROVEN = "not-proven"
     TOO_MANY = "too-many"
     STILL_FAULTY = "still-faulty"
+    SWITCH_FAULTY = "switch-faulty"
     NOT_YET_QUIET = "not-yet-quiet"
     NOT_CLEARED = "not-cleared"
     OTHER_REASON = "other-reason"

@@ -18,6 +18,7 @@ def check(turn):
         yield from _check_speed(turn)
         yield from _check_remembered(turn)
         yield from _check_acceptance(turn)
+    yield from _check_returned(turn)
     if not turn.world.clock_error:  # with a wrong clock, nobody can tell what is recent
         yield from _check_coverage(turn)
 
@@ -70,6 +71,18 @@ def _check_remembered(turn):
         is_due = defect in turn.books.reported and turn.witness.was_identified(defect.machine)
         if is_due and not turn.books.explain(defect):
             yield Breach(SEEN, "a known fault is forgotten", f"no fault tells of {defect}")
+
+
+def _check_returned(turn):
+    """A machine that left with a fault and is back must be seen before the fleet passes."""
+    listed = {entry.machine for entry in turn.books.entries.values()}
+    for entry in turn.books.away if turn.nodes.exit == 0 else ():
+        machine = turn.world.machine(entry.fault["node"])
+        if machine is None or machine is not entry.machine or machine in listed:
+            continue
+        seen_at = max(turn.witness.read_at.get(machine, 0), turn.witness.tested_at.get(machine, 0))
+        if machine.in_service and machine.partition == "main" and seen_at < entry.dropped_at:
+            yield Breach(SEEN, "`nodes` passes with an unseen machine", machine.name)
 
 
 def _check_acceptance(turn):
