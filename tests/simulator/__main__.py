@@ -56,6 +56,8 @@ def _play_many(options, apply):
     results = {}
     for seed, result in zip(seeds, apply(_play_seed, seeds), strict=True):
         results[seed] = result
+        for _, breach in result.breaches[:1]:
+            print(f"Seed {seed}: {breach}", file=sys.stderr)
         if len(results) % 100 == 0:
             print(f"{len(results)} stories played", file=sys.stderr)
     print(f"{len(seeds)} stories from seed {options.seed}, in {time.monotonic() - began:.0f} s.")
