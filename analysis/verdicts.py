@@ -460,6 +460,9 @@ def of_task(task: Task, attempts: Sequence[Attempt]) -> Outcome:
         found = [outcome for outcome in earlier if outcome.verdict in FINDINGS or outcome.watch]
         if found:
             return found[-1]
+        # Nodes that it could not start on were avoided. They were not busy.
+        if earlier and last.verdict == "no-capacity" and earlier[-1].cause == "driver-not-started":
+            last = replace(earlier[-1], attempt=last.attempt)
     return last if attempts[-1].started_at else unless_optional(task, last)
 
 

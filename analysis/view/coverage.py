@@ -50,7 +50,8 @@ def covered(fleet: FleetState) -> str:
     text = f"{share} are covered by {evidence}."
     if not is_too_little(fleet):
         return text
-    text = f"Only {text}"
+    if fleet.covered:
+        text = f"Only {text}"
     if lost(fleet) or fleet.unanswered:
         text += " A node that Slurm has lost, or whose tests were bad, does not count as covered."
     if fleet.min_coverage:

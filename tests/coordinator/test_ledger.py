@@ -164,3 +164,15 @@ def test_more_flaps_than_a_reboot_explains_are_a_fault(world, before, after, is_
     node.fields["boot_id"] = "2"
     node.count("mlx5_0", link_downed=after - before)
     assert named(world.night()) == ({("link-flaps", "w2")} if is_fault else set())
+
+
+def test_nodes_on_which_no_job_could_start_are_not_called_busy(world, monkeypatch):
+    def fail_at_once(job):
+        status = world.jobs[job.tag]
+        world.jobs[job.tag] = replace(status, state="FAILED", hosts=job.hosts)
+
+    del world.names[4:]
+    monkeypatch.setattr(world, "_run", fail_at_once)
+    night = world.night()
+    assert (night["exit"], night["faults"]) == (3, [])
+    assert "can write to the runs folder" in night["text"] and "busy" not in night["text"]
