@@ -20,6 +20,7 @@ class Books:
         # Hardware that left without passing. Its fault opens again if it is seen again.
         self.away: list[tuple[Account, Fault]] = []
         self._at = defaultdict[Place, list[Account]](list)
+        self._on_cluster = [night for night in nights if night.origin == "cluster"]
         due = _by_night(nights, given)
         for night in nights:
             if self.open or night.observed.single:
@@ -39,11 +40,12 @@ class Books:
             # Given logs may be older than their dates say.
             if night.origin != "logs" or account.is_from_logs:
                 settling.settle(account)
-        self._close(tonight)
+        failures = [failure for failure in _to_file(night) if not self._is_outdated(failure, night)]
+        self._close(tonight, failures)
         self._at.clear()
         for account in self.open:
             self._index(account)
-        for failure in _to_file(night):
+        for failure in failures:
             if not tonight.has_left(failure.part):
                 self._account_for(failure, night).file(failure, night)
         self._close(tonight)
@@ -55,8 +57,21 @@ class Books:
         for place in dict.fromkeys(map(place_of, parts)):
             self._at[place].append(account)
 
-    def _close(self, tonight: Sightings) -> None:
-        for account in (account for account in self.open if not account.records):
+    def _is_outdated(self, failure: Observation, night: FleetNight) -> bool:
+        """Whether it is from given logs, and its node had passed again before they were given."""
+        if night.origin != "logs" or not (node := failure.part.node):
+            return False
+        for later in self._on_cluster:
+            passes = later.observed.select(Check.PAIRS, grade=Grade.PASSED)
+            if later.order > night.order and any(group.holds(node) for group in passes):
+                # A run that knew of the fault has stored that node's own figures.
+                return not any(found.part.node == node for found in later.observed.single)
+        return False
+
+    def _close(self, tonight: Sightings, to_file: Sequence[Observation] = ()) -> None:
+        """A part that passes one check and fails another tonight has not been repaired."""
+        ended = [a for a in self.open if not a.records and not _goes_on(a, to_file)]
+        for account in ended:
             self.closed.append(fault := account.as_closed(tonight.night))
             account.ended = {
                 key: (record, ending)
@@ -68,7 +83,7 @@ class Books:
             }
             if account.ended:
                 self.away.append((account, fault))
-        self.open = [account for account in self.open if account.records]
+        self.open = [account for account in self.open if account not in ended]
 
     def _bring_back(self, tonight: Sightings) -> None:
         for account, fault in list(self.away):
@@ -83,7 +98,7 @@ class Books:
     def _account_for(self, failure: Observation, night: FleetNight) -> Account:
         """The fault that a failure belongs to. That may take it from another part's fault."""
         near = [*self._at[place_of(failure.part)], *self._at[place_of(failure.blamed)]]
-        near = [account for account in dict.fromkeys(near) if account.records]
+        near = [a for a in dict.fromkeys(near) if a.records or _goes_on(a, [failure])]
         own = next((account for account in near if _is_its_own(account, failure)), None)
         key = key_of(failure)
         others = [account for account in near if account is not own and key in account.records]
@@ -126,6 +141,11 @@ def _to_file(night: FleetNight) -> list[Observation]:
 
 def _is_its_own(account: Account, failure: Observation) -> bool:
     return account.fault.topic == topic_of(failure) and is_same(account.fault.part, failure.blamed)
+
+
+def _goes_on(account: Account, failures: Iterable[Observation]) -> bool:
+    has_passed = all(ending is Ending.REPAIRED for _, ending in account.ended.values())
+    return has_passed and any(_is_its_own(account, failure) for failure in failures)
 
 
 def _keeps(account: Account, failure: Observation) -> bool:

@@ -51,6 +51,8 @@ def why_not_healthy(ledger: Ledger, night: FleetNight, name: str) -> LeftAlone |
         records = [record for fault in faults for record in fault.records]
         only_waits = all(r.check.needs_quiet and r.run != night.run for r in records)
         return LeftAlone.NOT_YET_QUIET if only_waits else LeftAlone.STILL_FAULTY
+    if name in ledger.faulty_nodes(waived_too=True):
+        return LeftAlone.WAIVED  # a waiver ends an alarm, and does not make a node healthy
     for fault in ledger.faults:
         nodes = set(fault.part.nodes)
         if name in nodes and nodes <= night.out_of_service.keys() and not fault.is_waived:

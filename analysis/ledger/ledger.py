@@ -59,11 +59,12 @@ class Ledger:
         """The faults that `run` closed, and those that the runs since `after` closed for good."""
         runs = [night.run for night in self.nights]
         between = runs[runs.index(after) + 1 : runs.index(run)] if after in runs else []
-        again = {_subject(fault) for fault in self.faults}
+        by_date = sorted(self.faults, key=lambda fault: fault.since)
+        failed_at = {fault.part.whole.name: fault.since for fault in by_date}
         found = []
         for fault in self.closed:
-            has_stayed_closed = fault.closed_run in between and _subject(fault) not in again
-            if has_stayed_closed or fault.closed_run == run:
+            is_bad_again = failed_at.get(fault.part.whole.name, 0.0) >= (fault.closed_at or 0.0)
+            if fault.closed_run == run or (fault.closed_run in between and not is_bad_again):
                 found.append(fault)
         return found
 
@@ -202,10 +203,6 @@ class Ledger:
             tuple(dict.fromkeys(fault.part.whole.name for fault in uplinks)),
             tuple((probe, median(figures)) for probe, figures in levels.items()),
         )
-
-
-def _subject(fault: Fault) -> tuple[str, str | None, str]:
-    return fault.part.whole.name, fault.part.device, fault.topic
 
 
 class _Paired:

@@ -27,7 +27,8 @@ def _culprits(review: Review, result: Result) -> list[str]:
     hunts, hosts = {hunt.task.name for hunt in review.hunts}, set(result.hosts)
     found = []
     for fault in review.fleet.faults:
-        is_hunted = any(r.run == review.name and r.task in hunts for r in fault.records)
+        own = (r for r in fault.records if r.run == review.name and r.task in hunts)
+        is_hunted = any(record.may_slow for record in own)
         name = fault.part.node or fault.part.switch
         if name and is_hunted and not hosts.isdisjoint(fault.part.nodes):
             found.append(command_word(name, "its culprit"))

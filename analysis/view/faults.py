@@ -189,6 +189,8 @@ def closing(fault: Fault) -> str:
     """The news that it has closed."""
     assert fault.ending
     repair = "passed the test that it had failed"
+    if all(record.check is Check.LOG for record in fault.records):
+        repair = "has passed a test since a job's log named it"
     if all(record.check.needs_quiet for record in fault.records):
         has_waited = (fault.closed_at or 0) - fault.last_at >= QUIET_S - DAY
         repair = "has quiet counters" if has_waited else "was repaired, by the operator's word"

@@ -23,9 +23,10 @@ _MOST_RECOVERED, _MOST_WARNINGS, _MOST_ACCEPTED = 3, 2, 3
 def news(review: Review) -> Iterator[str]:
     for ending in Ending:
         closed = [fault for fault in review.fleet.closed if fault.ending is ending]
-        yield from map(faults.closing, closed[:_MOST_RECOVERED])
-        if more := [fault.part.whole.name for fault in closed[_MOST_RECOVERED:]]:
-            yield f"{faults.CLOSING_LEADS[ending]} too: {hosts(set(more), 150)}."
+        shown, rest = closed[:_MOST_RECOVERED], closed[_MOST_RECOVERED:]
+        yield from dict.fromkeys(map(faults.closing, shown))
+        if more := {f.part.whole.name for f in rest} - {f.part.whole.name for f in shown}:
+            yield f"{faults.CLOSING_LEADS[ending]} too: {hosts(more, 150)}."
     if not review.previous:
         return
     before = {result.key: result for result in review.previous.benchmarks}

@@ -55,7 +55,8 @@ def waiting(fleet: FleetState, service: Service) -> tuple[list[str], list[str]]:
     idle = [name for name in drained if name not in faulty]
     ready = [name for name in idle if drained[name].is_repaired or name in cleared]
     ready = [name for name in ready if name in cleared or name not in service.left_alone]
-    return ready, [name for name in idle if drained[name].is_ours and name not in ready]
+    told = {*ready, *(fault.part.node for fault in fleet.faults)}
+    return ready, [name for name in idle if drained[name].is_ours and name not in told]
 
 
 def _quoted(names: Iterable[str]) -> str:

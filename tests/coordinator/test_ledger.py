@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from inbox import Inbox
@@ -9,6 +10,7 @@ from made_nodes import MadeNode
 from pretend_fleet import named
 
 from nightring.hardware import Xid
+from nightring.units import DAY, format_date
 
 ONE_NODE = {"name": "one", "tool": "nccl", "nodes": 1, "sizes": "1GiB"}
 
@@ -176,3 +178,36 @@ def test_nodes_on_which_no_job_could_start_are_not_called_busy(world, monkeypatc
     night = world.night()
     assert (night["exit"], night["faults"]) == (3, [])
     assert "can write to the runs folder" in night["text"] and "busy" not in night["text"]
+
+
+def test_a_recheck_does_not_call_a_node_healthy_because_its_fault_is_accepted(world):
+    world.hardware["w1"].set("gpu2", ecc_errors=912)
+    world.night()
+    world.call("accept", "w1", "--reason", "a new GPU is on order")
+    world.drain("w1", "nightring: its GPU")
+    recheck = world.ask("hunt", "--recheck", "--resume")
+    assert (recheck["left_alone"], world.drained) == ({"w1": "waived"}, {"w1"})
+
+
+def test_a_gpu_that_comes_back_broken_has_not_recovered(world):
+    node = world.hardware["w1"]
+    world.night()
+    gpu = node.gpus.pop("gpu7")
+    (missing,) = world.night()["faults"]
+    node.gpus["gpu7"] = replace(gpu, ecc_errors=912)
+    night = world.night()
+    assert (night["closed"], [fault["id"] for fault in night["faults"]]) == ([], [missing["id"]])
+    node.gpus["gpu7"] = gpu
+    assert [fault["ending"] for fault in world.night()["closed"]] == ["repaired"]
+
+
+@pytest.mark.parametrize(("days_old", "faulty"), [(30, set()), (0, {("gpu-ecc", "w3")})])
+def test_a_given_log_opens_a_fault_only_if_its_node_has_not_passed_since(world, days_old, faulty):
+    world.site('textfile_dir = "."')
+    world.night()
+    world.now += 2 * DAY
+    line = "w3: Test CUDA failure common.cu:303 'uncorrectable ECC error encountered'\n"
+    Path("job.log").write_text(line)
+    world.call("import", "job.log", "--date", format_date(world.now - days_old * DAY))
+    assert named(world.ask("nodes")) == faulty
+    assert ('node="w3"' in Path("nightring-hpc-nightly.prom").read_text()) == bool(faulty)

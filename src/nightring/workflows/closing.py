@@ -36,6 +36,8 @@ def close(store: RunStore) -> Review:
     history = load_history(store)
     previous = _previous(store)
     ledger = ledger_of(history, tonight, time.time())
+    if info.holds_given_logs:  # they name no cluster, but the site's other runs may
+        listed = fleet.ask_slurm(fleet.stored_nodes(ledger), store.site)
     if info.orders.drain or info.orders.recheck:
         service.carry_out(store, ledger)
         listed = fleet.ask_slurm(_names(info), store.site)

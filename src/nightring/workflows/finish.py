@@ -24,9 +24,8 @@ def finish(store: RunStore, say: Say = say_nothing) -> Status:
     """Safe to repeat. The run counts as open, for `resume`, until its report is written."""
     info = store.run.info = replace(store.run.info, ended_at=store.run.info.ended_at or time.time())
     site = Site()
-    if info.kind != "import":
-        with _warning("nobody was told of this run", say):
-            site = current_site(store)
+    with _warning("nobody was told of this run", say):
+        site = current_site(store)
     review = closing.close(store)
     status = of_run(review)
     try:
@@ -34,8 +33,9 @@ def finish(store: RunStore, say: Say = say_nothing) -> Status:
     finally:  # a bad night must be heard of even if it has no PDF
         with _warning("the metrics were not copied", say):
             metrics.export(store, site, review)
-        with _warning("nobody was told of this run", say):
-            _notify(store, site, review, status, say)
+        if info.kind != "import":
+            with _warning("nobody was told of this run", say):
+                _notify(store, site, review, status, say)
     if info.scheduled:
         drop_turns(info)
     store.save_info(info)

@@ -14,19 +14,26 @@ from nightring.workflows.notices import LOOK_BACK
 
 
 def export(store: RunStore, site: Site, review: Review) -> None:
-    """A run picked by hand from a suite does not replace the word on other tasks that are bad."""
     from nightring.analysis.report.metrics import metrics
 
     info = store.run.info
-    if not site.textfile_dir or (info.is_local and schedule_folders(store.folder.parent)):
-        return
-    earlier = (other.run for other in islice(alike(store, earlier=True), LOOK_BACK))
-    is_by_hand = review.verdict != "failed" and not info.scheduled
-    if not (is_by_hand and news.leaves_bad_tasks(store.run, earlier)) and not is_superseded(store):
+    if site.textfile_dir and _speaks_for_its_suite(store, review):
         name = f"nightring-{files.slug(info.site)}-{files.slug(info.suite)}.prom"
         files.publish(Path(site.textfile_dir, name), metrics(review))
-    if not info.is_local:
+    if review.tonight.origin != "local":
         renew_faults(site, info.site, review.fleet)
+
+
+def _speaks_for_its_suite(store: RunStore, review: Review) -> bool:
+    """A run picked by hand from a suite does not replace the word on other tasks that are bad."""
+    info = store.run.info
+    if info.kind == "import" or (info.is_local and schedule_folders(store.folder.parent)):
+        return False
+    earlier = (other.run for other in islice(alike(store, earlier=True), LOOK_BACK))
+    is_by_hand = review.verdict != "failed" and not info.scheduled
+    if is_by_hand and news.leaves_bad_tasks(store.run, earlier):
+        return False
+    return not is_superseded(store)
 
 
 def renew_faults(site: Site, name: str, fleet: FleetState) -> None:
