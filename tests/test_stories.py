@@ -163,6 +163,18 @@ FOUND = {
         repair leaf1
         hunt --recheck --resume --nodes w3,w4,w5
     """,
+    "a GPU comes back with memory errors, and its node is rechecked under a waiver": """
+        cluster nodes=6 nics=2 switches=1
+        night
+        break gpu-lost w1:gpu1
+        night
+        repair w1:gpu1
+        break ecc w1:gpu1
+        night
+        accept w1
+        drain w1
+        hunt --recheck --resume --nodes w1
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

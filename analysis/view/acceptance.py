@@ -13,7 +13,7 @@ from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.review import Result, Review, reason
 from nightring.analysis.verdicts import Met
 from nightring.analysis.view import coverage, faults
-from nightring.model import FINDINGS, MEASURED, Check, Grade, Group, Kind, Observation
+from nightring.model import FINDINGS, MEASURED, Check, Fault, Grade, Group, Kind, Observation
 from nightring.units import count, format_figure
 from nightring.wording import clip, hosts, listing
 
@@ -70,9 +70,15 @@ def _waived(review: Review) -> set[str]:
 
 
 def _snapshots(review: Review) -> Iterator[Criterion]:
-    defects = [record for record in _failed(review) if record.check.is_reading]
-    of_gpus = [r for r in defects if r.part.kind is Kind.GPU or r.check in _OF_GPUS]
-    of_ports = [record for record in defects if record not in of_gpus]
+    own = (fault for fault in review.fleet.faults if fault.in_partition)
+    of_gpus, of_ports = list[Fault](), list[Fault]()
+    for fault in own:
+        readings = [record for record in fault.records if record.check.is_reading]
+        is_of_gpu = [r.part.kind is Kind.GPU or r.check in _OF_GPUS for r in readings]
+        if any(is_of_gpu):
+            of_gpus.append(fault)
+        if not all(is_of_gpu):
+            of_ports.append(fault)
     cluster = review.info.cluster
     has_no_ports = review.run.on_cpus or (cluster is not None and cluster.transport == "socket")
     yield _devices(review, "Ports and links", of_ports, Check.PORTS, not has_no_ports)
@@ -81,7 +87,7 @@ def _snapshots(review: Review) -> Iterator[Criterion]:
 
 
 def _devices(
-    review: Review, name: str, defects: list[Observation], check: Check, is_needed: bool
+    review: Review, name: str, found: list[Fault], check: Check, is_needed: bool
 ) -> Criterion:
     """Met only if every node showed those devices."""
     required, observed = "no defect on any node", review.tonight.observed
@@ -89,10 +95,12 @@ def _devices(
     unseen = (g for g in observed.select(check, grade=Grade.UNSEEN) if _is_of_hunt(review, g))
     shown = read.difference(*(group.names for group in unseen))
     lacking: Met = "not shown" if is_needed else "not tested"
+    defects = [fault for fault in found if not fault.is_waived]
     if not (shown or defects):
         return Criterion(name, required, "not visible", lacking)
-    parts = {(record.blamed.whole.name, record.blamed.name) for record in defects}
-    measured = f"{count(len(parts), 'defect')} on {count(len(shown), 'node')}"
+    measured = f"{count(len(defects), 'defect')} on {count(len(shown), 'node')}"
+    if waived := len(found) - len(defects):
+        measured += f", and {waived:,} accepted"
     if hidden := review.fleet.by_name.keys() - shown:
         measured += f"; not visible on {len(hidden):,}"
     return Criterion(

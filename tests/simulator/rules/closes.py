@@ -16,6 +16,7 @@ def check(turn):
         yield from _check_ending(turn, entry, endings.get(key_of(entry.fault)))
     if turn.run:
         yield from _check_returns(turn)
+        yield from _check_recoveries(turn, closed)
         for entry in turn.books.entries.values():
             if _is_shown_repaired(turn, entry):
                 text = f"{label(entry.fault)} is open, though it was repaired and has passed"
@@ -53,6 +54,14 @@ def _family(defect):
     return defect.kind.shows_in
 
 
+def _check_recoveries(turn, closed):
+    """No device is called repaired by a run that lists a fault of that very hardware."""
+    faulty = {fault.get("hardware") for fault in turn.run.data["faults"]} - {None}
+    for fault in closed:
+        if fault["ending"] == "repaired" and fault.get("hardware") in faulty:
+            yield Breach(CLOSES, "repaired and faulty at once", label(fault))
+
+
 def _check_returns(turn):
     """To return a node to service is to call it repaired."""
     for machine in turn.drained_before:
@@ -61,8 +70,7 @@ def _check_returns(turn):
         for defect in turn.world.active():
             if defect.machine is not machine or defect in turn.books.vouched:
                 continue
-            is_waived = any(defect in entry.waived for entry in turn.books.entries.values())
-            if defect in turn.books.reported and not is_waived:
+            if defect in turn.books.reported:
                 yield Breach(CLOSES, "resumed with no repair", f"it still has {defect}")
 
 
