@@ -152,7 +152,7 @@ class Books:
             is_counted = is_new and defect.last_sign_at  # a counter remembers a defect that ended
             if is_met or is_counted:
                 entry.causes.add(defect)
-            if defect in shown:
+            if defect in shown and (entry.machine or fault["kind"] in READING_FAULTS):
                 entry.sure_causes.add(defect)
                 self.reported.add(defect)
                 self.vouched.discard(defect)
