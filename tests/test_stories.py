@@ -175,6 +175,15 @@ FOUND = {
         drain w1
         hunt --recheck --resume --nodes w1
     """,
+    "a switch is repaired as one of its nodes leaves": """
+        cluster nodes=6 nics=3 switches=1
+        night
+        break half-rate all:mlx5_2
+        night
+        repair all:mlx5_2
+        remove w5
+        night
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

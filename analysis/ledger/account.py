@@ -100,6 +100,8 @@ class Account:
 
     def as_closed(self, night: FleetNight) -> Fault:
         endings = {ending for _, ending in self.ended.values()}
+        if not self.fault.part.node and Ending.REPAIRED in endings:
+            endings -= {Ending.GONE, Ending.REPLACED}  # of some of its nodes, and not of itself
         records = sorted((record for record, _ in self.ended.values()), key=lambda r: r.check.rank)
         return replace(
             self.fault,

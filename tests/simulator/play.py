@@ -136,6 +136,10 @@ class _Player:
             return
         for entry in named:
             entry.waived |= entry.causes
+            if entry.machine and entry.fault.get("loss"):  # it tells of the node's low tests too
+                own = (defect for defect in self.world.active() if defect.machine is entry.machine)
+                met = self.witness.exposed.intersection(own)
+                entry.waived |= {defect for defect in met if defect.kind.shows_in == "pairs"}
             entry.waived_until = until
         turn = self._turn()
         self._judge(turn)

@@ -27,7 +27,7 @@ class Reading:
     shown: list  # the defects that it shows
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     machines: list
     is_hunt: bool
@@ -45,6 +45,7 @@ class Witness:
         self.tested_at, self.read_at = {}, {}  # by machine, and also by name
         self.exposed = set()  # the defects that any test or reading has met
         self.clean_tests = Counter()  # by machine, since its last test that was not clean
+        self.logs_read = {}  # by defect and the time of its sign: the first job that read it
         self._quiet_since = {}  # by defect: the first full reading after its last sign
         self._identities = set()  # each name that was read, with its serial numbers
         self._baselines = {}  # by machine: its latest reading
@@ -93,6 +94,8 @@ class Witness:
         if not hidden & _HIDES_SERIALS:
             self._identities.add((machine.name, machine.serials))
         for defect in own:
+            if not hidden & {"answer", "dmesg"}:
+                self.logs_read.setdefault((defect, defect.last_sign_at), job)
             if hidden:
                 self._quiet_since.pop(defect, None)
             elif self._quiet_since.get(defect, 0) <= self._unrest_at(defect):

@@ -90,10 +90,10 @@ def _is_shown_repaired(turn, entry):
     was_flaky = entry.fault["kind"] == "flaky" or any(d.kind.name == "flaky-node" for d in defects)
     if was_flaky and min(witness.clean_tests[m] for m in machines) < PASSES_AFTER_FLAKY:
         return False
-    return all(_is_over(turn, entry, defect) for defect in defects)
+    return all(_is_over(turn, defect) for defect in defects)
 
 
-def _is_over(turn, entry, defect):
+def _is_over(turn, defect):
     if defect.is_active:
         return False
     if defect.machine and not defect.machine.is_present:
@@ -101,7 +101,9 @@ def _is_over(turn, entry, defect):
     if not defect.last_sign_at:
         return True
     if defect in turn.books.vouched and "--repaired" in turn.words:
-        return entry not in turn.books.newly_blamed  # or its sign may be from after the repair
+        # An Xid that is read for the first time may be from after the repair.
+        first_job = turn.witness.logs_read.get((defect, defect.last_sign_at))
+        return defect.kind.name != "xid" or first_job not in turn.witness.jobs
     # A port that went down and came up unseen looks like a flap.
     needs_no_wait = defect.ending == "replaced" or defect.kind.name == "port-down"
     if needs_no_wait and defect in turn.books.reported:

@@ -44,6 +44,7 @@ def _check_names(turn):
         if not entry.fault["node"] or not machine or machine.name == entry.fault["node"]:
             continue
         can_be_followed = turn.witness.was_known_as(machine, entry.fault["node"])
+        can_be_followed &= machine.serials == entry.serials  # or its hardware has been taken out
         if can_be_followed and turn.witness.was_identified(machine):
             text = f"{label(entry.fault)} belongs to the machine that is now {machine.name}"
             yield Breach(NOT_BLAMED, "a fault stays with the old name", text)

@@ -195,7 +195,9 @@ def _drains(turn):
         for machine in turn.drained_before:
             has_closed = any(entry.machine is machine for entry in turn.books.dropped)
             is_sound = all(defect.machine is not machine for defect in world.active())
+            is_sound &= all(defect.switch is not machine.switch for defect in world.active())
             is_clear = has_closed and is_sound and machine.name not in doubted
+            is_clear &= "ports" not in machine.hidden  # its read of them hangs
             if is_clear and machine.drain_reason and witness.readings_of(machine):
                 yield "a recovered node stays drained", machine.name
     if "--drain" not in turn.words or turn.drained_before or len(world.active()) != 1:
