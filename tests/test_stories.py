@@ -184,6 +184,14 @@ FOUND = {
         remove w5
         night
     """,
+    "an accepted NIC gets much worse among three nodes": """
+        cluster nodes=7 nics=3 switches=2 other=3
+        break slow-nic x1:mlx5_0 25
+        night other
+        accept x1 2
+        break slow-nic x1:mlx5_0 75
+        night other
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

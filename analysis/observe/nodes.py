@@ -15,6 +15,7 @@ from nightring.analysis.observe.devices import inside_node, with_devices
 from nightring.model import Check, Conditions, Grade, Issue, Kind, Observation, Part, Trial
 
 _DEAD_WITH = 2  # partners that pass with others
+_SLOW_AGAIN_IN = 3  # tests with such partners
 
 
 def conditions_of(report: HuntReport) -> Conditions:
@@ -87,7 +88,7 @@ class NodeTests:
         for name, tests in by_node(self.report.pairs).items():
             node = self.hardware.node(name)
             own = [test for test in tests if not self._is_explained(test, name)]
-            culprit = culprits.get(name) or self._dead(name, own)
+            culprit = culprits.get(name) or self._dead(name, own) or self._slow_again(name, own)
             if culprit and name not in self.excused:
                 yield from self._of_culprit(node, culprit, tests)
                 continue
@@ -107,6 +108,16 @@ class NodeTests:
         if len(partners) < _DEAD_WITH:
             return None
         return Culprit(name, "dead", len(own), len(own), 1.0)
+
+    def _slow_again(self, name: str, own: Sequence[Trial]) -> Culprit | None:
+        """A node with a fault needs less proof. Its waiver could otherwise hide a deeper loss."""
+        level, figure = self.report.level, median_busbw(own)
+        with_good = [test for test in own if not self.passed.isdisjoint(test.nodes)]
+        if name not in self.faulty or name in self.passed or not (level and figure):
+            return None
+        if len(with_good) < _SLOW_AGAIN_IN:
+            return None
+        return Culprit(name, "slow", len(own), len(own), 1 - figure / level)
 
     def _of_culprit(
         self, node: Part, culprit: Culprit, tests: Sequence[Trial]
