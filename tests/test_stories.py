@@ -192,6 +192,14 @@ FOUND = {
         break slow-nic x1:mlx5_0 75
         night other
     """,
+    "an easier probe shows that an accepted NIC has got worse": """
+        cluster nodes=9 nics=3 switches=2
+        break slow-nic w8:mlx5_2 25
+        night
+        accept w8 2
+        break slow-nic w8:mlx5_2 75
+        hunt --suite small.toml
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

@@ -51,6 +51,8 @@ class Account:
         key = key_of(failure)
         old = self.records.get(key)
         self.records[key] = _merged(old, failure) if old else failure
+        if old and self.records[key] is old and waivers.is_deeper(failure, old):
+            self.told = self.waived = ()  # an easier test shows that it has got worse
         self.progress.pop(key, None)
         self.ended.pop(key, None)
         self.cleared.clear()

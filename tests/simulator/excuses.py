@@ -50,6 +50,13 @@ def switch_through_small_batches(turn):
     return False
 
 
+def old_suspects_in_small_batches(turn):
+    """The odds against a node outlast its repair, and a batch may be too small to clear them."""
+    world = turn.world
+    was_slow = any(defect.slows and defect.machine for defect in world.defects)
+    return bool(world.batch) and was_slow and not world.active()
+
+
 @dataclass(frozen=True)
 class Excuse:
     name: str
@@ -73,4 +80,5 @@ NOT_JUDGED_YET = (
         covers_peers=True,
     ),
     Excuse("a switch seen through small batches", switch_through_small_batches, (SEEN, NOT_BLAMED)),
+    Excuse("old suspects in small batches", old_suspects_in_small_batches, (NOT_BLAMED,)),
 )

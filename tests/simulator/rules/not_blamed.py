@@ -1,6 +1,6 @@
 """No part that was never broken is blamed or drained."""
 
-from simulator.books import label
+from simulator.books import label, suspects
 from simulator.kinds import READING_FAULTS
 from simulator.rules import NOT_BLAMED
 from simulator.turn import Breach
@@ -68,4 +68,6 @@ def _check_healthy_night(turn):
     if any(defect.kind.name == "flaky-node" for defect in turn.world.defects):
         return  # it may be a suspect for long
     if machines and all(map(turn.witness.has_passed, machines)):
-        yield Breach(NOT_BLAMED, "a healthy night does not pass", f"exit {turn.run.exit}")
+        is_unsure = turn.run.exit == 3 and bool(suspects(turn.run.data))
+        check, text = "a healthy night does not pass", f"exit {turn.run.exit}"
+        yield Breach(NOT_BLAMED, check, text, is_about_speed=is_unsure)
