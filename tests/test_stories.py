@@ -200,6 +200,21 @@ FOUND = {
         break slow-nic w8:mlx5_2 75
         hunt --suite small.toml
     """,
+    "the odds against a flaky machine do not blame the one that gets its name": """
+        cluster nodes=6 nics=2 switches=1
+        night
+        night
+        acceptance
+        hunt --repaired --nodes w1
+        night
+        break flaky-node w3
+        night
+        night
+        swap w3 w4
+        hunt --drain
+        night
+        night
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

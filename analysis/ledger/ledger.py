@@ -1,7 +1,7 @@
 """The ledger of one site, and the questions that it answers about faults and nodes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import median
@@ -179,7 +179,7 @@ class Ledger:
     def _suspicion(self) -> dict[str, Suspicion]:
         """The odds that the next hunt starts from."""
         real = [night for night in self.nights if night.origin != "logs"]
-        held = odds.carried((_Paired(night), night.suspicion) for night in real)
+        held = odds.carried((_Paired(night), _own_odds(night)) for night in real)
         for record in (record for fault in self.faults for record in fault.records):
             node = record.part.node
             if node and record.check is Check.PAIRS and record.issue:
@@ -203,6 +203,13 @@ class Ledger:
             tuple(dict.fromkeys(fault.part.whole.name for fault in uplinks)),
             tuple((probe, median(figures)) for probe, figures in levels.items()),
         )
+
+
+def _own_odds(night: FleetNight) -> Mapping[str, Suspicion]:
+    """Less those of names that went to other machines that night."""
+    read = (found for found in night.observed.single if found.check is Check.READ)
+    renamed = {found.part.name for found in read if found.detail}
+    return {node: held for node, held in night.suspicion.items() if node not in renamed}
 
 
 class _Paired:

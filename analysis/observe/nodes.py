@@ -84,7 +84,7 @@ class NodeTests:
         return has_bad_partner or meets_bad_uplink or len(islands) > 1
 
     def _pairs(self) -> Iterator[Observation]:
-        culprits = {culprit.node: culprit for culprit in self.report.culprits}
+        culprits = {c.node: c for c in self.report.culprits if not self._rests_on_another(c)}
         for name, tests in by_node(self.report.pairs).items():
             node = self.hardware.node(name)
             own = [test for test in tests if not self._is_explained(test, name)]
@@ -98,6 +98,13 @@ class NodeTests:
                 yield replace(found, part=nic)
             for nic in self.hardware.unused(name):
                 yield Observation(nic, Check.PAIRS, Grade.UNSEEN)
+
+    def _rests_on_another(self, culprit: Culprit) -> bool:
+        """Whether its earlier nights' tests may be those of another machine with that name."""
+        node = self.hardware.nodes.get(culprit.node)
+        if not (culprit.earlier and node and node.part.ids):
+            return False
+        return node.earlier is None or node.earlier.node != culprit.node
 
     def _dead(self, name: str, own: Sequence[Trial]) -> Culprit | None:
         """A node that gave no figure with two good partners, over paths that are known to work."""

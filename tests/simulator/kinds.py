@@ -38,6 +38,7 @@ _ALL = (
 )
 KINDS = {kind.name: kind for kind in _ALL}
 READING_FAULTS = {kind.reported_as for kind in _ALL if kind.reported_as}
+OF_SPEED = {kind.name for kind in _ALL if kind.shows_in in ("pairs", "alone")}
 SMI_DEFECTS = ("smi-fails", "smi-hangs")
 
 # What a node may be unable to read, though nothing is broken. "answer" is the whole reading.

@@ -24,6 +24,7 @@ from dataclasses import dataclass, field
 from simulator import adapter, events, slurm
 from simulator.books import Books, all_faults, key_of, label, waived_faults
 from simulator.excuses import NOT_JUDGED_YET
+from simulator.kinds import OF_SPEED
 from simulator.rules import ONE_STORY, WORKS, closes, not_blamed, one_story, seen
 from simulator.turn import Breach, Turn
 from simulator.witness import Witness
@@ -139,7 +140,7 @@ class _Player:
             if entry.machine and entry.fault.get("loss"):  # it tells of the node's low tests too
                 own = (defect for defect in self.world.active() if defect.machine is entry.machine)
                 met = self.witness.exposed.intersection(own)
-                entry.waived |= {defect for defect in met if defect.kind.shows_in == "pairs"}
+                entry.waived |= {defect for defect in met if defect.kind.name in OF_SPEED}
             entry.waived_until = until
         turn = self._turn()
         self._judge(turn)

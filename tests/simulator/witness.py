@@ -7,6 +7,7 @@ from simulator import network
 from simulator.kinds import SMI_DEFECTS
 
 CLEAR_LOSS = 0.1  # a defect that takes less from a test need not be seen
+OLDEST_BASELINE_S = 30 * 86400  # by the login node's clock, as the manual says
 _HIDES_SERIALS = {"answer", "ports", "gpus"}
 
 
@@ -101,7 +102,9 @@ class Witness:
             elif self._quiet_since.get(defect, 0) <= self._unrest_at(defect):
                 self._quiet_since[defect] = now
         down = {d.slot for d in own if d.is_active and d.kind.name == "port-down"}
-        self._baselines[machine] = _Baseline(now, machine.disturbances, hidden, down)
+        self._baselines[machine] = _Baseline(
+            now, machine.disturbances, hidden, down, self.world.clock_error
+        )
         job.readings.append(Reading(machine, hidden, shown))
         return hidden
 
@@ -134,6 +137,8 @@ class Witness:
         machine = defect.machine
         before = self._baselines.get(machine)
         if before is None or before.at >= defect.last_sign_at:
+            return False
+        if self.world.clock_error - before.clock_error > OLDEST_BASELINE_S:
             return False
         if before.disturbances != machine.disturbances:
             return False
@@ -188,3 +193,4 @@ class _Baseline:
     disturbances: int
     hidden: set
     down: set  # the slots whose ports were down
+    clock_error: float

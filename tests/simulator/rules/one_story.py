@@ -101,7 +101,8 @@ def _verdict(turn):
     faults = _of_partition(turn, data["faults"])
     if turn.has_survey and status != 1 and _in_service(faults):
         yield "a survey does not fail with an open fault", f"exit {status}, {label(faults[0])}"
-    if turn.is_survey_alone and status == 1 and not _in_service(faults):
+    has_dead_pair = any(not test.figure for test in turn.witness.tests()) and unanswered(data)
+    if turn.is_survey_alone and status == 1 and not (_in_service(faults) or has_dead_pair):
         yield "a survey fails with no fault", "exit 1"
     if turn.suite == "hunt" and status == 1 and not faults and _only_waived_defects(turn):
         yield "a waived fault fails a hunt", "exit 1"
