@@ -215,6 +215,15 @@ FOUND = {
         night
         night
     """,
+    "a clock that runs ahead does not excuse a node's flaps for ever after a drain": """
+        cluster nodes=6 nics=2 switches=1
+        clock 40
+        break flaps w4:mlx5_0
+        drain w4
+        hunt --recheck --resume --nodes w4
+        night
+        night
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

@@ -60,9 +60,7 @@ class Observing:
         with_xids = {name: old for name, old in earlier.items() if tonight[name].latest.xids}
         earlier |= readings.with_last_logs(runs, nights, with_xids)
         serviced = {node.name for node in info.cluster.nodes if not node.in_service}
-        for night in nights:
-            out = (node for node in night.out_of_service if node in earlier)
-            serviced.update(node for node in out if night.at > earlier[node].latest.at)
+        serviced |= readings.out_since_last_read(nights)
         setting = Setting(
             parts.above(info, task, attempt.hosts),
             gpus=task.gpus_per_node,

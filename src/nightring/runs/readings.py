@@ -33,6 +33,16 @@ def _read_in(night: FleetNight) -> set[str]:
     return observed.names(Check.READ) - observed.names(Check.READ, grade=Grade.UNSEEN)
 
 
+def out_since_last_read(nights: Sequence[FleetNight]) -> set[str]:
+    """By the order of runs, since the login node's clock may differ from the nodes'."""
+    out: set[str] = set()
+    for night in nights:
+        out.update(night.out_of_service)
+        if out:
+            out -= _read_in(night)
+    return out
+
+
 def latest(runs: Path, nights: Sequence[FleetNight], nodes: Collection[str]) -> dict[str, Readings]:
     """Under each of these names, in nights that are oldest first."""
     found: dict[str, Readings] = {}
