@@ -99,9 +99,7 @@ class Evidence:
             groups = [g for g in night.observed.groups if g.example.grade is Grade.WARNING]
             if not (shown or groups):
                 continue
-            read = night.observed.names(Check.READ) - night.observed.names(
-                Check.READ, grade=Grade.UNSEEN
-            )
+            read = night.observed.answered
             before, shown = shown, {key: old for key, old in shown.items() if key[0] not in read}
             for group in groups:
                 example = replace(group.example, run="", task="", at=night.at)

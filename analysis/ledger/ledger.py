@@ -49,6 +49,7 @@ class Ledger:
         self.faults = [account.as_open(now) for account in self._books.open]  # waived ones too
         self.closed = self._books.closed
         self.evidence = Evidence(nights)
+        self.place = {night.run: number for number, night in enumerate(nights)}
 
     def call_roll(self, roll: Roll) -> None:
         """Close the faults of the parts that have left the cluster since the last run."""
@@ -90,7 +91,7 @@ class Ledger:
     @cached_property
     def _left_unrepaired(self) -> dict[str, Observation]:
         """If Slurm has such a name again, only a run can tell whether it is that hardware."""
-        place = {night.run: number for number, night in enumerate(self.nights)}
+        place = self.place
         found = {}
         for fault in self.closed:
             if fault.ending is not Ending.GONE or not (node := fault.part.node):
@@ -144,7 +145,7 @@ class Ledger:
     def states_by_night(self, node: str, most: int) -> list[tuple[FleetNight, State]]:
         """How a node stood after each of the latest runs, by that run's tests alone."""
         own = [fault for fault in (*self.faults, *self.closed) if fault.part.node == node]
-        place = {night.run: number for number, night in enumerate(self.nights)}
+        place = self.place
         found = []
         for night in self.nights[-most:]:
             spans = ((place[f.first_run], place.get(f.closed_run or "", len(place))) for f in own)

@@ -100,8 +100,8 @@ def verdict_of(fleet: FleetState) -> RunVerdict:
     """Of the whole fleet. Coverage does not make up for a node whose own tests were bad."""
     if any(fault.fails_the_night for fault in fleet.faults):
         return "failed"
-    is_covered = fleet.covered > 0 and fleet.share >= fleet.min_coverage - 1e-9
-    return "passed" if is_covered and not fleet.damaged and not fleet.unanswered else "incomplete"
+    has_gaps = not fleet.is_covered or fleet.damaged or fleet.unanswered
+    return "incomplete" if has_gaps else "passed"
 
 
 def _latest(ledger: Ledger, node: str) -> tuple[Observation | None, Observation | None]:
@@ -117,12 +117,11 @@ def _is_in_service(fault: Fault, slurm: Mapping[str, Node]) -> bool:
 def _repaired_and_drained(ledger: Ledger, slurm: Mapping[str, Node]) -> set[str]:
     """The nodes whose fault was repaired while they were drained, and that have stayed so."""
     faulty, found = ledger.faulty_nodes(), set[str]()
-    place = {night.run: number for number, night in enumerate(ledger.nights)}
     for fault in ledger.closed:
         node = slurm.get(fault.part.node or "")
         if not (node and node.is_drained and fault.ending and fault.ending.is_repair):
             continue
-        since = ledger.nights[place[fault.closed_run or ""] :]
+        since = ledger.nights[ledger.place[fault.closed_run or ""] :]
         knew_it = (night for night in since if f"\n{node.name}\n" in f"\n{night.members}\n")
         if all(night.out_of_service.get(node.name) == node.reason for night in knew_it):
             found.add(node.name)

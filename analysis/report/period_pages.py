@@ -69,7 +69,7 @@ def headline(period: Period) -> str:
 def _last_night(period: Period) -> Iterator[str]:
     if period.nights and (last := period.nights[-1]).verdict != "passed":
         yield f"The last night did not pass. See the report of run {last.name}."
-    if period.fleet.by_name and coverage.is_too_little(period.fleet):
+    if period.fleet.by_name and not period.fleet.is_covered:
         yield coverage.covered(period.fleet)
 
 

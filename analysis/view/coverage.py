@@ -38,17 +38,13 @@ def tested(fleet: FleetState) -> str:
     return f"{len(fleet.tested):,} of {count(len(fleet.by_name), 'node')} tested"
 
 
-def is_too_little(fleet: FleetState) -> bool:
-    return not fleet.covered or fleet.share < fleet.min_coverage - 1e-9
-
-
 def covered(fleet: FleetState) -> str:
     if not fleet.counted:
         return "No node is in service, so nothing is covered."
     share = f"{fleet.covered:,} of {count(fleet.counted, 'node')} ({int(100 * fleet.share)}%)"
     evidence = f"a test in the last {TESTED_DAYS} days, or a reading in the last day"
     text = f"{share} are covered by {evidence}."
-    if not is_too_little(fleet):
+    if fleet.is_covered:
         return text
     if fleet.covered:
         text = f"Only {text}"

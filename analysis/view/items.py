@@ -96,7 +96,7 @@ def of_gaps(fleet: FleetState, done: Service, is_whole: bool, run: str = "") -> 
     if lost := coverage.lost(fleet):
         text = f"Slurm has lost {count(len(lost), 'node')}: {hosts(lost, 150)}."
         yield Item(text, "See why with `sinfo -R`.", "open")
-    if coverage.is_too_little(fleet):
+    if not fleet.is_covered:
         uncovered = coverage.uncovered(fleet)
         text = coverage.covered(fleet)
         if uncovered:

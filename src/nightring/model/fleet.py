@@ -107,5 +107,10 @@ class FleetState:
         return self.covered / self.counted if self.counted else 0.0
 
     @property
+    def is_covered(self) -> bool:
+        """Whether enough of the nodes are."""
+        return self.covered > 0 and self.share >= self.min_coverage - 1e-9
+
+    @property
     def unanswered(self) -> list[str]:
         return [name for name, node in self.by_name.items() if node.is_unanswered]

@@ -244,6 +244,11 @@ class Observations:
     def failures(self) -> list[Observation]:
         return [observation for observation in self.single if observation.has_failed]
 
+    @property
+    def answered(self) -> set[str]:
+        """The nodes that gave a snapshot, whatever it showed."""
+        return self.names(Check.READ) - self.names(Check.READ, grade=Grade.UNSEEN)
+
     def select(self, *checks: Check, grade: Grade | None = None) -> list[Group]:
         """The groups of whole parts in those checks."""
         found = []

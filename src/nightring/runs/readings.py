@@ -28,18 +28,13 @@ def of_run(store: RunStore, nodes: Collection[str]) -> dict[str, Readings]:
     return found
 
 
-def _read_in(night: FleetNight) -> set[str]:
-    observed = night.observed
-    return observed.names(Check.READ) - observed.names(Check.READ, grade=Grade.UNSEEN)
-
-
 def out_since_last_read(nights: Sequence[FleetNight]) -> set[str]:
     """By the order of runs, since the login node's clock may differ from the nodes'."""
     out: set[str] = set()
     for night in nights:
         out.update(night.out_of_service)
         if out:
-            out -= _read_in(night)
+            out -= night.observed.answered
     return out
 
 
@@ -50,7 +45,7 @@ def latest(runs: Path, nights: Sequence[FleetNight], nodes: Collection[str]) -> 
     for night in reversed(nights):
         if not left:
             break
-        if wanted := _read_in(night) & left:
+        if wanted := night.observed.answered & left:
             with suppress(UserError):  # the history says which runs are damaged
                 found |= of_run(RunStore(runs / night.run), wanted)
             tries.update(wanted)
@@ -88,7 +83,7 @@ def of_same_machines(
     strangers = [node for name, node in tonight.items() if node.ids and not is_same.get(name)]
     if not strangers:
         return found
-    everyone = set[str]().union(*map(_read_in, nights))
+    everyone = set[str]().union(*(night.observed.answered for night in nights))
     others = latest(runs, nights, everyone - tonight.keys()) | by_name
     candidates = sorted(others.values(), key=lambda old: old.latest.at)
     holder = {hardware: old for old in candidates for hardware in old.ids}
