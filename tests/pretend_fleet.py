@@ -19,6 +19,7 @@ from nightring.cluster_facts import Caps
 from nightring.coordinator.engine import Engine
 from nightring.driver import hunt as driver
 from nightring.driver.rounds import Rounds
+from nightring.hardware import Readings
 from nightring.model import Cluster, Exit, JobStatus, LineRate, Node, Probe, Start, Trial
 from nightring.planning import plan
 from nightring.runs import catalogue
@@ -219,6 +220,8 @@ class PretendFleet:
             driver.HuntJob(rounds).run()
         elif errors:
             files.write(job.folder / "output.log", "\n".join(errors) + "\n")
+            found = self.snapshots(job.hosts)
+            driver.snapshots.save(job.folder, [Readings(*node) for node in found.items()])
             code = 1
         else:
             text = log_text(job.task, job.hosts, self.figure(job.hosts))

@@ -56,11 +56,18 @@ def is_met(record: Observation, found: Observation, has_control: bool) -> bool:
         is_same_port = record.conditions.port in (0, found.conditions.port)
         return is_same_port and (found.observed or 0.0) >= (record.expected or 0.0)
     if record.check is Check.LOG or found.check is not record.check:
-        is_its_test = found.check is Check.PAIRS or found.task == record.task
-        return is_its_test and found.grade is Grade.PASSED
+        return found.grade is Grade.PASSED and _could_show(record, found)
     if record.check is Check.LINE_RATE:
         return _reaches_line_rate(record, found)
     return _is_as_hard(record, found) and _is_as_fast(record, found, has_control)
+
+
+def _could_show(record: Observation, found: Observation) -> bool:
+    """Whether a test would have failed as the record's task did, or may stand in for that task."""
+    if found.check is not Check.PAIRS:
+        return found.task == record.task
+    is_vouched_for = found.conditions.is_after_repair or not is_same(record.part, found.part)
+    return is_vouched_for or not record.conditions.needs_its_task
 
 
 def _may_pass(record: Observation, found: Observation) -> bool:

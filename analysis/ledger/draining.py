@@ -49,8 +49,10 @@ def why_not_healthy(ledger: Ledger, night: FleetNight, name: str) -> LeftAlone |
     faults = [fault for fault in ledger.faults if fault.part.node == name and not fault.is_waived]
     if faults:
         records = [record for fault in faults for record in fault.records]
-        only_waits = all(r.check.needs_quiet and r.run != night.run for r in records)
-        return LeftAlone.NOT_YET_QUIET if only_waits else LeftAlone.STILL_FAULTY
+        if not all(record.is_beyond_a_hunt and record.run != night.run for record in records):
+            return LeftAlone.STILL_FAULTY
+        has_counters = any(fault.needs_quiet for fault in faults)
+        return LeftAlone.NOT_YET_QUIET if has_counters else LeftAlone.NEEDS_ITS_TASK
     if name in ledger.faulty_nodes(waived_too=True):
         return LeftAlone.WAIVED  # a waiver ends an alarm, and does not make a node healthy
     for fault in ledger.faults:

@@ -73,6 +73,15 @@ class Ledger:
         counted = (fault for fault in self.faults if waived_too or not fault.is_waived)
         return {fault.part.node for fault in counted if fault.part.node}
 
+    def nodes_waiting_for(self, task: str) -> set[str]:
+        """The faulty nodes that have nothing left to pass but that task."""
+        waiting, barred = set[str](), set[str]()
+        for fault in self.faults:
+            waits = all(r.conditions.needs_its_task and r.task == task for r in fault.records)
+            if fault.part.node:
+                (waiting if waits and not fault.is_waived else barred).add(fault.part.node)
+        return waiting - barred
+
     def impaired_nodes(self) -> set[str]:
         """Those that may slow a partner's test, whichever part has the blame."""
         records = (record for fault in self.faults for record in fault.records)

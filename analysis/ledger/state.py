@@ -19,6 +19,7 @@ from nightring.model import (
     RunVerdict,
     State,
     Untested,
+    is_packed_in,
     pack,
 )
 from nightring.node_commands import is_ours
@@ -122,7 +123,7 @@ def _repaired_and_drained(ledger: Ledger, slurm: Mapping[str, Node]) -> set[str]
         if not (node and node.is_drained and fault.ending and fault.ending.is_repair):
             continue
         since = ledger.nights[ledger.place[fault.closed_run or ""] :]
-        knew_it = (night for night in since if f"\n{node.name}\n" in f"\n{night.members}\n")
+        knew_it = (night for night in since if is_packed_in(night.members, node.name))
         if all(night.out_of_service.get(node.name) == node.reason for night in knew_it):
             found.add(node.name)
     return found - faulty - set(ledger.suspects)

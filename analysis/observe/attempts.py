@@ -14,7 +14,7 @@ def of_benchmark(
     task: Task, attempt: Attempt, outcome: Outcome, hardware: Hardware
 ) -> Iterator[Observation]:
     yield from hardware.observe()
-    yield from benchmarks.of_named_node(outcome, hardware)
+    yield from benchmarks.of_named_node(task, outcome, hardware)
     yield from benchmarks.of_benchmark(task, attempt, outcome, hardware)
 
 
@@ -30,7 +30,7 @@ def of_hunt(
     """`trouble` is what ended its job, and `faulty` the nodes that have open faults."""
     yield from hardware.observe()
     if trouble and trouble.cause:
-        yield from benchmarks.of_named_node(trouble, hardware)
+        yield from benchmarks.of_named_node(task, trouble, hardware)
     if report is None:
         return
     yield from NodeTests(report, hardware, faulty).observe()

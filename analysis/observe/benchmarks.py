@@ -1,6 +1,7 @@
 """What a benchmark's attempt, or a log that names a node, says of the parts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nightring.analysis import verdicts
 from nightring.analysis.diagnose.causes import CAUSES
@@ -10,6 +11,7 @@ from nightring.model import (
     MEASURED,
     Attempt,
     Check,
+    Conditions,
     Grade,
     Issue,
     Kind,
@@ -38,7 +40,7 @@ def of_benchmark(
         yield Observation(hardware.node(node), check, grade, observed=busbw)
 
 
-def of_named_node(outcome: Outcome, hardware: Hardware) -> Iterator[Observation]:
+def of_named_node(task: Task, outcome: Outcome, hardware: Hardware) -> Iterator[Observation]:
     if not outcome.node:
         return
     node, cause = hardware.node(outcome.node), outcome.cause or outcome.verdict
@@ -56,5 +58,6 @@ def of_named_node(outcome: Outcome, hardware: Hardware) -> Iterator[Observation]
         blamed = own[0].blamed
     elif outcome.device and part is node:
         blamed = Part(Kind.NIC, outcome.device, parent=node)
-    issue = Issue.NAMED_IN_LOG
-    yield Observation(part, Check.LOG, Grade.FAILED, issue, detail=cause, shifted_to=blamed)
+    conditions = Conditions(needs_its_task=CAUSES[cause].is_of_some_tests and not task.hunt)
+    failure = Observation(part, Check.LOG, Grade.FAILED, Issue.NAMED_IN_LOG, conditions=conditions)
+    yield replace(failure, detail=cause, shifted_to=blamed)

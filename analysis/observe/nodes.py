@@ -200,7 +200,13 @@ class NodeTests:
         lows = [
             t for t in lows if grade is Grade.SUSPECT or set(t.nodes).isdisjoint(report.suspects)
         ]
-        conditions = replace(self.conditions, tests=len(own), low=len(lows), crosses=not inside)
+        conditions = replace(
+            self.conditions,
+            tests=len(own),
+            low=len(lows),
+            crosses=not inside,
+            is_after_repair=name in self.hardware.setting.repaired,
+        )
         observed = median(figures) if figures else None
         return Observation(node, Check.PAIRS, grade, issue, observed, report.level, conditions)
 

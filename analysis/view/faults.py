@@ -130,6 +130,8 @@ def advice_and_closing(fault: Fault) -> str:
     """With what it takes to close, where that is more than one good test."""
     if fault.needs_quiet:
         return f"{advice(fault)} The fault closes after {QUIET_DAYS} quiet days."
+    if any(record.conditions.needs_its_task for record in fault.records):
+        return f"{advice(fault)} The fault closes once that task passes on the node."
     if fault.first.issue is Issue.FLAKY:
         return f"{advice(fault)} The fault closes after {FLAKY_TESTS} good tests in a row."
     return advice(fault)

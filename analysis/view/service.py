@@ -19,6 +19,8 @@ _WHY = {
     LeftAlone.SWITCH_FAULTY: "it would bring a faulty switch or fabric back into service",
     LeftAlone.NOT_YET_QUIET: f"its counters have not been seen quiet for {QUIET_DAYS} days. "
     "If it was repaired, say so with --repaired",
+    LeftAlone.NEEDS_ITS_TASK: "a hunt does not repeat the task that it failed. "
+    "If it was repaired, say so with --repaired",
     LeftAlone.NOT_CLEARED: "its tests did not clear it",
     LeftAlone.OTHER_REASON: "someone has given it another reason meanwhile",
     LeftAlone.REFUSED: "{refusal}",
@@ -90,6 +92,7 @@ def commands(
 
 
 def _recheck(faults: list[Fault]) -> str:
-    word = " --repaired" if any(fault.needs_quiet for fault in faults) else ""
+    records = (record for fault in faults for record in fault.records)
+    word = " --repaired" if any(record.is_beyond_a_hunt for record in records) else ""
     nodes = _quoted({node for fault in faults for node in fault.part.nodes})
     return f"--recheck --resume{word} --nodes {nodes}"

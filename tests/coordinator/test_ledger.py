@@ -211,3 +211,44 @@ def test_a_given_log_opens_a_fault_only_if_its_node_has_not_passed_since(world, 
     world.call("import", "job.log", "--date", format_date(world.now - days_old * DAY))
     assert named(world.ask("nodes")) == faulty
     assert ('node="w3"' in Path("nightring-hpc-nightly.prom").read_text()) == bool(faulty)
+
+
+PAIR = {"name": "pair", "tool": "nccl", "nodes": 2, "sizes": "1GiB"}
+NO_MULTICAST = "w1:7:7 [0] transport/nvls.cc:158 NCCL WARN Cuda failure 1 'invalid argument'"
+
+
+@pytest.fixture
+def only_in_a_benchmark(world):
+    world.errors["w1"] = NO_MULTICAST
+    assert named(world.night(PAIR)) == {("nvls-failure", "w1")}
+    return world
+
+
+def test_a_survey_does_not_clear_what_only_a_benchmark_can_show(only_in_a_benchmark):
+    world = only_in_a_benchmark
+    for night in world.night(), world.night(PAIR), world.night(ONE_NODE):
+        assert (night["exit"], night["closed"]) == (1, [])
+        assert named(night) == {("nvls-failure", "w1")}
+
+
+def test_the_benchmark_that_a_node_failed_asks_for_it_again(only_in_a_benchmark):
+    world = only_in_a_benchmark
+    world.errors.clear()
+    night = world.night(PAIR)
+    assert (night["exit"], [fault["ending"] for fault in night["closed"]]) == (0, ["repaired"])
+
+
+def test_a_recheck_takes_the_operators_word_for_a_failed_benchmark(only_in_a_benchmark):
+    world = only_in_a_benchmark
+    world.drain("w1", "multicast")
+    said = world.call("hunt", "--recheck", "--resume", "--nodes", "w1").stdout
+    assert "does not repeat the task" in " ".join(said.split()) and world.drained == {"w1"}
+    (line,) = (line for line in said.splitlines() if line.startswith("After the repair: "))
+    world.call(*shlex.split(line.partition(": nightring")[2]))
+    assert (world.ask("nodes")["faults"], world.drained) == ([], set())
+
+
+def test_a_new_machine_need_not_pass_the_benchmark_that_the_old_one_failed(only_in_a_benchmark):
+    world = only_in_a_benchmark
+    world.hardware["w1"] = MadeNode("new")
+    assert [fault["ending"] for fault in world.night()["closed"]] == ["replaced"]

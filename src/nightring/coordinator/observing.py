@@ -89,7 +89,7 @@ class Observing:
         if self.attempt.started_at and not any(attempt.started_at for attempt in earlier):
             for outcome in (attempt.outcome for attempt in earlier):
                 if outcome and outcome.cause == "driver-not-started":
-                    yield from benchmarks.of_named_node(outcome, self.hardware)
+                    yield from benchmarks.of_named_node(self.task, outcome, self.hardware)
 
     def benchmark(self, outcome: Outcome) -> Observations:
         found = attempts.of_benchmark(

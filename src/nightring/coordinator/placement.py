@@ -24,6 +24,7 @@ def choose_nodes(
 
     Nodes that this run has used come last, whatever came of it. Otherwise a broken node, which
     never gets a result, would spoil every task. Tasks on one node take their turns apart.
+    A node whose fault only this task can close comes first.
     """
     busy = {host for attempt in run.live() for host in attempt.nodelist + attempt.hosts}
     busy.update(exclude)
@@ -31,7 +32,8 @@ def choose_nodes(
     attempts = sorted((a for other in alike for a in run.tried(other)), key=lambda a: a.sent_at)
     last_used = {host: attempt.sent_at for attempt in attempts for host in attempt.hosts}
     free = ledger.least_recently_tested(node for node in idle if node not in busy)
-    free.sort(key=lambda node: last_used.get(node, 0.0))
+    waiting = ledger.nodes_waiting_for(task.name)
+    free.sort(key=lambda node: (node not in waiting, last_used.get(node, 0.0)))
     return tuple(free[: task.nodes]) if len(free) >= task.nodes else ()
 
 
@@ -40,7 +42,7 @@ def around_faults(run: Run, task: Task, attempt: Attempt, ledger: Ledger) -> Pla
     assert run.info.cluster
     nodes = run.info.cluster.pool
     usable = {node.name for node in nodes if node.usable} - set(attempt.exclude)
-    members = {node.name for node in nodes}
+    members = {node.name for node in nodes} - ledger.nodes_waiting_for(task.name)
     for bad in ledger.faulty_nodes(waived_too=True) & members, ledger.faulty_nodes() & members:
         if not bad or len(usable - bad) >= task.nodes:
             return replace(attempt, exclude=tuple(sorted({*attempt.exclude, *bad})))

@@ -49,6 +49,7 @@ from nightring.model.observation import (
     Observation,
     Observations,
     Probe,
+    is_packed_in,
     pack,
     unpack,
 )
@@ -109,6 +110,7 @@ __all__ = [
     "Untested",
     "Verdict",
     "Waiver",
+    "is_packed_in",
     "nvlink_of",
     "pack",
     "unpack",

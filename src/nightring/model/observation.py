@@ -162,6 +162,7 @@ class Conditions:
     cards: tuple[str, ...] = ()  # of the rail that was tested
     groups: tuple[tuple[str, ...], ...] = ()  # of nodes that passed with each other
     is_stated: bool = False  # the site file gives the line rate
+    needs_its_task: bool = False  # a log showed what a hunt's tests may not
     # Of a reading.
     port: int = 0
     peers: tuple[int, int] | None = None  # on how many of the nodes a port is active; or GPU counts
@@ -169,6 +170,7 @@ class Conditions:
     quiet: tuple[str, ...] = ()  # the counters that could have risen, and did not
     is_full: bool = False  # the counter has stopped at its maximum
     other_rises: tuple[tuple[str, int], ...] = ()  # of counters that blame nothing
+    # Of either.
     is_after_repair: bool = False  # on the operator's word
     # Of a ruling.
     left: tuple[Check, ...] = ()
@@ -198,6 +200,11 @@ class Observation:
     @property
     def has_failed(self) -> bool:
         return self.grade is Grade.FAILED
+
+    @property
+    def is_beyond_a_hunt(self) -> bool:
+        """Whether a hunt can close this failure only on the operator's word."""
+        return self.check.needs_quiet or self.conditions.needs_its_task
 
     @property
     def may_slow(self) -> bool:
@@ -230,7 +237,7 @@ class Group:
         return unpack(self.packed)
 
     def holds(self, name: str) -> bool:
-        return f"\n{name}\n" in f"\n{self.packed}\n"
+        return is_packed_in(self.packed, name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,6 +272,10 @@ class Observations:
 def pack(names: Iterable[str]) -> str:
     """Make one text of them, which loads much faster than a list."""
     return "\n".join(names)
+
+
+def is_packed_in(names: str, name: str) -> bool:
+    return f"\n{name}\n" in f"\n{names}\n"
 
 
 def unpack(names: str) -> list[str]:

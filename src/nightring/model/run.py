@@ -84,6 +84,7 @@ class LeftAlone(str, Enum):
     STILL_FAULTY = "still-faulty"
     SWITCH_FAULTY = "switch-faulty"
     NOT_YET_QUIET = "not-yet-quiet"
+    NEEDS_ITS_TASK = "needs-its-task"
     NOT_CLEARED = "not-cleared"
     OTHER_REASON = "other-reason"
     REFUSED = "refused"

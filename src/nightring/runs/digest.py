@@ -42,11 +42,12 @@ def _stamp(folder: Path) -> str:
     return f"{_LAYOUT} {zlib.crc32(stored)}"
 
 
-def save(store: RunStore) -> None:
+def save(store: RunStore) -> Night:
     night = _with_figures(so_far(store), store)
     if not night.lost:  # or its figures would not count again once they are restored
         digest = _Digest(_stamp(store.folder), night)
         files.write(store.folder / FILE, adapter(_Digest).dump_json(digest, exclude_defaults=True))
+    return night
 
 
 def save_missing(runs: Path) -> None:

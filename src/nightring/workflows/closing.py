@@ -31,8 +31,7 @@ def close(store: RunStore) -> Review:
     listed = fleet.ask_slurm(_names(info), store.site) if not info.is_local else []
     if listed and info.cluster:
         store.save_roll(fleet.roll_of(listed, info.cluster, store.site))
-    digest.save(store)
-    tonight = digest.load(store.folder, store)
+    tonight = digest.save(store)
     history = load_history(store)
     previous = _previous(store)
     ledger = ledger_of(history, tonight, time.time())

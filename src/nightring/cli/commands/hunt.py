@@ -64,7 +64,7 @@ _NEEDS = {
 @click.option(
     "--repaired",
     is_flag=True,
-    help="Your word that the --nodes were repaired, so their counters need no quiet days.",
+    help="Your word that the --nodes were repaired, for faults that no hunt can show.",
 )
 @common.runs_option
 @common.site_option
