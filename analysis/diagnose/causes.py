@@ -46,6 +46,7 @@ class Cause:
     # peer that several hosts complain of; or the host of the `named` ranks, and the `other` one.
     node: Literal["reporter", "named", "peer", "rank"] | None = None
     suspect: bool = False  # its node is where it happened, which does not show that it is broken
+    device: Literal["gpu", "nic"] | None = None  # a defect of such a device can lead to it
     is_of_some_tests: bool = False  # a node that has it can pass with another load or image
     # Any one pattern identifies it. One with the groups `figure` and `usual` needs figure < usual.
     patterns: Sequence[str] = ()

@@ -53,6 +53,7 @@ def of_named_node(task: Task, outcome: Outcome, hardware: Hardware) -> Iterator[
         part = next(rails, node)
     own = [found for found in hardware.defects if found.has_failed and found.part.node == node.name]
     own = [found for found in own if found.blamed.node and found.blamed.device]
+    own = [found for found in own if found.blamed.kind.value == CAUSES[cause].device]
     own = [found for found in own if outcome.device in (None, found.blamed.name)]
     if own:
         blamed = own[0].blamed

@@ -252,3 +252,10 @@ def test_a_new_machine_need_not_pass_the_benchmark_that_the_old_one_failed(only_
     world = only_in_a_benchmark
     world.hardware["w1"] = MadeNode("new")
     assert [fault["ending"] for fault in world.night()["closed"]] == ["replaced"]
+
+
+def test_a_gpus_error_is_not_blamed_on_a_nic_that_has_a_defect_too(world):
+    world.hardware["w1"].link("mlx5_1", width=8)
+    world.errors["w1"] = "w1: Test CUDA failure common.cu:303 'uncorrectable ECC error encountered'"
+    faults = world.night(PAIR | {"nodes": 8}, survey=None)["faults"]
+    assert {(f["kind"], f["device"]) for f in faults} == {("gpu-ecc", None), ("pcie", "mlx5_1")}
