@@ -47,7 +47,8 @@ def link_rate(folder: Path) -> Iterator[Figure]:
         for size, steps in (("1MB", 50), ("16MB", 5)):
             keys = {"tool": "jax", "nodes": len(NODES), "sizes": size, "steps": steps, "warmup": 1}
             suite = lab.suite([{"name": f"try{i}", **keys} for i in range(3)])
-            rates = [task["busbw_GBps"] * 8000 for task in lab.nightring("run", suite)[0]["tasks"]]
+            tasks = lab.nightring("run", suite)[0]["tasks"]
+            rates = [task["largest_size_busbw_GBps"] * 8000 for task in tasks]
             yield Figure(f"link_{size}", "Mbit/s", [(rate, 200) for rate in rates], 1, 0.93)
 
 

@@ -135,9 +135,11 @@ class Trial:
 
         self.lab.until(lambda: "UP" in self.lab.root("scontrol", "ping", check=False))
         drained = {node for node, why in self.lab.drained().items() if "nightring" in why}
-        rows = [row for parts in stored("parts.json") for row in parts["rows"]]
-        faults = (row for row in rows if row["result"] not in ("passed", "unclear", "suspect"))
-        blamed = {row["part"]["name"] for row in faults}
+        blamed = set()
+        for observed in stored("tasks/*/*/observations.json"):
+            for found in observed.get("single", ()):
+                if found.get("grade") == "failed":
+                    blamed.add(found["part"].get("parent", found["part"])["name"])
         groups = []
         for report in stored("tasks/*/*/hunt.json"):
             groups += report["islands"]
