@@ -40,6 +40,16 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "a survey does not clear what only a benchmark shows": """
+        cluster nodes=6 nics=2 switches=1
+        night
+        break no-multicast w1
+        benchmark
+        night
+        benchmark
+        repair w1
+        hunt --repaired --nodes w1
+    """,
     "a dead node closes although the odds against it were high": """
         cluster nodes=8 nics=3 switches=2
         night

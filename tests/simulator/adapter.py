@@ -38,6 +38,7 @@ from simulator.settings import FILES
 _SLURM_COMMANDS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
 _REAL_READ_LOG, _REAL_FIND_CLUSTER, _REAL_TIME = rounds.read_log, cluster.find_cluster, time.time
 _MOST_SLEEPS = 2000  # in one command; any more, and it will never end
+_NO_MULTICAST = "{host}:7:7 [0] transport/nvls.cc:158 NCCL WARN Cuda failure 1 'invalid argument'"
 _READ_LOGS = {}  # parsing is slow, and the same logs come again and again
 
 
@@ -366,8 +367,12 @@ class _Nodes:
         if job.task.kind == "hunt":
             return hunt.run(job, Event(), facts)
         log = job.folder / "output.log"
-        ended = self.run_test(job, SimpleNamespace(hosts=job.hosts, log=log))
-        log.write_text(self._logs.pop(log))
+        if defects := self.witness.stopped_by([self.world.machine(name) for name in job.hosts]):
+            log.write_text(_NO_MULTICAST.format(host=defects[0].machine.name))
+            ended = Exit(self.world.now, 1, None, self.world.now)
+        else:
+            ended = self.run_test(job, SimpleNamespace(hosts=job.hosts, log=log))
+            log.write_text(self._logs.pop(log))
         if ended.status != 0:
             found = self.read(job.hosts)
             snapshots.save(job.folder, [Readings(*node) for node in found.items()])

@@ -10,6 +10,7 @@ from simulator.kinds import HIDDEN, KINDS
 
 NIGHTS = 14
 _MOST_TRIES = 6  # to find nights on which nothing else is slow
+_OF_SURVEYS = [kind for kind in KINDS.values() if kind.shows_in != "benchmark"]
 
 
 def story(seed):
@@ -44,6 +45,8 @@ class _Writer:
         chosen = [self.chance.choice(nights) for _ in self.days]
         if self.chance.random() < 0.1:
             self.chance.choice([self.old_xid, self.recheck_of_many])(self.chance.randrange(10))
+        if self.chance.random() < 0.05:
+            self.failed_benchmark(self.chance.randrange(10))
         for day, night in zip(self.days, chosen, strict=True):
             lines += [*day, night]
         return "\n".join(_with_new_names(lines))
@@ -59,7 +62,7 @@ class _Writer:
     def fault(self):
         """Something breaks. The operator may react, and it may be repaired and break again."""
         chance = self.chance
-        kind = chance.choice(list(KINDS.values()))
+        kind = chance.choice(_OF_SURVEYS)
         if kind.part == "fabric" and chance.random() < 0.4:
             kind = KINDS["slow-nic"]
         if kind.part == "switch" and self.switches == 1:
@@ -133,7 +136,7 @@ class _Writer:
         if kind.name.startswith("slow"):
             self.add(night, f"break {kind.name} {target} 75")
             return
-        others = [k.name for k in KINDS.values() if k.part == kind.part and k is not kind]
+        others = [k.name for k in _OF_SURVEYS if k.part == kind.part and k is not kind]
         self.add(night, f"break {self.chance.choice(others)} {target}")
 
     def hide_the_fault(self, night, name, target, kind):
@@ -171,6 +174,13 @@ class _Writer:
         self.add(night + 1, f"repair {name}:gpu0", f"hunt --repaired --nodes {name}")
         self.add(night + 2, f"hide dmesg {name}")
         self.add(night + 3, f"show {name}")
+
+    def failed_benchmark(self, night):
+        """The surveys pass on a node that fails every benchmark."""
+        name = self.chance.choice(self.names)
+        self.add(night, f"break no-multicast {name}", "benchmark", "benchmark", "benchmark")
+        self.mend(night + 2, name, name)
+        self.add(night + 3, "benchmark")
 
     def recheck_of_many(self, night):
         """Most of the nodes come back from maintenance together."""

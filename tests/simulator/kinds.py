@@ -7,9 +7,9 @@ from dataclasses import dataclass
 class Kind:
     name: str
     part: str  # "nic", "gpu", "node", "switch" or "fabric"
-    shows_in: str  # "pairs", "alone", "reading" or "counter"
+    shows_in: str  # "pairs", "alone", "reading", "counter" or "benchmark"
     share: float = 1.0  # of the speed that is left, unless the story gives a loss
-    reported_as: str = ""  # the `kind` in nightring's JSON, if a reading shows it
+    reported_as: str = ""  # the `kind` in nightring's JSON, if a reading or a log shows it
     needs: str = ""  # what a node must be able to read for it to show
     needs_peers: bool = False  # its reading looks normal without others to compare with
 
@@ -32,6 +32,7 @@ _ALL = (
     Kind("slow-nvlink", "node", "alone", 0.6),
     Kind("smi-fails", "node", "reading", 1.0, "gpu", needs_peers=True),
     Kind("smi-hangs", "node", "reading", 1.0, "gpu", needs_peers=True),
+    Kind("no-multicast", "node", "benchmark", 1.0, "nvls-failure"),
     Kind("slow-uplink", "switch", "pairs", 0.6),
     Kind("slow-fabric", "fabric", "pairs", 0.6),
     Kind("dead-fabric", "fabric", "pairs", 0.0),

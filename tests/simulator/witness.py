@@ -74,6 +74,15 @@ class Witness:
         world.now += 1
         return figure * world.random.gauss(1, world.noise)
 
+    def stopped_by(self, machines):
+        """Return the defects that keep a benchmark on these machines from starting."""
+        own = (defect for defect in self.world.active() if defect.machine in machines)
+        found = [defect for defect in own if defect.kind.shows_in == "benchmark"]
+        for defect in found:
+            defect.last_sign_at = self.world.now
+        self.exposed.update(found)
+        return found
+
     def _note_test(self, machines, figure, is_clean, is_of_pairs):
         for machine in machines:
             machine.tests += 1

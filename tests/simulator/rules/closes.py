@@ -104,6 +104,8 @@ def _is_over(turn, defect):
         # An Xid that is read for the first time may be from after the repair.
         first_job = turn.witness.logs_read.get((defect, defect.last_sign_at))
         return defect.kind.name != "xid" or first_job not in turn.witness.jobs
+    if defect.kind.shows_in == "benchmark":
+        return False  # no survey shows that it is over
     # A port that went down and came up unseen looks like a flap.
     needs_no_wait = defect.ending == "replaced" or defect.kind.name == "port-down"
     if needs_no_wait and defect in turn.books.reported:
