@@ -40,6 +40,14 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "old odds do not keep a harder probe from closing a fault": """
+        cluster nodes=8 nics=2 switches=2
+        break port-down w4,w0,w7,w1:mlx5_0
+        night full
+        hunt --suite small.toml
+        replace w4,w0,w7,w1:mlx5_0
+        hunt
+    """,
     "a survey does not clear what only a benchmark shows": """
         cluster nodes=6 nics=2 switches=1
         night

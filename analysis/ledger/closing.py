@@ -112,15 +112,15 @@ def _is_as_fast(record: Observation, found: Observation, has_control: bool) -> b
         return False
     if then == now:
         return found.observed >= needed
+    is_passed = found.grade is not Grade.UNCLEAR and has_control
     if not (then and now):
-        return found.grade is Grade.PASSED and has_control
+        return is_passed
     is_alike = (then.collective, then.tool, then.gpus) == (now.collective, now.tool, now.gpus)
     if is_alike and now.size_bytes > then.size_bytes and found.observed < needed:
         return False
     # The figures of another probe cannot be compared. It must be as hard, and pass beside others.
     is_long = now.size_bytes >= min(then.size_bytes, _LONG_S * found.observed * 1e9)
     is_sharp = found.conditions.tolerance <= (record.loss or 1.0) + _MARGIN
-    is_passed = found.grade is Grade.PASSED and has_control
     return is_passed and is_long and is_sharp and now.gpus >= then.gpus
 
 
