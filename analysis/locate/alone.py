@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from statistics import median, median_high
+from statistics import median_high, median_low
 
 from nightring.analysis.locate.report import Culprit, Doubt, HuntReport, by_switch
 from nightring.analysis.locate.scores import MAD_TO_SIGMA, SIGMAS
@@ -13,6 +13,7 @@ from nightring.model import Trial
 REFERENCES = 3  # healthy nodes that are tested for comparison
 TOLERANCE = 0.07  # wider than that of pairs, as GPUs differ more than links do
 AGREEING, MOST_TESTS = 3, 4  # low tests that name a node, if their figures agree and if not
+_CREDIBLE_SHARE = 0.1  # of the nodes; fewer may be lucky, or of another make
 
 
 def worth_testing(report: HuntReport, everyone: bool = False) -> list[str]:
@@ -46,10 +47,7 @@ def with_singles(
     peers = {node: figure for node, figure in peers.items() if node not in doubted}
     if not peers:  # the probe may be unable to run on one node
         return replace(report, tests=(*report.tests, *singles))
-    usual = median_high(peers.values())
-    sigma = MAD_TO_SIGMA * median(abs(figure / (usual or 1) - 1) for figure in peers.values())
-    scatter = SIGMAS * sigma if usual and len(peers) > REFERENCES + 1 else 0.0
-    tolerance = max(TOLERANCE, report.tolerance, scatter)
+    usual, tolerance = _healthy_level(list(peers.values()), report.tolerance)
     singles = [
         replace(t, low=t.busbw is None or is_low(t.busbw, usual, tolerance)) for t in singles
     ]
@@ -82,6 +80,19 @@ def with_singles(
         level_alone=usual or None,
         suspects=in_order(suspects),
     )
+
+
+def _healthy_level(figures: Sequence[float], of_pairs: float) -> tuple[float, float]:
+    """With its tolerance. Nodes with a clearly higher figure outweigh the majority."""
+    middle = median_high(figures)
+    if not middle or len(figures) <= REFERENCES + 1:  # too few to show their own scatter
+        return middle, max(TOLERANCE, of_pairs)
+    sigma = MAD_TO_SIGMA * median_low(abs(figure / middle - 1) for figure in figures)
+    tolerance = max(TOLERANCE, SIGMAS * sigma)
+    better = [figure for figure in figures if is_low(middle, figure, 2 * tolerance)]
+    if len(better) >= max(2, _CREDIBLE_SHARE * len(figures)):
+        return median_low(better), tolerance
+    return middle, tolerance
 
 
 def of_each_node(
