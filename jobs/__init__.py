@@ -94,6 +94,9 @@ class Tool:
     # The launch with one rank on each node, which uses only that GPU and the NIC of that value of
     # NCCL_IB_HCA. The value is empty where the GPU decides the NIC. None if the tool cannot.
     on_rail: Callable[[Launch, int, str], Launch] | None = None
+    # The launch in which each GPU of a node is in a group of its own, and the slowest group gives
+    # the figure. It is given one rank for each GPU.
+    on_each_rail: Callable[[Launch], Launch] | None = None
 
 
 @cache

@@ -114,6 +114,15 @@ def _on_rail(launch: Launch, gpu: int, hca: str) -> Launch:
     return replace(launch, argv=tuple(argv), tasks_per_node=1, env=launch.env | env)
 
 
+def _on_each_rail(launch: Launch) -> Launch:
+    """`-a 3` takes the longest time of all ranks. Older builds know only the mask."""
+    gpus = launch.tasks_per_node
+    env = {"NCCL_TESTS_SPLIT": f"MOD {gpus}"}
+    if gpus.bit_count() == 1:
+        env["NCCL_TESTS_SPLIT_MASK"] = hex(gpus - 1)
+    return replace(launch, argv=(*launch.argv, "-a", "3"), env=launch.env | env)
+
+
 TOOL = Tool(
     _program,
     _check,
@@ -123,4 +132,5 @@ TOOL = Tool(
     needs_rendezvous=False,
     has_rank_per_gpu=True,
     on_rail=_on_rail,
+    on_each_rail=_on_each_rail,
 )

@@ -62,8 +62,13 @@ def floor(task: Task, curve: Curve, facts: Mapping[str, str], network: Network) 
     return replace(found, busbw=task.min_line_share * found.ceiling * efficiency)
 
 
-def for_pairs(task: Task, log: Log, facts: Mapping[str, str]) -> LineRate | None:
-    """What a hunt's pairs are held to, from the log of one. None where that would be unfair."""
+def for_pairs(task: Task, log: Log, facts: Mapping[str, str], rails: int = 0) -> LineRate | None:
+    """What a hunt's pairs are held to, from the log of one. None where that would be unfair.
+
+    If it was split into so many `rails`, this is the rate of them all.
+    """
+    if rails:
+        facts = {**facts, "NCCL_TESTS_SPLIT": f"MOD {rails}"}
     hunt, attempt = task.hunt, Attempt(task.name, 1, "", 0.0)
     if hunt is None or hunt.min_line_share is None:
         return None
@@ -71,7 +76,7 @@ def for_pairs(task: Task, log: Log, facts: Mapping[str, str]) -> LineRate | None
     for curve in read(pair, attempt, log).curves[:1]:
         found = share(curve, facts, hunt.network)
         if found and curve.sizes[-1] / (found.ceiling * 1e9) >= _LONG_ENOUGH_S:
-            return LineRate(found.ceiling, found.basis, hunt.min_line_share)
+            return LineRate(found.ceiling * (rails or 1), found.basis, hunt.min_line_share)
     return None
 
 

@@ -118,7 +118,7 @@ class Account:
 def _merged(old: Observation, new: Observation) -> Observation:
     """A worse night, or an easier test, does not lower what the part must reach."""
     then, now = old.conditions.probe, new.conditions.probe
-    if then and now and then.tool and now.size_bytes < then.size_bytes:
+    if then and now and then.tool and (now.size_bytes < then.size_bytes or now.rails < then.rails):
         return old
     if old.run == new.run and (old.loss or 0) > (new.loss or 0):
         return old

@@ -1,6 +1,7 @@
 """What a waiver covers: the issues that its fault had then, until they get worse."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from nightring.analysis.ledger.identity import is_same
 from nightring.model import Check, Issue, Observation
@@ -23,8 +24,16 @@ def covers(earlier: Collection[Observation], records: Collection[Observation]) -
 
 
 def is_deeper(record: Observation, old: Observation) -> bool:
+    if _has_been_split(old, record):  # the ring hid a part of the same loss
+        record = replace(record, expected=old.expected)
     before = _loss(old)
     return _loss(record) > max(before + _WORSE_BY, before * _WORSE_TIMES)
+
+
+def _has_been_split(old: Observation, record: Observation) -> bool:
+    """Whether the old test was a ring, and the new one is that test split by rail."""
+    now = record.conditions
+    return now.probe != now.unsplit.probe == old.conditions.probe
 
 
 def _has_rail(records: Iterable[Observation]) -> bool:
@@ -40,8 +49,9 @@ def _is_covered(record: Observation, earlier: Collection[Observation]) -> bool:
             slow = [old for old in slow if old.conditions.is_bad_alone is not False]
         alike = [old for old in slow if old.check is record.check] or slow
         is_explained = any(old.check.is_reading for old in earlier)
-        is_as_dead = is_explained and any(old.observed is None for old in alike)
-        return is_as_dead or any(not is_deeper(record, old) for old in alike)
+        # A port that is down costs a ring one rail's share, and a split test half of its figure.
+        has_no_measure = any(old.observed is None or _has_been_split(old, record) for old in alike)
+        return (is_explained and has_no_measure) or any(not is_deeper(record, old) for old in alike)
     has_codes = record.issue in (Issue.XID, Issue.NAMED_IN_LOG)
     for old in earlier:
         is_alike = old.issue is record.issue and (old.detail == record.detail or not has_codes)

@@ -11,6 +11,8 @@ def best(reports: Iterable[HuntReport]) -> HuntReport | None:
 
 def loss(report: HuntReport, top: HuntReport) -> float:
     """The share by which its good pairs are under those of the best batch."""
+    if report.level and report.probe != top.probe:
+        return 0.0  # only one of them was split by rail
     return 1 - (report.level or 0.0) / (top.level or 1.0)
 
 

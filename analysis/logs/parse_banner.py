@@ -26,8 +26,8 @@ _OPENINGS = re.compile(  # in the order in which they are printed
     r"|(?P<program>Collective test starting:)|(?P<parameters>nThreads?:? )|(?P<list>Using devices))"
 )
 _RANK = re.compile(
-    r"Rank\s++(\d{1,9})\s++(?:Group\s++\d++\s++)?(?:Pid\s++\d++\s++)?on\s++(\S++)\s++device\s++\d++"
-    r"(?:\s++\[[^\]]{0,20}\](.*))?"
+    r"Rank\s++(?P<rank>\d{1,9})\s++(?:Group\s++(?P<group>\d++)\s++)?(?:Pid\s++\d++\s++)?"
+    r"on\s++(?P<host>\S++)\s++device\s++\d++(?:\s++\[[^\]]{0,20}\](?P<device>.*))?"
 )
 _DEBUG_LINE = re.compile(r":\d+:\d+ \[\d+\] NCCL ")
 _VERSIONS = {
@@ -82,6 +82,7 @@ class _Banner:
     tool: str | None = None
     collective: str | None = None
     hosts: dict[int, str] = field(default_factory=dict)  # by rank
+    groups: set[tuple[str | None, str]] = field(default_factory=set)  # with each of their hosts
     devices: dict[str, None] = field(default_factory=dict)
 
 
@@ -100,7 +101,7 @@ class Banners:
     def read(self, task: str, number: int, line: str) -> bool:
         """Take a line if it belongs to a banner."""
         if found := _RANK.search(line):
-            self._list(task, number, int(found[1]), found[2], found[3] or "")
+            self._list(task, number, found)
         elif found := _OPENINGS.search(line):
             self._open(task, number, found)
         elif "rccl-tests: Version" in line:
@@ -118,6 +119,9 @@ class Banners:
         table.hosts = tuple(dict.fromkeys(banner.hosts.values()))
         if len(banner.hosts) == max(banner.hosts, default=0) + 1:
             table.ranks = len(banner.hosts)
+            groups = len({group for group, _ in banner.groups})
+            if groups > 1 and len(banner.groups) == table.ranks == groups * len(table.hosts):
+                table.rails = groups
         else:  # lines of the list are missing, so neither count is known
             table.hosts = ()
         table.device = ", ".join(banner.devices) or None
@@ -144,9 +148,11 @@ class Banners:
         elif not found["list"]:
             banner.tool = banner.tool or "nccl"
 
-    def _list(self, task: str, number: int, rank: int, host: str, device: str) -> None:
+    def _list(self, task: str, number: int, found: re.Match[str]) -> None:
+        rank, host, device = int(found["rank"]), found["host"], found["device"] or ""
         banner = self._latest(task, number, lambda b: rank not in b.hosts)
         banner.hosts[rank] = host
+        banner.groups.add((found["group"], host))
         if device.strip() and not _DEBUG_LINE.search(device):
             banner.devices[" ".join(device.split())] = None
             self.models.setdefault(host, " ".join(device.split()))

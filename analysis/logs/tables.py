@@ -39,6 +39,7 @@ class Table:
     measurements: list[Measurement] = field(default_factory=list)
     avg_busbw: float | None = None  # the footer's; None if the run was cut short
     out_of_bounds: int | None = None  # the footer's failed checks; all that old layouts tell
+    rails: int = 0  # its ranks ran in so many groups, each with one rank on every host
 
     def impossible_row(self) -> Measurement | None:
         """The first row that no hardware can give. A lone rank sends nothing, so it has none."""

@@ -64,7 +64,7 @@ def _of_rail(failure: Observation, result: RailResult, hardware: Hardware) -> Ob
     good = [test for test in result.tests if not test.low]
     is_passed = result.result == "passed"
     conditions = replace(
-        failure.conditions,
+        failure.conditions.unsplit,
         cards=rail.cards,
         tests=len(result.tests),
         low=0 if is_passed else len(result.tests) - len(good),

@@ -162,7 +162,7 @@ class NodeTests:
         levels = {Check.PAIRS: report.level, Check.ALONE: report.level_alone}
         levels[Check.RACK] = report.racks.level if report.racks else None
         conditions = replace(
-            self.conditions,
+            self.conditions if check is Check.PAIRS else self.conditions.unsplit,
             tests=culprit.tests,
             low=culprit.low,
             is_over_runs=culprit.earlier,
@@ -243,7 +243,7 @@ class NodeTests:
         elif self.report.doubt:
             grade = Grade.UNCLEAR
         is_low = tests[-1].low if check is Check.ALONE else not good
-        conditions = replace(self.conditions, tests=len(tests), low=int(is_low))
+        conditions = replace(self.conditions.unsplit, tests=len(tests), low=int(is_low))
         observed = median_busbw(good) if good else None
         return Observation(node, check, grade, issue, observed, level, conditions)
 
@@ -264,7 +264,7 @@ class NodeTests:
             domain = Part(Kind.DOMAIN, name, nodes)
             nvlink = Part(Kind.NVLINK, "nvlink", parent=domain)
             if name in racks.slow:
-                conditions = replace(self.conditions, tests=len(tests), low=len(tests))
+                conditions = replace(self.conditions.unsplit, tests=len(tests), low=len(tests))
                 figures = median_busbw(tests) or None, racks.level
                 yield Observation(
                     nvlink, Check.RACK, Grade.FAILED, Issue.SLOW, *figures, conditions

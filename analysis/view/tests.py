@@ -21,7 +21,8 @@ _WHERE = {
 def probe(used: Probe | None) -> str:
     if used is None:
         return "probe"
-    return f"{used.collective or 'the probe'} at {format_size(used.size_bytes)}"
+    rails = f", {used.rails} × the slowest rail" if used.rails else ""
+    return f"{used.collective or 'the probe'} at {format_size(used.size_bytes)}{rails}"
 
 
 def _gives(found: Observation, one: str = "gives", fails: str = "fails") -> str:

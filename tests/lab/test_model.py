@@ -1,4 +1,4 @@
-"""The GPU path of the bundled suites, on the scale model. Its healthy pairs give 189 GB/s."""
+"""The GPU path of the bundled suites, on the scale model. Healthy rails give 189 GB/s, a ring 161."""
 
 import json
 from pathlib import Path
@@ -33,7 +33,7 @@ def test_the_nightly_runs_its_twelve_nccl_tasks(model):
 @pytest.mark.full
 def test_the_nights_hunt_has_the_probe_and_the_figures_of_the_command(model):
     model.sh("slow", "worker-2", 30)
-    model.write("s.toml", f'hunt = true\nretries = 0\nmin_busbw = "170GB/s"\n{ALL_REDUCE}')
+    model.write("s.toml", f'hunt = true\nretries = 0\nmin_busbw = "150GB/s"\n{ALL_REDUCE}')
     night = model.nightring("run", "s.toml", "--json")
     by_hand = model.nightring("hunt", "--nodes", "worker-[0-3]", "--json")
     assert (night.returncode, by_hand.returncode) == (1, 1), night.stderr + by_hand.stderr
@@ -70,3 +70,32 @@ def test_once_there_is_a_history_the_nightly_names_a_slowed_node(model):
     assert {hunt["node"] for hunt in done.json["hunts"]} == {"worker-5"}
     text = Path(done.json["run"], "report.md").read_text()
     assert "At fault: node worker-5." in text and "Deal with worker-5" in text
+
+
+def survey(model):
+    done = model.nightring("run", "nightly", "--only", "fleet", "--json")
+    faults = {(fault["node"], fault["device"]) for fault in done.json["faults"]}
+    (path,) = Path(done.json["run"]).glob("tasks/fleet/1/hunt.json")
+    return faults, json.loads(path.read_text())
+
+
+@pytest.mark.full
+def test_a_nic_that_a_ring_hides_is_named_and_a_ring_does_not_clear_it(model):
+    model.sh("slow", "worker-4:1", 10)
+    faults, report = survey(model)
+    assert (faults, report["probe"]["rails"]) == ({("worker-4", "mlx5_1")}, 4)
+    assert report["level"] == pytest.approx(189, rel=0.03)
+    line = model.nightring("nodes", "worker-4").stdout
+    assert "NCCL_TESTS_DEVICE=1" in line
+
+    marks = [model.folder / "node" / node / "no-split" for node in model.nodes]
+    try:
+        model.root("touch", *marks)
+        faults, report = survey(model)
+    finally:
+        model.root("rm", "-f", *marks)
+    assert (faults, report["probe"]["rails"]) == ({("worker-4", "mlx5_1")}, 0)
+    assert report["level"] == pytest.approx(161, rel=0.03)
+
+    model.sh("slow", "worker-4:1", 0)
+    assert survey(model)[0] == set()

@@ -422,12 +422,15 @@ def _log_text(job, hosts, size, busbw):
     """Return what nccl-tests prints. A test that hangs stops before its first row."""
     ranks = [host for host in hosts for _ in range(job.launch.tasks_per_node)]
     lines = [f"# Collective test starting: {job.task.collective}_perf", "# Using devices"]
+    groups = job.launch.tasks_per_node if "NCCL_TESTS_SPLIT" in job.launch.env else 1
     for rank, host in enumerate(ranks):
-        lines.append(f"#  Rank {rank:2} Group  0 Pid  7 on {host} device  0 [0x19] NVIDIA H100")
+        place = f"Rank {rank:2} Group {rank % groups:2} Pid  7 on {host}"
+        lines.append(f"#  {place} device  0 [0x19] NVIDIA H100")
     lines.append("#                                           out-of-place")
     lines.append("#  size  count  type  redop  root  time  algbw  busbw  #wrong")
     if busbw:
-        factor = (len(ranks) - 1) / len(ranks)
+        busbw /= groups
+        factor = 1 - groups / len(ranks)
         if job.task.collective == "all_reduce":
             factor *= 2
         algbw = busbw / factor

@@ -48,6 +48,8 @@ class HuntJob:
         self._read_before()
         self.job = rounds.job = unpack.unpacked(self.job, rounds.hosts, lambda: rounds.are_over)
         self.task = self.job.task
+        if variants.can_split(self.task, self._layout(), rounds.facts):
+            rounds.of_pairs = variants.on_each_rail(self.task)
         rounds.deadline = SUSPENSIONS.clock() + self.task.limits.timeout_s
         search(self._test_pairs, self._explain, hunt.memory, hunt.rounds, hunt.all_pairs)
         if self.task.is_on_each_node:

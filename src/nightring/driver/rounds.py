@@ -47,6 +47,7 @@ class Rounds:
         assert job.task.hunt
         self.job, self.limits, self.stop, self.facts = job, job.task.hunt.probe, stop, facts
         self.number = 0
+        self.of_pairs: Task | None = None  # the probe, split by rail
         self.deadline = float("inf")
         self.ended_by: Void | None = None  # Slurm's trouble, if the hunt cannot go on
         self.left_out = dict(job.task.hunt.left_out)  # and why
@@ -141,7 +142,9 @@ class Rounds:
         if self.are_over:
             return None
         variant, began = self._variants.get(nodes), time.monotonic()
-        job = replace(self.job, task=variant.task) if variant else self.job
+        is_split = bool(self.of_pairs) and len(nodes) > 1 and not variant
+        task = variant.task if variant else self.of_pairs if is_split else None
+        job = replace(self.job, task=task) if task else self.job
         name = f"tests/{self.number}/{'+'.join(nodes)}.log"
         if tries:
             void.set_log_aside(job.folder / name, tries)
@@ -163,13 +166,14 @@ class Rounds:
         failure = verdicts.trial_failure(job.task, len(nodes), ended, log, found, figure)
         if failure or not figure:
             return Trial(self.number, nodes, None, failure, name)
+        # A build that cannot split has run the ring, and says so only in its list of ranks.
+        rails = log.tables[0].rails if is_split else 0
         if not self.probe:
-            self.probe = Probe(
-                figure.collective, figure.size, job.task.tool, job.task.gpus_per_node
-            )
+            tool, gpus = job.task.tool, job.task.gpus_per_node
+            self.probe = Probe(figure.collective, figure.size, tool, gpus, rails)
         if len(nodes) > 1 and not variant:
             self._good_s = max(self._good_s, time.monotonic() - began)
             model = {"gpu": self.gpus[nodes[0]]} if self.gpus.get(nodes[0], "cpu") != "cpu" else {}
             self.shown = self.shown or log.versions | model | found.facts
-            self.line_rate = self.line_rate or ceiling.for_pairs(job.task, log, self.facts)
-        return Trial(self.number, nodes, figure.busbw, "", name)
+            self.line_rate = self.line_rate or ceiling.for_pairs(job.task, log, self.facts, rails)
+        return Trial(self.number, nodes, figure.busbw * (rails or 1), "", name)

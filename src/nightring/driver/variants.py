@@ -1,6 +1,7 @@
-"""A hunt's probe on one rail, or on the NVLink between nodes."""
+"""A hunt's probe on each rail at once, on one rail, or on the NVLink between nodes."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
 from nightring.analysis.hardware.layout import Layout, gpu_places, gpus_served, nearness
@@ -28,6 +29,23 @@ def active_rails(layout: Layout, snapshot: NodeSnapshot, gpus: int) -> list[Rail
         if len(set(scores)) > 1:
             cards[scores.index(max(scores))].append(port.card)
     return [Rail(tuple(names), gpu) for gpu, names in cards.items()]
+
+
+def can_split(task: Task, layout: Layout, facts: Mapping[str, str]) -> bool:
+    """Whether each rank has a GPU and a NIC to itself, in a test that only the links limit."""
+    assert task.launch
+    gpus = task.gpus_per_node
+    has_own_nics = 1 < gpus == task.launch.tasks_per_node == len(layout.rails)
+    is_split_already = any(name.startswith("NCCL_TESTS_SPLIT") for name in facts)
+    is_able = bool(tool_of(task).on_each_rail) and task.collective == "all_reduce"
+    return is_able and has_own_nics and not is_split_already
+
+
+def on_each_rail(task: Task) -> Task:
+    """A ring of whole nodes does not fill their NICs, so one of them could be slow unseen."""
+    split = tool_of(task).on_each_rail
+    assert task.launch and split
+    return replace(task, launch=split(task.launch))
 
 
 def on_rail(task: Task, rail: Rail) -> Task:

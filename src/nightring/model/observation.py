@@ -1,7 +1,7 @@
 """How one part did in one check. Every judge returns these, and the ledger reads nothing else."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from nightring.model.part import Part
@@ -140,6 +140,7 @@ class Probe:
     size_bytes: int = 0
     tool: str = ""  # not known of given logs
     gpus: int = 0  # on each node
+    rails: int = 0  # if each ran as a group of its own: the figure is so many times the slowest
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +175,11 @@ class Conditions:
     is_after_repair: bool = False  # on the operator's word
     # Of a ruling.
     left: tuple[Check, ...] = ()
+
+    @property
+    def unsplit(self) -> "Conditions":
+        """Of that hunt's tests alone, in a rack or on one rail. Only pairs are split by rail."""
+        return replace(self, probe=self.probe and replace(self.probe, rails=0))
 
 
 @dataclass(frozen=True, slots=True)

@@ -87,6 +87,8 @@ class _Shown:
             task, tests = variants.on_rail(task, rail.rail), list(rail.tests)
         elif self.record.check is Check.RACK:
             task = variants.in_rack(task)
+        elif (probe := self.record.conditions.probe) and probe.rails:
+            task = variants.on_each_rail(task)
         sound = (t for t in tests if set(t.nodes).intersection(self.report.nodes) == {self.node})
         nodes = next(sound, tests[0]).nodes
         return self._probe(task, tuple(name if node == self.node else node for node in nodes))
