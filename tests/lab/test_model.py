@@ -1,4 +1,4 @@
-"""The GPU path of the bundled suites, on the scale model. Healthy rails give 189 GB/s, a ring 161."""
+"""The GPU path of the bundled suites, on the scale model. Rails give 189 GB/s, and a ring 161."""
 
 import json
 from pathlib import Path
