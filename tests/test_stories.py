@@ -40,6 +40,14 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "a night that tests no rail does not forget which NIC has to pass": """
+        cluster nodes=8 nics=8 switches=1 other=3
+        break slow-nic x1:mlx5_2 35
+        night other
+        night other
+        hca ^mlx5_2
+        night other
+    """,
     "old odds do not keep a harder probe from closing a fault": """
         cluster nodes=8 nics=2 switches=2
         break port-down w4,w0,w7,w1:mlx5_0

@@ -124,6 +124,8 @@ def _merged(old: Observation, new: Observation) -> Observation:
         return old
     if not new.part.ids and old.part.ids and new.part.kind is old.part.kind:
         new = replace(new, part=old.part)
+    if old.part.parent and new.check.is_of_the_whole and not new.conditions.rails:
+        new = replace(new, part=old.part)  # its rails were not tested, so that NIC must still pass
     is_comparable = (then == now or now is None) and not new.conditions.is_stated
     is_higher = (new.expected or 0) > (old.expected or 0) * (1 + new.conditions.tolerance)
     if is_comparable and old.expected and not (is_higher and new.check is not Check.LINE_RATE):

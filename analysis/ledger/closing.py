@@ -117,12 +117,11 @@ def _is_as_fast(record: Observation, found: Observation, has_control: bool) -> b
     if not (then and now):
         return is_passed
     is_alike = (then.collective, then.tool, then.gpus) == (now.collective, now.tool, now.gpus)
-    gives_no_less = is_alike and now.size_bytes >= then.size_bytes and now.rails >= then.rails
-    if gives_no_less and found.observed < needed:
+    hidden = _HIDDEN_BY_A_RING if now.rails < then.rails else 0.0
+    if is_alike and now.size_bytes >= then.size_bytes and found.observed < needed * (1 - hidden):
         return False
     # The figures of another probe cannot be compared. It must be as hard, and pass beside others.
     is_long = now.size_bytes >= min(then.size_bytes, _LONG_S * found.observed * 1e9)
-    hidden = _HIDDEN_BY_A_RING if now.rails < then.rails else 0.0
     is_sharp = found.conditions.tolerance + hidden <= (record.loss or 1.0) + _MARGIN
     return is_passed and is_long and is_sharp and now.gpus >= then.gpus
 

@@ -25,6 +25,7 @@ def failed(conditions, figure):
         (RING, 270, SPLIT, 272, False),  # its peers have become as slow
         (SPLIT, 350, RING, 337, False),  # the ring would not show that loss
         (SPLIT, 200, RING, 337, True),
+        (SPLIT, 200, RING, 200, False),
     ],
 )
 def test_another_probe_closes_only_a_fault_that_it_would_show(then, was, now, gives, closes):
