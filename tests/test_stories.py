@@ -40,6 +40,16 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "a waiver ends when its NIC gets worse, though the tests then use more rails": """
+        cluster nodes=6 nics=2 switches=1
+        break slow-nic w1:mlx5_1 50
+        hca ^mlx5_0
+        night
+        accept w1 2
+        hca
+        break slow-nic w1:mlx5_1 75
+        night
+    """,
     "a night that tests no rail does not forget which NIC has to pass": """
         cluster nodes=8 nics=8 switches=1 other=3
         break slow-nic x1:mlx5_2 35

@@ -12,7 +12,7 @@ FLAKY_TESTS = 12  # in a row, which a node that was slow only at times must pass
 _LEAST_LOAD = 0.9  # on an uplink, as a share of the load that showed the fault
 _LONG_S = 0.004  # a message that takes this long is bound by the links, and a larger is no harder
 _MARGIN = 0.05  # by which tests may scatter more than the loss
-_HIDDEN_BY_A_RING = 0.25  # so much of a NIC's rate can be lost without slowing a ring
+HIDDEN_BY_A_RING = 0.25  # so much of a NIC's rate can be lost without slowing a ring
 
 
 def answers(record: Observation, check: Check) -> bool:
@@ -117,7 +117,7 @@ def _is_as_fast(record: Observation, found: Observation, has_control: bool) -> b
     if not (then and now):
         return is_passed
     is_alike = (then.collective, then.tool, then.gpus) == (now.collective, now.tool, now.gpus)
-    hidden = _HIDDEN_BY_A_RING if now.rails < then.rails else 0.0
+    hidden = HIDDEN_BY_A_RING if now.rails < then.rails else 0.0
     if is_alike and now.size_bytes >= then.size_bytes and found.observed < needed * (1 - hidden):
         return False
     # The figures of another probe cannot be compared. It must be as hard, and pass beside others.

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from nightring.analysis.ledger.closing import HIDDEN_BY_A_RING
 from nightring.analysis.ledger.identity import is_same
 from nightring.model import Check, Issue, Observation
 from nightring.units import DAY
@@ -31,9 +32,10 @@ def is_deeper(record: Observation, old: Observation) -> bool:
 
 
 def _has_been_split(old: Observation, record: Observation) -> bool:
-    """Whether the old test was a ring, and the new one is that test split by rail."""
+    """Whether the old test was a ring, and the new one is that test split by the same rails."""
     now = record.conditions
-    return now.probe != now.unsplit.probe == old.conditions.probe
+    had_all_rails = (old.expected or 0) >= (record.expected or 0) * (1 - HIDDEN_BY_A_RING)
+    return had_all_rails and now.probe != now.unsplit.probe == old.conditions.probe
 
 
 def _has_rail(records: Iterable[Observation]) -> bool:
@@ -49,9 +51,11 @@ def _is_covered(record: Observation, earlier: Collection[Observation]) -> bool:
             slow = [old for old in slow if old.conditions.is_bad_alone is not False]
         alike = [old for old in slow if old.check is record.check] or slow
         is_explained = any(old.check.is_reading for old in earlier)
+        is_as_dead = is_explained and any(old.observed is None for old in alike)
         # A port that is down costs a ring one rail's share, and a split test half of its figure.
-        has_no_measure = any(old.observed is None or _has_been_split(old, record) for old in alike)
-        return (is_explained and has_no_measure) or any(not is_deeper(record, old) for old in alike)
+        lacks_a_port = any(old.check is Check.PORT for old in earlier)
+        is_as_before = lacks_a_port and any(_has_been_split(old, record) for old in alike)
+        return is_as_dead or is_as_before or any(not is_deeper(record, old) for old in alike)
     has_codes = record.issue in (Issue.XID, Issue.NAMED_IN_LOG)
     for old in earlier:
         is_alike = old.issue is record.issue and (old.detail == record.detail or not has_codes)
