@@ -122,10 +122,11 @@ def _merged(old: Observation, new: Observation) -> Observation:
         return old
     if old.run == new.run and (old.loss or 0) > (new.loss or 0):
         return old
-    if not new.part.ids and old.part.ids and new.part.kind is old.part.kind:
+    # Tonight's judge may have seen less of the part. The one that was known must still pass.
+    lacks_ids = not new.part.ids and old.part.ids and new.part.kind is old.part.kind
+    lacks_rails = old.part.parent and new.check.is_of_the_whole and not new.conditions.rails
+    if lacks_ids or lacks_rails:
         new = replace(new, part=old.part)
-    if old.part.parent and new.check.is_of_the_whole and not new.conditions.rails:
-        new = replace(new, part=old.part)  # its rails were not tested, so that NIC must still pass
     is_comparable = (then == now or now is None) and not new.conditions.is_stated
     is_higher = (new.expected or 0) > (old.expected or 0) * (1 + new.conditions.tolerance)
     if is_comparable and old.expected and not (is_higher and new.check is not Check.LINE_RATE):

@@ -75,12 +75,12 @@ class Ledger:
 
     def nodes_waiting_for(self, task: str) -> set[str]:
         """The faulty nodes that have nothing left to pass but that task."""
-        waiting, barred = set[str](), set[str]()
+        waiting = self.faulty_nodes()
         for fault in self.faults:
             waits = all(r.conditions.needs_its_task and r.task == task for r in fault.records)
-            if fault.part.node:
-                (waiting if waits and not fault.is_waived else barred).add(fault.part.node)
-        return waiting - barred
+            if fault.part.node and (fault.is_waived or not waits):
+                waiting.discard(fault.part.node)
+        return waiting
 
     def impaired_nodes(self) -> set[str]:
         """Those that may slow a partner's test, whichever part has the blame."""

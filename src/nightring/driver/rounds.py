@@ -142,9 +142,11 @@ class Rounds:
         if self.are_over:
             return None
         variant, began = self._variants.get(nodes), time.monotonic()
-        is_split = bool(self.of_pairs) and len(nodes) > 1 and not variant
-        task = variant.task if variant else self.of_pairs if is_split else None
-        job = replace(self.job, task=task) if task else self.job
+        job = self.job
+        if variant:
+            job = replace(job, task=variant.task)
+        elif self.of_pairs and len(nodes) > 1:
+            job = replace(job, task=self.of_pairs)
         name = f"tests/{self.number}/{'+'.join(nodes)}.log"
         if tries:
             void.set_log_aside(job.folder / name, tries)
@@ -167,7 +169,7 @@ class Rounds:
         if failure or not figure:
             return Trial(self.number, nodes, None, failure, name)
         # A build that cannot split has run the ring, and says so only in its list of ranks.
-        rails = log.tables[0].rails if is_split else 0
+        rails = log.tables[0].rails if job.task is self.of_pairs else 0
         if not self.probe:
             tool, gpus = job.task.tool, job.task.gpus_per_node
             self.probe = Probe(figure.collective, figure.size, tool, gpus, rails)
