@@ -191,7 +191,9 @@ def test_a_hunt_that_skips_named_nodes_is_no_full_answer(troubled):
 
 def test_a_broken_gpu_fails_the_run_although_the_retry_passed(troubled):
     error = "worker-1: Test CUDA failure common.cu:941 'uncorrectable ECC error encountered'"
-    suite(troubled, f'if [ $SLURMD_NODENAME = worker-1 ]; then echo "{error}"; exit 2; fi')
+    # srun can lose all output of a step that ends at once. CUDA takes a while to start, too.
+    fail = f'sleep 1; echo "{error}"; exit 2'
+    suite(troubled, f"if [ $SLURMD_NODENAME = worker-1 ]; then {fail}; fi")
     done = troubled.nightring("run", "s.toml", "--json")
     assert (done.returncode, done.json["tasks"][0]["verdict"]) == (1, "passed"), done.stdout
     assert "At fault: node worker-1." in page_one(done)
