@@ -5,32 +5,54 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nightring.analysis.hardware.layout import usual
+from nightring.analysis.expected import best_credible, highest, usual
 from nightring.analysis.hardware.node import NodeView
 from nightring.analysis.hardware.rises import check_counters
 from nightring.hardware import Gpu, NodeSnapshot
-from nightring.model import Check, Conditions, Grade, Issue, Kind, Observation, Part
+from nightring.model import Check, Conditions, Grade, Issue, Kind, Norm, Observation, Part
 
 # Bits of clocks_event_reasons.active. Being idle, or at the power cap, is no fault.
 _IDLE, _HARDWARE_SLOWDOWN, _HEAT, _POWER_BRAKE = 0x1, 0x8, 0x20 | 0x40, 0x80
 
 
 class Peers:
-    """What the GPUs of one kind of node are usually like. A job may see only `at_most` of them."""
+    """What the GPUs of one kind of node should be like. A job may see only the `used` ones."""
 
-    def __init__(self, nodes: Sequence[NodeSnapshot], at_most: int | None) -> None:
+    def __init__(
+        self, nodes: Sequence[NodeSnapshot], norm: Norm, used: int, sees_all: bool
+    ) -> None:
         seen = [node for node in nodes if node.gpus is not None]
-        self.count = usual(len(node.gpus or ()) for node in seen) or 0
-        self.count = min(self.count, at_most or self.count)
+        self._shown = best_credible(len(node.gpus or ()) for node in seen)
+        self.count = self._shown or 0
+        if not sees_all:
+            self.count = min(self.count, used or self.count)
+        if seen:  # what no node shows is only not visible
+            self.count = max(self.count, min(norm.gpus or 0, used))
         by_index = defaultdict[int, list[Gpu]](list)
         for gpus in (node.gpus for node in seen if node.gpus and len(node.gpus) >= self.count):
             for gpu in gpus:
                 by_index[gpu.index].append(gpu)
-        self.address = {i: usual(g.pcie.address for g in gpus) for i, gpus in by_index.items()}
-        self.links_up = {i: usual(g.links_up for g in gpus) for i, gpus in by_index.items()}
-        self.width = {i: usual(g.pcie.width for g in gpus) for i, gpus in by_index.items()}
+        places = by_index.items()
+        self.address = {i: usual(gpu.pcie.address for gpu in gpus) for i, gpus in places}
+        self._links_up = {i: best_credible(gpu.links_up for gpu in gpus) for i, gpus in places}
+        self._width = {i: best_credible(gpu.pcie.width for gpu in gpus) for i, gpus in places}
+        self._norm = norm
         self.have_fabric = usual(_has_fabric(g) for gpus in by_index.values() for g in gpus)
         self.have_domain = usual(node.domain is not None for node in seen)
+
+    def links_up(self, index: int) -> int:
+        return highest(self._links_up.get(index), self._norm.nvlinks) or 0
+
+    def width(self, index: int) -> int:
+        return highest(self._width.get(index), self._norm.gpu_width) or 0
+
+    def shown(self, norm: Norm) -> Norm:
+        """With what even the least of tonight's GPUs has."""
+        links_up, width = (
+            min((value for value in by_index.values() if value is not None), default=None)
+            for by_index in (self._links_up, self._width)
+        )
+        return replace(norm, gpus=self._shown, nvlinks=links_up, gpu_width=width)
 
 
 def _has_fabric(gpu: Gpu) -> bool | None:
@@ -108,7 +130,7 @@ def _state(part: Part, gpu: Gpu) -> Iterator[Observation]:
 
 
 def _links(part: Part, gpu: Gpu, peers: Peers) -> Iterator[Observation]:
-    up, usual_up = gpu.links_up, peers.links_up.get(gpu.index) or 0
+    up, usual_up = gpu.links_up, peers.links_up(gpu.index)
     if up is not None and up < usual_up:
         yield Observation(part, Check.NVLINKS, Grade.FAILED, Issue.NVLINKS_DOWN, up, usual_up)
     elif up is not None:
@@ -125,7 +147,7 @@ def _links(part: Part, gpu: Gpu, peers: Peers) -> Iterator[Observation]:
     elif gpu.domain == "" and peers.have_domain:
         yield Observation(part, Check.NVLINK_DOMAIN, Grade.FAILED, Issue.NO_NVLINK_DOMAIN)
 
-    width, usual_width = gpu.pcie.width, peers.width.get(gpu.index) or 0
+    width, usual_width = gpu.pcie.width, peers.width(gpu.index)
     if width and width < usual_width:
         is_idle = gpu.throttle is None or gpu.throttle & _IDLE  # so it may be saving power
         grade = Grade.WARNING if is_idle else Grade.FAILED

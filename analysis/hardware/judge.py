@@ -1,35 +1,90 @@
 """From a job's snapshots to observations, with the blame on the part that explains the most."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from nightring.analysis.hardware import kinds
 from nightring.analysis.hardware.gpus import Peers, check_gpus
 from nightring.analysis.hardware.kernel_log import check_kernel_log
-from nightring.analysis.hardware.layout import Layout, may_use, sent
+from nightring.analysis.hardware.layout import Layout
 from nightring.analysis.hardware.node import NodeView, views_of
 from nightring.analysis.hardware.ports import check_ports
 from nightring.analysis.hardware.setting import Setting
+from nightring.analysis.hardware.sharing import Sharing
+from nightring.analysis.hardware.slots import may_use, sent
 from nightring.analysis.hardware.unseen import unseen
 from nightring.analysis.hardware.versions import check_versions
 from nightring.hardware import Readings
-from nightring.model import Check, Grade, Issue, Kind, Observation, Part
+from nightring.model import Check, Grade, Issue, Kind, Norm, Observation, Part, unpack
 
-SHARED_BY, _SHARED_SHARE = 3, 0.75  # of a switch's nodes; then a link's trouble is the switch's
-_OF_A_LINK = (Issue.PORT_DOWN, Issue.PORT_INACTIVE, Issue.LINK_RATE, Issue.LINK_FLAPS)
+
+class Alike:
+    """A job's nodes of one kind. `norm` is what earlier nights have shown of that kind."""
+
+    def __init__(self, norm: Norm, nodes: dict[str, NodeView], setting: Setting) -> None:
+        self.norm, self.nodes, self.setting = norm, nodes, setting
+        # With no norm yet, a rail that they have all lost since last time would look uncabled.
+        past = [node.earlier for node in nodes.values() if node.earlier and not norm.rails]
+        rails = norm.rails or Layout(past, setting.gpus, setting.rule).rails
+        tonight = [node.tonight for node in nodes.values()]
+        self.layout = Layout(tonight, setting.gpus, setting.rule, rails, setting.stated)
+        self._snapshots = [node.now for node in nodes.values()]
+        if len(nodes) == 1:  # a node alone is compared with its own past
+            self._snapshots += [node.then for node in nodes.values() if node.then]
+        self._peers = Peers(self._snapshots, norm, setting.gpus, setting.sees_all_gpus)
+        other_kinds = (other.members for other in setting.norms if other.nics != norm.nics)
+        others = {name for members in other_kinds for name in unpack(members)} - nodes.keys()
+        self.fabric = Part(Kind.FABRIC, norm.name)
+        self.above = {  # for every node of this kind
+            name: part if part.switch else replace(part, name=norm.name)
+            for name, part in setting.above.items()
+            if name not in others
+        }
+
+    @property
+    def shown(self) -> Norm:
+        """What later nights may expect, by these snapshots alone."""
+        return self._peers.shown(replace(self.norm, rails=self.layout.shown, speeds=()))
+
+    def checks(self) -> Iterator[Observation]:
+        setting, snapshots = self.setting, self._snapshots
+        show_ports = 2 * sum(bool(snapshot.ports) for snapshot in snapshots) >= len(snapshots)
+        for node in self.nodes.values():
+            yield from _read(node)
+            yield from check_ports(node, self.layout, show_ports)
+            if setting.gpus:
+                yield from check_gpus(node, self._peers)
+                yield from check_kernel_log(node, self._peers, setting.seconds)
+            yield from unseen(node, self.layout, setting.gpus)
+        yield from check_versions(list(self.nodes.values()), self.layout)
+
+    def blame(self, defects: Sequence[Observation]) -> list[Observation]:
+        cards = {rail.card for rail in (*self.layout.rails, *self.layout.left_out)}
+        devices = {Kind.NIC: len(cards), Kind.GPU: max(self.setting.gpus, self._peers.count)}
+        return Sharing(self.nodes, self.above, self.fabric, devices, self.setting).shift(defects)
 
 
 class Hardware:
     """The nodes of one job, as their snapshots show them."""
 
     def __init__(self, tonight: Sequence[Readings], setting: Setting) -> None:
-        self.setting = setting
         self.nodes = views_of(tonight, setting)
-        self.layout = _layout(tonight, setting)
+        norms = kinds.sort(tonight, setting.gpus, setting.fabric, setting.norms)
+        self.setting = setting
+        with_tonights = replace(setting, norms=(*setting.norms, *norms))
+        self.kinds = [  # the largest first
+            Alike(norm, {name: self.nodes[name] for name in unpack(norm.members)}, with_tonights)
+            for norm in norms
+        ] or [Alike(_unread_kind(setting), {}, setting)]
+        self._kind_of = {name: kind for kind in self.kinds for name in kind.nodes}
         self.defects: list[Observation] = []  # failures and warnings, once `observe` has ended
 
     def node(self, name: str) -> Part:
         return self.nodes[name].part if name in self.nodes else Part(Kind.NODE, name)
+
+    def kind_of(self, name: str) -> Alike:
+        """A node that was not read is taken to be like most."""
+        return self._kind_of.get(name, self.kinds[0])
 
     def rails(self, name: str) -> list[Part]:
         """The NICs that carried a node's tests."""
@@ -37,7 +92,7 @@ class Hardware:
             return []
         active = [
             (rail, port)
-            for rail, port in self.layout.ports_of(node.now)
+            for rail, port in self.kind_of(name).layout.ports_of(node.now)
             if port and port.is_active and may_use(port, self.setting.rule)
         ]
         moved = [(rail, port) for rail, port in active if sent(node.tonight, port)]
@@ -52,85 +107,37 @@ class Hardware:
 
     def observe(self) -> Iterator[Observation]:
         """Passes are many, so they are yielded at once. Defects wait until all are known."""
-        defects = []
-        for found in self._checks():
-            if found.grade in (Grade.FAILED, Grade.WARNING):
-                defects.append(found)
-            else:
-                yield found
-        self.defects = self._of_whole_nodes(self._of_switches(defects))
-        yield from self.defects
-
-    def _checks(self) -> Iterator[Observation]:
-        setting, nodes = self.setting, list(self.nodes.values())
-        snapshots = [node.now for node in nodes]
-        if len(nodes) == 1 and nodes[0].then:  # a node alone is compared with its own past
-            snapshots.append(nodes[0].then)
-        peers = Peers(snapshots, None if setting.sees_all_gpus else setting.gpus)
-        show_ports = 2 * sum(bool(snapshot.ports) for snapshot in snapshots) >= len(snapshots)
-        for name in setting.above:
+        self.defects = []
+        for name in self.setting.hosts:
             if name not in self.nodes:
                 yield Observation(self.node(name), Check.READ, Grade.UNSEEN)
-        for node in nodes:
-            yield from _read(node)
-            yield from check_ports(node, self.layout, show_ports)
-            if setting.gpus:
-                yield from check_gpus(node, peers)
-                yield from check_kernel_log(node, peers, setting.seconds)
-            yield from unseen(node, self.layout, setting.gpus)
-        yield from check_versions(nodes, self.layout)
+        for kind in self.kinds:
+            defects = []
+            for found in kind.checks():
+                if found.grade in (Grade.FAILED, Grade.WARNING):
+                    defects.append(found)
+                else:
+                    yield found
+            self.defects += kind.blame(defects)
+        yield from self.defects
 
-    def _of_switches(self, defects: list[Observation]) -> list[Observation]:
-        """Shift the blame for what most nodes of a switch have on one rail.
+    def impaired(self, sorts: Collection[Kind] = tuple(Kind)) -> set[str]:
+        """The nodes whose snapshots show something that can slow their tests, in such parts."""
+        found = set()
+        for defect in (defect for defect in self.defects if defect.part.kind in sorts):
+            name = defect.part.whole.name
+            left_out = [rail.card for rail in self.kind_of(name).layout.left_out]
+            is_in_use = name in self.nodes and defect.part.device not in left_out
+            if defect.has_failed and defect.may_slow and is_in_use:
+                found.add(name)
+        return found
 
-        Links that all flapped together are only a warning: their switch was restarted.
-        """
-        above = self.setting.above
-        sizes = Counter(part.name for part in above.values())
 
-        def place(found: Observation) -> tuple[str, str, Check]:
-            return above[found.part.whole.name].name, found.part.name, found.check
-
-        of_links = [found for found in defects if found.has_failed and found.issue in _OF_A_LINK]
-        sharing = defaultdict[tuple[str, str, Check], set[str]](set)
-        for found in of_links:
-            sharing[place(found)].add(found.part.whole.name)
-        result = []
-        for found in defects:
-            switch = above[found.part.whole.name]
-            least = max(SHARED_BY, _SHARED_SHARE * sizes[switch.name])
-            is_shared = found.issue in _OF_A_LINK and len(sharing[place(found)]) >= least
-            if is_shared and found.issue is Issue.LINK_FLAPS:
-                found = replace(found, grade=Grade.WARNING)
-            elif is_shared:
-                found = replace(found, shifted_to=Part(Kind.NIC, found.part.name, parent=switch))
-            result.append(found)
-        return result
-
-    def _of_whole_nodes(self, defects: list[Observation]) -> list[Observation]:
-        """What all of a node's NICs, or all of its GPUs, have alike is the node's."""
-
-        def likeness(found: Observation) -> tuple[object, ...]:
-            return found.part.whole.name, found.part.kind, found.check, found.issue, found.grade
-
-        devices = defaultdict[tuple[object, ...], set[str]](set)
-        for found in defects:
-            if found.part.device and not found.shifted_to:
-                devices[likeness(found)].add(found.part.name)
-        result = []
-        for found in defects:
-            alike = len(devices.get(likeness(found), ()))
-            if alike > 1 and alike >= self._count(found.part) and not found.shifted_to:
-                found = replace(found, shifted_to=found.part.whole)
-            result.append(found)
-        return result
-
-    def _count(self, device: Part) -> int:
-        """How many devices of its kind its node should have."""
-        now = self.nodes[device.whole.name].now
-        if device.kind is Kind.GPU:
-            return max(self.setting.gpus, len(now.gpus or ()))
-        return len({rail.card for rail in self.layout.rails})
+def _unread_kind(setting: Setting) -> Norm:
+    """That which the job's nodes had when they were last read."""
+    hosts = set(setting.hosts)
+    own = (norm for norm in setting.norms if not hosts.isdisjoint(unpack(norm.members)))
+    return replace(next(own, (*setting.norms, Norm(setting.fabric))[0]), members="")
 
 
 def _read(node: NodeView) -> Iterator[Observation]:
@@ -142,13 +149,3 @@ def _read(node: NodeView) -> Iterator[Observation]:
     yield Observation(node.part, Check.READ, grade, detail=former)
     for read in node.now.hung:
         yield Observation(node.part, Check.READ, Grade.WARNING, Issue.READ_HUNG, detail=read)
-
-
-def _layout(tonight: Sequence[Readings], setting: Setting) -> Layout:
-    """A rail that all these nodes have lost since the last night would look uncabled."""
-    layout = Layout(tonight, setting.gpus, setting.rule)
-    past = [setting.earlier[node.node] for node in tonight if node.node in setting.earlier]
-    then = Layout(past, setting.gpus, setting.rule)
-    if len(then.rails) > len(layout.rails) and 2 * len(past) >= len(tonight):
-        layout.rails = then.rails
-    return layout

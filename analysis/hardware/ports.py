@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from nightring.analysis.hardware.layout import Layout, Slot, same_port
+from nightring.analysis.hardware.layout import Layout
 from nightring.analysis.hardware.node import NodeView
 from nightring.analysis.hardware.rises import check_counters
+from nightring.analysis.hardware.slots import holds, same_port
 from nightring.hardware import NodeSnapshot, Port
-from nightring.model import Check, Conditions, Grade, Issue, Kind, Observation, Part
+from nightring.model import Check, Conditions, Grade, Issue, Kind, Observation, Part, Slot
 
 _ISSUES = {
     Check.LINK_RATE: Issue.LINK_RATE,
@@ -19,15 +20,16 @@ _ISSUES = {
 def check_ports(node: NodeView, layout: Layout, peers_show_ports: bool) -> Iterator[Observation]:
     if node.now.ports is None:
         # What no node shows tonight is only not visible.
-        should_have = layout.slots and (peers_show_ports or (node.then and node.then.ports))
+        should_have = any(slot.active for slot in layout.slots)
+        should_have &= bool(peers_show_ports or (node.then and node.then.ports))
         if should_have and layout.rails and node.never_shows("sysfs", lambda seen: seen.ports):
             issue, expected = Issue.PORTS_UNREADABLE, len(layout.rails)
             yield Observation(node.part, Check.PORTS, Grade.FAILED, issue, expected=expected)
         return
     yield Observation(node.part, Check.PORTS, observed=len(node.now.ports))
-    rails = layout.ports_of(node.now)
+    rails = layout.all_ports_of(node.now)
     for rail, port in rails:
-        if port is None and rail.is_common and "sysfs" not in node.now.hung:
+        if port is None and "sysfs" not in node.now.hung:
             yield _missing(node, rail)
         elif port and port.state and not port.is_active:
             yield _down(node, rail, port)
@@ -37,11 +39,31 @@ def check_ports(node: NodeView, layout: Layout, peers_show_ports: bool) -> Itera
         if port.is_active and not any(port is taken for _, taken in rails):
             own = _active(node, None, port)
             yield from (found for found in own if found.grade is Grade.PASSED)
+    yield from _as_stated(node, layout)
+
+
+def _as_stated(node: NodeView, layout: Layout) -> Iterator[Observation]:
+    """If the node has what the site file asks for, a port that is down or slower is no fault."""
+    stated, ports = layout.stated, node.now.ports or ()
+    if not (stated.nics_per_node or stated.link_rate):
+        return
+    rails = layout.all_ports_of(node.now)
+    active = [(rail, port) for rail, port in rails if port and port.is_active]
+
+    def stands(port: Port, check: Check, observed: float | None = None) -> Observation:
+        conditions = Conditions(port=port.number, is_stated=True)
+        return Observation(node.nic(port), check, Grade.UNSEEN, None, observed, None, conditions)
+
+    if stated.nics_per_node and len(active) == len(rails) >= stated.nics_per_node:
+        yield from (stands(port, Check.PORT) for port in ports if not port.is_active)
+    for rail, port in active:
+        if stated.link_rate and (port.gbps or 0) >= max(8 * stated.link_rate, rail.gbps or 0):
+            yield stands(port, Check.LINK_RATE, port.gbps)
 
 
 def _missing(node: NodeView, rail: Slot) -> Observation:
     then = node.then.ports or () if node.then else ()
-    old = next((port.guid for port in then if rail.holds(port)), None)
+    old = next((port.guid for port in then if holds(rail, port)), None)
     # It may have a new name and still be there, if nodes are compared by names.
     ids = (old,) if old and old not in node.part.ids else ()
     part = Part(Kind.NIC, rail.card, ids, node.part, rail.address)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nightring.analysis.hardware.layout import Layout, usual
+from nightring.analysis.expected import usual
+from nightring.analysis.hardware.layout import Layout
 from nightring.analysis.hardware.node import NodeView
 from nightring.model import Check, Grade, Issue, Observation, Part
 

@@ -26,7 +26,8 @@ def key_of(record: Observation) -> Key:
 def topic_of(failure: Observation) -> str:
     """A device has one fault. A node has one more for each cause that a log gave."""
     if failure.blamed.kind is Kind.FABRIC:
-        return failure.check.value
+        is_slow = failure.check in (Check.LEVEL, Check.LEVEL_ALONE)
+        return Check.LINE_RATE.value if is_slow else failure.check.value
     return failure.detail if failure.check is Check.LOG and not failure.blamed.device else ""
 
 
@@ -129,7 +130,7 @@ def _merged(old: Observation, new: Observation) -> Observation:
         new = replace(new, part=old.part)
     is_comparable = (then == now or now is None) and not new.conditions.is_stated
     is_higher = (new.expected or 0) > (old.expected or 0) * (1 + new.conditions.tolerance)
-    if is_comparable and old.expected and not (is_higher and new.check is not Check.LINE_RATE):
+    if is_comparable and old.expected and not (is_higher and not new.check.is_of_all_nodes):
         new = replace(new, expected=old.expected)
     load = max(old.conditions.load, new.conditions.load)
     return replace(new, conditions=replace(new.conditions, load=load, probe=now or then))

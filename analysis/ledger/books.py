@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from nightring.analysis.hardware.judge import SHARED_BY
+from nightring.analysis.hardware.sharing import SHARED_BY
 from nightring.analysis.ledger import waivers
 from nightring.analysis.ledger.account import Account, key_of, topic_of
 from nightring.analysis.ledger.identity import Place, Sightings, is_same, place_of
@@ -131,12 +131,27 @@ class Books:
 
 
 def _to_file(night: FleetNight) -> list[Observation]:
-    """Its failures. A poor batch does not blame the fabric, if another batch did well on it."""
-    single = night.observed.single
-    good = [f for f in single if f.check in (Check.LINE_RATE, Check.ANY_PAIR) and not f.has_failed]
-    works = {(found.check, found.part.name) for found in good if found.grade is Grade.PASSED}
-    failures = [f for f in night.observed.failures if (f.check, f.part.name) not in works]
-    return sorted(failures, key=lambda failure: (failure.check.rank, not failure.blamed.device))
+    """Its failures, less those that another job of that night has explained better."""
+    single, failures = night.observed.single, night.observed.failures
+    good = (f for f in single if f.check.is_of_all_nodes and f.grade is Grade.PASSED)
+    works = {(found.check, found.part.name) for found in good}
+    shared = (f for f in single if f.check.is_reading and f.part.node and not f.blamed.node)
+    better = {key_of(found): found for found in shared}
+    devices = {(found.part.node, found.part.device) for found in better.values() if found.may_slow}
+    uplinks = [set(f.part.nodes) for f in failures if f.check is Check.UPLINK]
+
+    def stands(failure: Observation) -> bool:
+        if failure.check.is_reading:
+            return better.get(key_of(failure), failure) is failure
+        if failure.check is Check.PAIRS and failure.shifted_to and failure.part.parent is None:
+            return (failure.blamed.node, failure.blamed.device) not in devices
+        if failure.check is Check.ISLANDS:
+            islands = failure.conditions.groups
+            return sum(not any(map(set(one).issubset, uplinks)) for one in islands) > 1
+        return (failure.check, failure.part.name) not in works
+
+    kept = filter(stands, failures)
+    return sorted(kept, key=lambda failure: (failure.check.rank, not failure.blamed.device))
 
 
 def _is_its_own(account: Account, failure: Observation) -> bool:

@@ -60,6 +60,9 @@ def is_met(record: Observation, found: Observation, has_control: bool) -> bool:
         return found.grade is Grade.PASSED and _could_show(record, found)
     if record.check is Check.LINE_RATE:
         return _reaches_line_rate(record, found)
+    if record.check in (Check.LEVEL, Check.LEVEL_ALONE):
+        is_alike = record.conditions.probe == found.conditions.probe
+        return is_alike and (found.observed or 0.0) >= (bar(record) or 0.0)
     return _is_as_hard(record, found) and _is_as_fast(record, found, has_control)
 
 
@@ -93,7 +96,9 @@ def _is_as_hard(record: Observation, found: Observation) -> bool:
     if record.check is Check.RAIL and len(then.cards) > 1 and then.cards != now.cards:
         return False
     if record.check is Check.ISLANDS:
-        return any(_joins(then.groups, group) for group in now.groups)
+        most = min(map(len, then.groups))
+        is_loaded = now.load >= _LEAST_LOAD * min(then.load, most)
+        return is_loaded and any(_joins(then.groups, group) for group in now.groups)
     if record.part.switch and record.check is not Check.RACK:
         return now.load >= _LEAST_LOAD * min(then.load, len(found.part.nodes))
     return True

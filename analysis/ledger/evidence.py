@@ -118,4 +118,4 @@ class Evidence:
 
 def is_unanswered(suspicion: Observation) -> bool:
     """Its own tests were bad. The odds of several nights, by themselves, hold nothing up."""
-    return suspicion.issue in (Issue.LOW, Issue.NO_FIGURE, Issue.RETURNED)
+    return suspicion.issue in (Issue.LOW, Issue.OR_UPLINK, Issue.NO_FIGURE, Issue.RETURNED)

@@ -16,6 +16,7 @@ from nightring.model import (
     Conditions,
     Grade,
     Group,
+    Issue,
     Kind,
     Observation,
     Observations,
@@ -108,9 +109,9 @@ def _without_its_machine(found: Observation) -> Observation:
 def _example(found: Observation) -> Observation | None:
     """What it has in common with other nodes' observations, if it belongs in a group."""
     part, check, grade = found.part, found.check, found.grade
-    if part.kind is Kind.FABRIC and check is Check.ISLANDS and grade is Grade.PASSED:
-        conditions = Conditions(probe=found.conditions.probe)  # its figure is a good pair's
-        return Observation(Part(Kind.FABRIC, ""), check, conditions=conditions)
+    if part.kind is Kind.SWITCH and check is Check.UPLINK and grade is Grade.PASSED:
+        conditions = Conditions(load=found.conditions.load)
+        return Observation(Part(Kind.SWITCH, ""), check, conditions=conditions)
     if not part.node:
         return None
     node = Part(Kind.NODE, "")
@@ -120,10 +121,12 @@ def _example(found: Observation) -> Observation | None:
         figures = (found.observed, found.expected) if check is Check.PCIE_WIDTH else (None, None)
         example = Observation(part, check, grade, found.issue, *figures)
         return replace(example, detail=found.detail, usual=found.usual)
+    if found.conditions.is_stated:
+        return None
     if grade is Grade.UNSEEN and (check.is_reading or part.parent):
         part = Part(part.kind, part.name, parent=node) if part.parent else node
         return Observation(part, check, grade, detail=found.detail)
     if check in _OF_NODES and (not part.parent or found.has_failed):
-        detail = found.detail if check is Check.LOG else ""
+        detail = found.detail if check is Check.LOG or found.issue is Issue.OR_UPLINK else ""
         return Observation(node, check, grade, found.issue, detail=detail)
     return None

@@ -4,24 +4,26 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from statistics import median
 
+from nightring.analysis.hardware.setting import Elsewhere
 from nightring.analysis.ledger.books import Books
 from nightring.analysis.ledger.evidence import TESTED_DAYS, Evidence, is_fresh
 from nightring.analysis.ledger.keeping import Watch
+from nightring.analysis.ledger.norms import norms_of
 from nightring.analysis.locate import evidence as odds
 from nightring.analysis.nights import FleetNight
 from nightring.hostlist import natural
 from nightring.model import (
     Check,
+    Cluster,
     Ending,
     Fault,
     Grade,
     Issue,
     Memory,
+    Norm,
     Observation,
-    Part,
-    Probe,
+    Observations,
     Roll,
     State,
     Suspicion,
@@ -121,7 +123,12 @@ class Ledger:
         found = set(held)
         for fault in self.faults:
             for record in fault.records:
-                if (node := record.part.node or "") in found:
+                if not record.part.node:  # it explains the low tests that came before it
+                    earlier = (
+                        n for n in record.part.nodes if n in found and held[n].at <= record.at
+                    )
+                    found -= {n for n in earlier if _is_explained_by(held[n], record)}
+                elif (node := record.part.node or "") in found:
                     has_no_figure = held[node].issue is Issue.NO_FIGURE
                     if not fault.is_waived or (
                         record.may_stop if has_no_figure else record.may_slow
@@ -197,22 +204,58 @@ class Ledger:
                 held[node] = held[node] if is_kept else odds.of_open_fault(record.issue.value)
         return held
 
-    def memory(self, nodes: Collection[str], fabric: Part) -> Memory:
-        """For a hunt that may get any of these nodes."""
-        levels = defaultdict[Probe, list[float]](list)
-        for night in self.nights:
-            for group in night.observed.select(Check.ISLANDS):
-                probe, level = group.example.conditions.probe, group.example.observed
-                is_recent = night.at >= self.now - TESTED_DAYS * DAY
-                if probe and level and is_recent and group.holds(fabric.name):
-                    levels[probe].append(level)
-        uplinks = (f for f in self.faults if any(r.check is Check.UPLINK for r in f.records))
+    @cached_property
+    def norms(self) -> list[Norm]:
+        return norms_of(self.nights, (w for w in self.waivers if w.holds_at(self.now)))
+
+    def norms_of(self, fabric: str) -> tuple[Norm, ...]:
+        return tuple(norm for norm in self.norms if norm.fabric == fabric)
+
+    def with_kinds(self, cluster: Cluster) -> Cluster:
+        """Each node with its kind of NICs. One that has no peer stays with the rest, to be read."""
+        names, kinds = {node.name for node in cluster.nodes}, dict[str, str]()
+        for norm in self.norms:
+            if norm.nics and len(own := names.intersection(unpack(norm.members))) > 1:
+                kinds |= dict.fromkeys(own, norm.nics)
+        nodes = (replace(n, nics=kinds[n.name]) if n.name in kinds else n for n in cluster.nodes)
+        return replace(cluster, nodes=tuple(nodes))
+
+    def elsewhere(self) -> Elsewhere:
+        """A link that has flapped on several nights is bad, whatever its switch did."""
+        failures: list[Observation] = []
+        for fault in self.faults:
+            readings = (record for record in fault.records if record.check.is_reading)
+            failures += (r for r in readings if r.may_slow or fault.first_run == fault.last_run)
+        warnings = (g for night in self.nights for g in night.observed.groups)
+        flaps = [group for group in warnings if group.example.issue is Issue.LINK_FLAPS]
+        return Elsewhere(failures, self.evidence.read, flaps)
+
+    def memory(self, nodes: Collection[str], fabric: str, setups: Collection[str]) -> Memory:
+        """For a hunt that may get any of these nodes. The last night is the hunt's own."""
+        norms = []
+        for norm in self.norms_of(fabric):
+            speeds = (speed for speed in norm.speeds if speed.setups[0] in setups)
+            norms.append(replace(norm, speeds=tuple(speeds)))
+        records = [record for fault in self.faults for record in fault.records]
+        slow = {r.part.node for r in records if r.check in (Check.PAIRS, Check.ALONE)}
+        uplinks = (record.part.whole.name for record in records if record.check is Check.UPLINK)
+        tonight = self.nights[-1].observed if self.nights else Observations()
         return Memory(
-            len(self.nights[:-1]),  # the last is the hunt's own
+            len(self.nights[:-1]),
             {node: self._suspicion[node] for node in nodes if node in self._suspicion},
-            tuple(dict.fromkeys(fault.part.whole.name for fault in uplinks)),
-            tuple((probe, median(figures)) for probe, figures in levels.items()),
+            tuple(dict.fromkeys(uplinks)),
+            faulty=tuple(node for node in nodes if node in slow),
+            good_switches=tuple(sorted(tonight.names(Check.UPLINK, grade=Grade.PASSED))),
+            norms=tuple(norms),
         )
+
+
+def _is_explained_by(suspicion: Observation, record: Observation) -> bool:
+    """By a fault of the fabric, or of the node's switch."""
+    if suspicion.issue is Issue.OR_UPLINK:
+        return record.check in (Check.UPLINK, Check.ISLANDS)
+    level = Check.LEVEL_ALONE if suspicion.check is Check.ALONE else Check.LEVEL
+    return suspicion.issue is Issue.LOW and record.check is level
 
 
 def _own_odds(night: FleetNight) -> Mapping[str, Suspicion]:

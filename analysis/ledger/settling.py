@@ -9,7 +9,6 @@ from nightring.analysis.ledger.account import Account, Key, key_of
 from nightring.analysis.ledger.identity import Sightings, is_same, place_of
 from nightring.model import Check, Ending, Fault, Grade, Issue, Observation
 
-_OF_ALL_PAIRS = (Check.LINE_RATE, Check.ANY_PAIR)
 _ENOUGH_NODES = 8  # that pass, to show that the fabric is repaired however large it is
 _ALIKE = 0.1  # two losses that differ by less may be one
 _BETTER = 1.1  # a figure must be this much higher than it was to have changed
@@ -53,7 +52,9 @@ class Settling:
             own = [found for found in own if found.part.ids]
         if self._has_failed_again(record, here):
             return Ending.GONE if others and not own else None
-        if record.check in _OF_ALL_PAIRS:
+        if any(_takes_it_back(found, record) for found in own):
+            return Ending.WITHDRAWN
+        if record.check.is_of_all_nodes:
             return self._ending_of_fabric(account, record, own)
         if self._passes(account, key, record, own):
             return self._how_it_ends(account, record)
@@ -117,7 +118,8 @@ class Settling:
         nodes, night = set(record.part.ids), self.tonight.night
         good = {node for found in passes for node in found.part.ids} - self._slowed
         account.cleared |= good & nodes
-        still_bad = (night.observed.names(Check.PAIRS) & nodes) - good
+        tested = Check.ALONE if record.check is Check.LEVEL_ALONE else Check.PAIRS
+        still_bad = (night.observed.names(tested) & nodes) - good
         if 3 * len(still_bad) >= len(nodes):
             return Ending.WITHDRAWN
         if len(account.cleared) >= min(_ENOUGH_NODES, 2 * len(nodes) // 3 + 1):
@@ -173,6 +175,17 @@ class Settling:
         if len(account.records) == 1:
             endings = [ending for _, ending in account.ended.values()]
             account.end(symptom, endings[-1] if endings else Ending.WITHDRAWN)
+
+
+def _takes_it_back(found: Observation, record: Observation) -> bool:
+    """Whether the site file now asks for no more, or the flap has turned out to be its switch's."""
+    if found.check is not record.check or not record.check.is_reading:
+        return False
+    if found.grade is Grade.WARNING:
+        return found.shifted_to is not None and found.detail == record.detail
+    is_same_port = found.conditions.port == record.conditions.port
+    is_lacking = (found.observed or 0) < (record.expected or 1)
+    return found.conditions.is_stated and is_same_port and is_lacking
 
 
 def _has_been_quiet(

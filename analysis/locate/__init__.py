@@ -1,14 +1,14 @@
 """Finding bad nodes and switches from rounds of tests on disjoint pairs. Pure and repeatable.
 
-`scores` says which tests are low, `evidence` how much they count against a node, `blame` and
-`islands` what explains them, and `pairing` what to test next. Only the standard library is used,
-because a hunt decides inside its job.
+`scores` says which tests are low, and `evidence` how much they count against a node. `blame`,
+`uplinks` and `islands` say what explains them, and `pairing` and `follow_up` what to test next.
+Only the standard library is used, because a hunt decides inside its job.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 
-from nightring.analysis.locate import evidence, pairing
+from nightring.analysis.locate import evidence, follow_up, pairing
 from nightring.analysis.locate.blame import explain
 from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
 from nightring.errors import UserError
@@ -74,6 +74,14 @@ def search(
         if not goes_on:
             break
     return report
+
+
+def settle(test_round: Callable[[Sequence[Pair]], bool], so_far: Callable[[], HuntReport]) -> None:
+    """After `search`, a hunt's job goes on while it has questions that a test can answer."""
+    for _ in range(follow_up.MOST_ROUNDS):
+        pairs = follow_up.next_round(so_far())
+        if not (pairs and test_round(pairs)):
+            break
 
 
 def remember(earlier: Sequence[HuntReport]) -> Memory:

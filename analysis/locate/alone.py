@@ -4,24 +4,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median_high, median_low
 
-from nightring.analysis.locate.report import Culprit, Doubt, HuntReport, by_switch
+from nightring.analysis.expected import credible_level, is_credible, is_low
+from nightring.analysis.locate.report import DRIFT, Culprit, Doubt, HuntReport, by_switch
 from nightring.analysis.locate.scores import MAD_TO_SIGMA, SIGMAS
-from nightring.analysis.locate.trials import by_node, is_low, median_busbw
+from nightring.analysis.locate.trials import by_node, median_busbw
 from nightring.hostlist import in_order
-from nightring.model import Trial
+from nightring.model import Speed, Trial
 
 REFERENCES = 3  # healthy nodes that are tested for comparison
 TOLERANCE = 0.07  # wider than that of pairs, as GPUs differ more than links do
 AGREEING, MOST_TESTS = 3, 4  # low tests that name a node, if their figures agree and if not
-_CREDIBLE_SHARE = 0.1  # of the nodes; fewer may be lucky, or of another make
 
 
-def worth_testing(report: HuntReport, everyone: bool = False) -> list[str]:
-    """Unless `everyone`: the nodes in doubt, and a few healthy ones to compare them with."""
+def worth_testing(report: HuntReport) -> list[str]:
+    """After the pairs: the nodes in doubt, and a few healthy ones to compare them with."""
     if report.level is None:  # nothing works, and a few nodes may show why
         return report.hosts[: REFERENCES + 1]
-    if everyone:
-        return report.hosts
     doubted = [*report.nodes, *report.suspects]
     low = {*doubted, *(node for test in report.tests if test.low for node in test.nodes)}
     others = sorted((n for n in report.hosts if n not in doubted), key=low.__contains__)
@@ -42,12 +40,15 @@ def with_singles(
     report: HuntReport, singles: Sequence[Trial], healthy: Collection[str] = ()
 ) -> HuntReport:
     """The report with these tests added, and with what they show. `healthy` nodes are known so."""
-    doubted = {*report.nodes, *report.suspects}
-    peers = {t.nodes[0]: t.busbw for t in singles if t.busbw is not None}
-    peers = {node: figure for node, figure in peers.items() if node not in doubted}
-    if not peers:  # the probe may be unable to run on one node
+    figures = {test.nodes[0]: test.busbw for test in singles if test.busbw is not None}
+    if not figures:  # the probe may be unable to run on one node
         return replace(report, tests=(*report.tests, *singles))
-    usual, tolerance = _healthy_level(list(peers.values()), report.tolerance)
+    peers = list(figures.values())
+    earlier = report.usual_alone.busbw if report.usual_alone else 0.0
+    reaching = [figure for figure in peers if earlier and not is_low(figure, earlier, DRIFT)]
+    usual, tolerance = _healthy_level(peers, report.tolerance)
+    if reaching and is_low(usual, earlier, DRIFT):
+        usual = median_high(reaching)
     singles = [
         replace(t, low=t.busbw is None or is_low(t.busbw, usual, tolerance)) for t in singles
     ]
@@ -65,7 +66,8 @@ def with_singles(
         culprits = [Culprit(broken[0], "dead", len(report.pairs), len(report.pairs), 1.0, "node")]
     named = {culprit.node for culprit in culprits}
     good = tests.keys() - low.keys()
-    can_compare = len(good) >= max(2, len(low)) or not good.isdisjoint(healthy)
+    is_vouched_for = bool(reaching) or not good.isdisjoint(healthy)
+    can_compare = is_vouched_for or is_credible(len(good), len(tests))
     bad = [
         _culprit(node, own, usual)
         for node, own in low.items()
@@ -74,7 +76,7 @@ def with_singles(
     suspects = {*report.suspects, *low} - named - {culprit.node for culprit in bad}
     return replace(
         report,
-        tests=(*report.tests, *singles),
+        tests=tuple(sorted((*report.tests, *singles), key=lambda test: test.round)),
         culprits=tuple(culprits),
         bad_alone=tuple(bad),
         level_alone=usual or None,
@@ -89,19 +91,20 @@ def _healthy_level(figures: Sequence[float], of_pairs: float) -> tuple[float, fl
         return middle, max(TOLERANCE, of_pairs)
     sigma = MAD_TO_SIGMA * median_low(abs(figure / middle - 1) for figure in figures)
     tolerance = max(TOLERANCE, SIGMAS * sigma)
-    better = [figure for figure in figures if is_low(middle, figure, 2 * tolerance)]
-    if len(better) >= max(2, _CREDIBLE_SHARE * len(figures)):
-        return median_low(better), tolerance
-    return middle, tolerance
+    return credible_level(figures, tolerance), tolerance
 
 
 def of_each_node(
-    topology: Mapping[str, Sequence[str]], singles: Sequence[Trial], left_out: Mapping[str, str]
+    topology: Mapping[str, Sequence[str]],
+    singles: Sequence[Trial],
+    left_out: Mapping[str, str],
+    usual: Speed | None = None,
 ) -> HuntReport:
     """The report of a hunt with no pairs. `left_out` gives the reason for each node."""
     kept = [test for test in singles if test.nodes[0] not in left_out]
     nodes = [node for under in topology.values() for node in under if node not in left_out]
-    report = with_singles(HuntReport(by_switch(nodes, topology), untested=dict(left_out)), kept)
+    report = HuntReport(by_switch(nodes, topology), untested=dict(left_out), usual_alone=usual)
+    report = with_singles(report, kept)
     if kept and all(test.busbw is None for test in kept):
         return replace(report, doubt=Doubt.FAILED_EVERYWHERE)
     return report

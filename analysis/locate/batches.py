@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from nightring.analysis.locate.report import SMALL_COST, HuntReport
+from nightring.analysis.locate.report import SMALL_COST, Doubt, HuntReport
 
 
 def best(reports: Iterable[HuntReport]) -> HuntReport | None:
@@ -19,11 +19,13 @@ def loss(report: HuntReport, top: HuntReport) -> float:
 def left_behind(batches: Sequence[HuntReport]) -> list[str]:
     """The nodes whose latest batch was far under the best one, with no culprit to explain it."""
     top = best(batches)
-    if top is None or top.is_under_line_rate:
+    if top is None or top.is_poor:
         return []
     is_behind: dict[str, bool] = {}
     for report in batches:
-        is_low = report.is_under_line_rate or loss(report, top) > SMALL_COST
-        is_poor = bool(report.level) and is_low and not report.culprits
+        is_low = report.is_poor or loss(report, top) > SMALL_COST
+        if report.doubt is Doubt.SLOW_PATH:
+            continue  # its nodes have passed
+        is_poor = bool(report.level) and is_low and not report.culprits and not report.is_impaired
         is_behind |= dict.fromkeys(report.hosts, is_poor)
     return [node for node, is_poor in is_behind.items() if is_poor]

@@ -1,61 +1,88 @@
 """What explains the low tests: switches first, then islands, then nodes. The rest is doubt."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
 from nightring.analysis.locate import evidence
+from nightring.analysis.locate.expectation import Expected
 from nightring.analysis.locate.islands import Groups, find_islands
-from nightring.analysis.locate.report import (
-    NO_SWITCH,
-    SMALL_COST,
-    Culprit,
-    Doubt,
-    HuntReport,
-    Pair,
-    by_switch,
-)
+from nightring.analysis.locate.report import NO_SWITCH, Culprit, Doubt, HuntReport, Pair, by_switch
 from nightring.analysis.locate.scores import RISK, Background, Level, Score, score
 from nightring.analysis.locate.trials import group_of
+from nightring.analysis.locate.uplinks import Uplinks
 from nightring.hostlist import in_order, natural
 from nightring.model import Memory, Suspicion, Trial
 
 PARTNERS = 3  # different ones, with which a node must be low to be blamed
 CROWDED = 0.49  # with a larger share of tests just as low, being low sets no node apart
-MOSTLY = 0.75  # of the tests through an uplink
+_MANY = 0.2  # of the tests; where culprits had more, the level is found again without them
 NOISY = 0.1  # a larger share of stray lows is never passed over
 
 
 def explain(
-    switches: Mapping[str, Sequence[str]], pairs: Sequence[Trial], memory: Memory
+    switches: Mapping[str, Sequence[str]],
+    pairs: Sequence[Trial],
+    memory: Memory,
+    expected: Expected | None = None,
 ) -> HuntReport:
     """The verdict on some tests of pairs, whoever chose them."""
+    expected = expected or Expected()
     topology = by_switch([node for nodes in switches.values() for node in nodes], switches)
+    aside = set(memory.faulty).intersection(group_of(topology))
+    report = _explain(topology, pairs, memory, expected, aside, aside)
+    named = {culprit.node for culprit in report.culprits if culprit.kind == "slow"} - aside
+    if expected.floor and sum(not named.isdisjoint(test.nodes) for test in pairs) > _MANY * len(
+        pairs
+    ):
+        return _explain(topology, pairs, memory, expected, aside, aside | named)
+    return report
+
+
+def _explain(
+    topology: dict[str, tuple[str, ...]],
+    pairs: Sequence[Trial],
+    memory: Memory,
+    expected: Expected,
+    aside: set[str],
+    off_the_level: set[str],
+) -> HuntReport:
     leaf = group_of(topology)
-    scores, level, cost = score(pairs, leaf)
-    split = cost is not None and cost > SMALL_COST
+    scores, level, cost = score(pairs, leaf, off_the_level, expected.floor)
+    load = max(HuntReport(topology, tuple(pairs)).loads.values(), default=0)
+    split = cost is not None and cost > expected.most_cost(load)
     report = HuntReport(
         topology,
         tuple(
             replace(test, low=True) if s.low or (split and s.across) else test
             for test, s in zip(pairs, scores, strict=True)
         ),
-        rounds=max((test.round for test in pairs), default=0),
+        rounds=len({test.round for test in pairs} - {0}),
+        aside=in_order(aside),
         suspicion={node: held for node, held in memory.suspicion.items() if node in leaf},
     )
     if level is None:
         return report if pairs else replace(report, doubt=Doubt.NO_PAIR)
 
-    rounds = [test.round for test in pairs]
-    bad = _bad_switches(scores, rounds, topology, leaf, level.tolerance)
+    uplinks = Uplinks(scores, topology, level.tolerance, aside, memory)
+    bad = uplinks.bad_switches()
+    split = split or (not bad and uplinks.is_one_link_slow())
+    known = [switch for switch in topology if switch in memory.bad_switches]
+    if split and len(topology) == 2 and len(known) == 1:  # its fault explains the two islands
+        bad, split = {known[0]: False}, False
+        scores = [s._replace(low=test.low) for s, test in zip(scores, report.pairs, strict=True)]
+        uplinks = Uplinks(scores, topology, level.tolerance, aside, memory)
     excused = {node for switch, whole in bad.items() if whole for node in topology[switch]}
-    scores = [
-        s
-        for s in scores
-        if not (s.across and (leaf[s.a] in bad or leaf[s.b] in bad)) and s.a not in excused
-    ]
-    blame = _Blame(scores, leaf, level, memory)
+
+    def is_of_a_bad_switch(test: Score) -> bool:
+        if not (test.across and test.low):
+            return test.a in excused
+        ends = (leaf[node] for node in test[:2])
+        return any(switch in bad and not uplinks.is_cleared(switch, test) for switch in ends)
+
+    scores = [s for s in scores if not is_of_a_bad_switch(s)]
+    blame = _Blame(scores, uplinks, level, bad, expected.floor <= level.busbw <= expected.ceiling)
     blame.set_islands_aside([set(nodes) for nodes in topology.values()] if split else None)
     blame.find_culprits()
     islands = [in_order(island - blame.culprits.keys()) for island in blame.islands]
@@ -68,6 +95,7 @@ def explain(
         switches=tuple(bad),
         islands=tuple(sorted(filter(None, islands), key=lambda nodes: natural(nodes[0]))),
         suspects=in_order(blame.suspects - excused),
+        behind_uplink=in_order(blame.behind_uplink() - excused),
         slow_pairs=blame.slow_pairs(),
         doubt=_doubt(pairs, level),
         remote=in_order(level.remote),
@@ -81,75 +109,23 @@ def _doubt(pairs: Sequence[Trial], level: Level) -> Doubt | None:
     return Doubt.SCATTERED if level.is_wide else None
 
 
-def _crossings(
-    scores: Sequence[Score], rounds: Sequence[int], leaf: Mapping[str, str], passed: set[str]
-) -> list[Score]:
-    """The tests across switches, once as seen from each: `a` is under it.
-
-    An uplink may be slow only under load. A pass under less load than made it slow is left out.
-    """
-    at_once = defaultdict[tuple[str, int], list[Score]](list)
-    for s, number in zip(scores, rounds, strict=True):
-        for test in (s, s.swapped()) if s.across else ():
-            at_once[leaf[test.a], number].append(test)
-    load, slow_from = dict[tuple[str, int], int](), dict[str, int]()
-    for (switch, number), tests in at_once.items():
-        sound = [s for s in tests if s.a in passed and s.b in passed]
-        load[switch, number] = len(sound)
-        if sum(s.low for s in sound) >= max(2, MOSTLY * len(sound)):
-            slow_from[switch] = min(len(sound), slow_from.get(switch, len(sound)))
-    return [
-        s
-        for key, tests in at_once.items()
-        for s in tests
-        if s.low or load[key] >= slow_from.get(key[0], 0)
-    ]
-
-
-def _bad_switches(
-    scores: Sequence[Score],
-    rounds: Sequence[int],
-    topology: Mapping[str, Sequence[str]],
-    leaf: Mapping[str, str],
-    tolerance: float,
-) -> dict[str, bool]:
-    """The switches to blame, and for each whether it is bad inside as well as on its uplink."""
-    passed = {node for s in scores if not s.low for node in s[:2]}
-    crossings = _crossings(scores, rounds, leaf, passed)
-    through = {leaf[s.a] for s in crossings if not s.low}
-    working = {leaf[node] for node in passed}
-    outward: dict[str, list[Score]] = defaultdict(list)  # seen from the switch: `a` is under it
-    for test in crossings:
-        a, b = test.a, test.b
-        if b in passed and (leaf[a] not in working or (a in passed and leaf[b] in through)):
-            outward[leaf[a]].append(test)
-    accused = {
-        switch
-        for switch, tests in outward.items()
-        if sum(s.low for s in tests) >= max(3, MOSTLY * len(tests))
-        and len({s.a for s in tests if s.low})
-        >= (2 if switch in working else max(4, 0.75 * len(topology[switch])))
-    }
-    sound = {node for node in passed if leaf[node] not in accused}
-    others = (s for s in scores if s.a in sound and s.b in sound)
-    background = Background(others if accused else (), tolerance)
-    return {
-        switch: switch not in working
-        for switch in topology
-        if switch in accused - {NO_SWITCH}
-        # Switches that pass with each other and with nobody else are an island.
-        and not any(leaf[s.b] in accused and not s.low for s in outward[switch])
-        and background.chance(outward[switch]) * len(topology) <= RISK
-    }
-
-
 class _Blame:
-    """The tests that no switch explains, and what is made of them step by step."""
+    """The tests that no switch explains, and what is made of them step by step.
+
+    The level `is_vouched_for` if such nodes are known to reach it. Then it may outvote most nodes.
+    """
 
     def __init__(
-        self, scores: list[Score], leaf: Mapping[str, str], level: Level, memory: Memory
+        self,
+        scores: list[Score],
+        uplinks: Uplinks,
+        level: Level,
+        bad_switches: Collection[str],
+        is_vouched_for: bool,
     ) -> None:
-        self.scores, self.leaf, self.memory = scores, leaf, memory
+        leaf, memory = uplinks.leaf, uplinks.memory
+        self.scores, self.uplinks, self.leaf, self.memory = scores, uplinks, leaf, memory
+        self.bad_switches, self.is_vouched_for = bad_switches, is_vouched_for
         self.tolerance, self.sigma = level.tolerance, level.sigma
         self.group = Groups(s[:2] for s in scores if not s.low).members()  # those that passed
         self.everything = Background(scores, level.tolerance)
@@ -171,6 +147,9 @@ class _Blame:
     def set_islands_aside(self, known: list[set[str]] | None) -> None:
         """Find the islands, and set aside the tests between them."""
         self.islands = known or find_islands(self.scores, self.group)
+        spans = sorted(len({self.leaf[node] for node in island}) for island in self.islands)
+        if not known and spans and spans[-2] == 1 < spans[-1] and self._are_whole_switches():
+            self.islands = []  # an uplink is the simpler cause, and more tests can show it
         home = {n: i for i, nodes in enumerate(self.islands) for n in nodes if n in self.group}
         kept = []
         for s in self.scores:
@@ -181,12 +160,12 @@ class _Blame:
         self.scores = kept
         self.gap.sort()
 
+    def _are_whole_switches(self) -> bool:
+        switches = [{self.leaf[node] for node in island} for island in self.islands]
+        return sum(map(len, switches)) == len(set[str]().union(*switches))
+
     def find_culprits(self) -> None:
-        leaf, group = self.leaf, self.group
-        # A low test through an uplink that never carried a good one says nothing about a node.
-        untried = {*self.memory.bad_switches, *(leaf[node] for node in group)} - {
-            leaf[node] for s in self.scores if s.across and not s.low for node in s[:2]
-        }
+        leaf, group, counts = self.leaf, self.group, self.uplinks.counts_against
         known = -1
         while known < len(self.culprits):  # each culprit makes the background quieter
             known = len(self.culprits)
@@ -195,20 +174,28 @@ class _Blame:
             background = Background(quiet, self.tolerance)
             self.suspects = leaf.keys() - group.keys()
             usable = {
-                node: [
-                    s
-                    for s in self.tests_of[node]
-                    if s.b in sound and not (s.across and leaf[node] in untried)
-                ]
+                node: [s for s in self.tests_of[node] if s.b in sound and counts(s)]
                 for node in self.tests_of.keys() - self.culprits.keys()
             }
             for node, own in self._weigh_all(usable, background).items():
-                self._name_if_proven(node, own, len(sound))
+                is_cut_off = leaf[node] in self.bad_switches
+                within_reach = sound.intersection(self.uplinks.topology[leaf[node]])
+                self._name_if_proven(node, own, len(within_reach if is_cut_off else sound))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
         # More likely, the others are of a faster kind, or one node's figures are unreal.
-        if len(slow) > len(leaf) / 2 or (slow and self._one_node_sets_the_level(slow)):
+        are_most = len(set(slow).difference(self.uplinks.aside)) > len(leaf) / 2
+        if slow and not self.is_vouched_for and (are_most or self._one_node_sets_the_level(slow)):
             self.suspects.update(self.culprits.pop(node).node for node in slow)
         self.suspects -= self.culprits.keys()
+
+    def behind_uplink(self) -> set[str]:
+        """The suspects that were low with good partners, and only through their own uplinks."""
+        found = set()
+        for node in self.suspects:
+            own = [s for s in self.tests_of.get(node, ()) if s.b in self.group]
+            if own and not any(self.uplinks.counts_against(s) for s in own):
+                found.add(node)
+        return found
 
     def _one_node_sets_the_level(self, slow: list[str]) -> bool:
         """Only pairs with one node pass, and no single slow node explains the others."""
@@ -278,6 +265,8 @@ class _Blame:
 
     def _stands_out(self, node: str, own: list[Score]) -> bool:
         """Where many tests of other nodes are low by the same share, they may be small islands."""
+        if self.is_vouched_for and self.leaf[node] != NO_SWITCH:
+            return True
         everything, tests, others = self.everything, self.tests_of[node], len(self.leaf) - 1
         depth = median(s.share for s in own) if own else 0.0
         alike = 0.0  # the other nodes' shares of such tests, added up

@@ -42,7 +42,9 @@ def next_round(report: HuntReport, rounds: int, night: int) -> list[Pair]:
     """The next of at most `rounds` rounds; empty if it would add nothing."""
     if not report.rounds:
         turn = night % 2  # so that a node has its other neighbour on the next night
-        leaves = [nodes[turn:] + nodes[:turn] for nodes in report.topology.values()]
+        aside = set(report.aside) if len(report.hosts) - len(report.aside) > 1 else set()
+        leaves = [[n for n in nodes if n not in aside] for nodes in report.topology.values()]
+        leaves = [nodes[turn:] + nodes[:turn] for nodes in leaves]
         even = (nodes[: len(nodes) // 2 * 2] for nodes in leaves)
         odd = (nodes[-1] for nodes in leaves if len(nodes) % 2)
         return _two_by_two([*chain.from_iterable(even), *odd])
@@ -58,7 +60,7 @@ def _two_by_two(nodes: Sequence[str]) -> list[Pair]:
     return list(zip(nodes[::2], nodes[1::2], strict=False))
 
 
-def _equally_slow(report: HuntReport) -> list[Pair]:
+def equally_slow(report: HuntReport) -> list[Pair]:
     """Two such culprits may be a small island. If so, they pass with each other."""
     slow = sorted((c.loss, c.node) for c in report.culprits if c.kind == "slow")
     pairs = []
@@ -86,7 +88,7 @@ def _in_doubt(report: HuntReport) -> set[str]:
     named = {culprit.node for culprit in report.culprits if _is_plain(report, culprit)}
     wanted = {node for node, held in report.suspicion.items() if is_worth_a_test(held)}
     wanted = (wanted | {*report.suspects, *report.nodes}) - named
-    wanted.update(*_equally_slow(report))
+    wanted.update(*equally_slow(report))
     shallow = report.level * (1 - SMALL_COST - report.tolerance)
     has_shallow_lows = any(test.low and (test.busbw or 0) > shallow for test in report.pairs)
     if len(report.topology) == 1 and has_shallow_lows:
@@ -161,6 +163,10 @@ class _Round:
                     self.low_with[a][b] = test.busbw or 0.0
                     self.low_groups.add((group.get(a, a), group.get(b, b)))
         self.doubted = {*self.low_with, *report.suspicion}
+        # A node with a known defect is no partner, unless the others could not be tested without.
+        self.aside = set(report.aside) - group.keys()
+        if len(group.keys() - set(report.aside)) < 2:
+            self.aside = set()
 
     def pairs(self, wanted: set[str], night: int) -> list[Pair]:
         pairs = self._checks() if self.last else []
@@ -186,7 +192,8 @@ class _Round:
             across = self._goes_across(node)
             near = under[self.leaf[node]]
             pools = (*((passed, near) if across else (near, passed)), reversed(passed), unproven)
-            choices = chain.from_iterable(islice(pool, WINDOW) for pool in pools)
+            nearby = chain.from_iterable(islice(pool, WINDOW) for pool in pools)
+            choices = (other for other in nearby if other not in self.aside)
             if (partner := self._best(node, choices, across)) is not None:
                 take(partner)
                 pairs.append((node, partner))
@@ -223,7 +230,7 @@ class _Round:
         """The last round's tests of what seems to be known."""
         pairs = _two_by_two(self._dead())
         if not (self.small_islands and self.has_large_group):  # or they try that island instead
-            pairs += _equally_slow(self.report)
+            pairs += equally_slow(self.report)
         # A pair that was low once, of nodes that were fine otherwise, gets a second try.
         for a, others in self.low_with.items():
             b = min(others)
@@ -240,7 +247,8 @@ class _Round:
 
     def _urgency(self, node: str) -> tuple[int, ...]:
         neighbours = len(self.report.topology[self.leaf[node]])
-        return self._weight(node), node not in self.doubted, len(self.met[node]), neighbours
+        is_other = node not in self.doubted and node not in self.aside
+        return self._weight(node), is_other, len(self.met[node]), neighbours
 
     def _goes_across(self, node: str) -> bool:
         switch = self.leaf[node]

@@ -7,10 +7,11 @@ from dataclasses import replace
 from itertools import islice
 from statistics import median, median_high
 
+from nightring.analysis.expected import credible_level, is_low
 from nightring.analysis.locate.alone import TOLERANCE
 from nightring.analysis.locate.pairing import round_robin
 from nightring.analysis.locate.report import NO_SWITCH, Culprit, HuntReport, Pair, Racks
-from nightring.analysis.locate.trials import group_of, is_low, passed_nodes
+from nightring.analysis.locate.trials import group_of, passed_nodes
 from nightring.hostlist import in_order
 from nightring.model import Trial
 
@@ -69,7 +70,7 @@ def explain(domains: Domains, tests: Sequence[Trial]) -> Racks:
     levels = [
         max(own) if len(own) < _NODE_PROOF else median_high(own) for own in figures.values() if own
     ]
-    level = median_high(levels) if levels else None
+    level = credible_level(levels, TOLERANCE) if levels else None
     tests = [replace(test, low=not level or is_low(test.busbw, level, TOLERANCE)) for test in tests]
     passed = passed_nodes(tests)
     slow = [

@@ -1,20 +1,22 @@
 """Which rail of a slow node or uplink is the slow one.
 
 Each rail is tested by itself, with a healthy partner. Two healthy nodes run the same test as a
-control. A rail is named if it is low in two tests of two, with two partners if there are two.
+control. A rail is named if it is low in two tests of two, with two partners if there are two. If
+their figures differ, it takes a third.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 from statistics import median
 
+from nightring.analysis.expected import is_low
 from nightring.analysis.locate.report import HuntReport, Pair, Rail, RailResult
-from nightring.analysis.locate.trials import group_of, is_low, passed_nodes
+from nightring.analysis.locate.trials import group_of, passed_nodes
 from nightring.model import Kind, Part, Trial
 
-TRIES = 2
+TRIES, _MOST_TRIES = 2, 3
 _MOST_STRAYS = 1  # rails that were low only once; a part with more is slow at random
 _LEAST_MARGIN, _OF_THE_LOSS = 0.025, 0.6  # a rail must lack this much, if the tolerance is more
 _MOST_FAILURES = 2  # with no rail that works; then a node is dead, and each test only hangs
@@ -30,6 +32,7 @@ class _Subject:
     rails: Sequence[Rail]
     pairings: list[tuple[Pair, ...]]  # that run at once; each try takes the next
     margin: float = 0.0
+    ballast: Collection[str] = ()  # bad nodes, which only add to the load on an uplink
     control: "_Subject | None" = None
     tries: dict[Rail, list[Trial]] = field(default_factory=lambda: defaultdict(list))
 
@@ -37,8 +40,19 @@ class _Subject:
         return [test.busbw for test in self.tries[rail]]
 
     def usual(self, rail: Rail) -> float | None:
-        known = list(filter(None, self.control.figures(rail))) if self.control else []
-        return median(known) if known else None
+        """The control's best, as any test can be slow by chance."""
+        return max(filter(None, self.control.figures(rail)), default=None) if self.control else None
+
+    def _has_doubtful_control(self, rail: Rail) -> bool:
+        known = [usual for other in self.rails if (usual := self.usual(other))]
+        return bool(known) and is_low(self.usual(rail), median(known), self.margin)
+
+    def _is_proven(self, rail: Rail) -> bool:
+        figures = [figure or 0.0 for figure in self.figures(rail)]
+        if len(figures) < TRIES or self.lows(rail) < len(figures):
+            return False
+        agree = max(figures) - min(figures) <= self.margin * (self.usual(rail) or 0)
+        return agree or len(figures) >= _MOST_TRIES
 
     def tests(self, rail: Rail) -> tuple[Trial, ...]:
         """None is low until the control has a figure."""
@@ -64,7 +78,12 @@ class _Subject:
             return list(self.rails)
         if self.is_dead or self.all_are_low:
             return []
-        return [rail for rail in self.rails if self.lows(rail)]
+        found = []
+        for rail in self.rails:
+            is_open = self.lows(rail) == len(self.tries[rail]) and not self._is_proven(rail)
+            if is_open or (number < TRIES and self._has_doubtful_control(rail)):
+                found.append(rail)
+        return found
 
     def results(self) -> Iterator[RailResult]:
         assert self.part
@@ -72,7 +91,7 @@ class _Subject:
         for rail in self.rails:
             tests, lows = self.tests(rail), self.lows(rail)
             result = RailResult(self.part, rail, self.pairings[0], tests, self.usual(rail))
-            if self.all_are_low or (lows == TRIES and strays <= _MOST_STRAYS):
+            if self.all_are_low or (self._is_proven(rail) and strays <= _MOST_STRAYS):
                 result = replace(result, result="slow")
             elif result.usual and lows < len(tests) and strays <= _MOST_STRAYS:
                 result = replace(result, result="passed")
@@ -86,9 +105,16 @@ class RailTests:
         passed = passed_nodes(report.pairs)
         doubted = {*report.nodes, *report.suspects, *report.remote}
         self.healthy = [node for node in report.hosts if node in passed and node not in doubted]
+        if len(sound := [node for node in self.healthy if node not in report.aside]) > 1:
+            self.healthy = sound
+        ends = ({self.leaf[node] for node in test.nodes} for test in report.pairs if not test.low)
+        self.good_uplinks = {switch for both in ends if len(both) > 1 for switch in both}
+        self.good_uplinks -= set(report.switches)
         self.used = Counter[str]()
-        # A flaky node could be low on any rail by chance. One that is slow alone needs no NIC.
-        slow = (c for c in report.culprits if c.kind != "flaky" and c.where != "node")
+        # A flaky node could be low on any rail by chance. One that is slow alone slows a ring.
+        is_split = bool(report.probe and report.probe.rails)
+        slow = [c for c in report.culprits if c.kind != "flaky"]
+        slow = [c for c in slow if c.where != "node" or (is_split and c.kind == "slow")]
         found = [
             *(self._of_node(c.node, c.loss) for c in slow),
             *map(self._of_uplink, report.switches),
@@ -103,12 +129,12 @@ class RailTests:
         return {node for s in subjects for pairs in s.pairings for pair in pairs for node in pair}
 
     def run(self, measure: Measure) -> tuple[RailResult, ...]:
-        for number in range(TRIES):
+        for number in range(_MOST_TRIES):
             wanted = [
                 (subject, rail) for subject in self.subjects for rail in subject.to_try(number)
             ]
             controls = dict.fromkeys((s.control, rail) for s, rail in wanted if s.control)
-            if not _run_all([*wanted, *controls], number, measure):
+            if not _run_all([*wanted, *controls], number, self.rails, measure):
                 break
         return tuple(result for subject in self.subjects for result in subject.results())
 
@@ -121,11 +147,16 @@ class RailTests:
         return margin + ((self.report.cross_switch_cost or 0) if crosses else 0)
 
     def _can_meet(self, a: str, b: str) -> bool:
-        """With nothing between them that is known to be slow."""
+        """With nothing between them that may be slow."""
         leaves = {self.leaf[a], self.leaf[b]}
         if len(leaves) == 1 and (len(self.report.topology) > 1 or not self.report.islands):
             return True
-        return not self.report.islands and leaves.isdisjoint(self.report.switches)
+        has_passed = leaves <= self.good_uplinks or self._is_alone_under(a)
+        return not self.report.islands and leaves.isdisjoint(self.report.switches) and has_passed
+
+    def _is_alone_under(self, node: str) -> bool:
+        """No good node could show that its uplink works. It was named all the same."""
+        return set(self.report.topology[self.leaf[node]]) <= {c.node for c in self.report.culprits}
 
     def _of_node(self, node: str, loss: float) -> _Subject | None:
         rails = self.rails.get(node, ())
@@ -140,13 +171,19 @@ class RailTests:
 
     def _of_uplink(self, switch: str) -> _Subject | None:
         """All of its nodes cross it at once, since it may be slow only under their load."""
-        under = [n for n in self.report.topology[switch] if n not in self.report.nodes]
-        layouts = Counter(tuple(self.rails.get(node, ())) for node in under)
+        report = self.report
+        dead = {culprit.node for culprit in report.all_culprits if culprit.kind == "dead"}
+        under = [node for node in report.topology[switch] if node not in dead]
+        ballast = {*report.nodes, *report.aside}.intersection(under)
+        ballast = ballast if len(ballast) < len(under) else set()
+        layouts = Counter(tuple(self.rails.get(n, ())) for n in under if n not in ballast)
         rails = next((rails for rails, _ in layouts.most_common(1)), ())
-        under = [node for node in under if set(rails) <= set(self.rails.get(node, ()))]
+        ballast.update(n for n in under if not set(rails) <= set(self.rails.get(n, ())))
+        under.sort(key=ballast.__contains__)
         by_leaf = defaultdict[str, list[str]](list)
         for node in sorted(self._alike(rails), key=self.used.__getitem__):
-            if self.leaf[node] not in self.report.switches:
+            is_other = self.leaf[node] not in self.report.switches
+            if is_other and (self.leaf[node] in self.good_uplinks or not self.good_uplinks):
                 by_leaf[self.leaf[node]].append(node)
         spread = [node for turn in zip_longest(*by_leaf.values()) for node in turn if node]
         partners = sorted(spread, key=self.used.__getitem__)[: len(under)]
@@ -155,7 +192,8 @@ class RailTests:
         self.used.update([*under, *partners])
         turned = partners[1:] + partners[:1]
         pairings = [tuple(zip(under, others, strict=False)) for others in (partners, turned)]
-        return _Subject(Part(Kind.SWITCH, switch), rails, pairings, self._margin(1.0, crosses=True))
+        margin = self._margin(1.0, crosses=True)
+        return _Subject(Part(Kind.SWITCH, switch), rails, pairings, margin, ballast)
 
     def _with_control(self, subject: _Subject) -> _Subject:
         rails = tuple(subject.rails)
@@ -174,13 +212,16 @@ class RailTests:
         return replace(subject, control=self.controls[rails])
 
 
-def _run_all(waiting: list[tuple[_Subject, Rail]], number: int, measure: Measure) -> bool:
+def _run_all(
+    waiting: list[tuple[_Subject, Rail]], number: int, rails: Rails, measure: Measure
+) -> bool:
     """In rounds, each with as many as share no node. Returns whether all of them ran."""
     subjects = [subject for subject, _ in waiting if subject.part]
     while waiting:
         busy, now, later = set[str](), [], []
         for subject, rail in waiting:
             pairs = subject.pairings[number % len(subject.pairings)]
+            pairs = tuple(pair for pair in pairs if rail in rails.get(pair[0], ()))
             nodes = {node for pair in pairs for node in pair}
             if busy.isdisjoint(nodes):
                 busy |= nodes
@@ -191,7 +232,8 @@ def _run_all(waiting: list[tuple[_Subject, Rail]], number: int, measure: Measure
         if tests is None:
             return False
         for subject, rail, pairs in now:
-            own = sorted((t for t in tests if t.nodes in pairs), key=lambda test: test.busbw or 0)
+            own = [t for t in tests if t.nodes in pairs and t.nodes[0] not in subject.ballast]
+            own.sort(key=lambda test: test.busbw or 0)
             if own:  # or it was void
                 subject.tries[rail].append(own[len(own) // 2])
         waiting = [(subject, rail) for subject, rail in later if not subject.is_dead]

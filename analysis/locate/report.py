@@ -1,18 +1,22 @@
 """What a hunt measured and concluded. It is stored by field name, as an attempt's hunt.json."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
 from nightring import hostlist
-from nightring.model import LineRate, Part, Probe, Suspicion, Trial
+from nightring.analysis.expected import is_low
+from nightring.model import LineRate, Part, Probe, Speed, Suspicion, Trial
 
 FILE = "hunt.json"
 ROUNDS = 4
 NO_SWITCH = "unknown"  # stands for the switch of nodes that the topology leaves out
 SMALL_COST = 0.15  # of crossing switches; any more makes the switches islands
 WIDE_TOLERANCE = 0.1  # over this, the report says how large a loss would not show
+DRIFT = 0.07  # by which a healthy figure may be under that of earlier nights
+_CPU_DRIFT = 0.7  # CPU ranks share their cores with other work
 Pair = tuple[str, str]
 
 
@@ -23,7 +27,8 @@ class Doubt(str, Enum):
     SHARED_NODE = "shared-node"  # every test holds one node
     SCATTERED = "scattered"
     CUT_SHORT = "cut-short"
-    SLOW_PAIR = "slow-pair"  # of only two nodes, against what good pairs gave lately
+    SLOW_PAIR = "slow-pair"  # of only two nodes, against what good pairs usually give
+    SLOW_PATH = "slow-path"  # the same, of two good nodes under two switches
     FAILED_EVERYWHERE = "failed-everywhere"  # a test of each node alone
     UNDER_FLOOR = "under-floor"  # even the good pairs miss the suite's floor
 
@@ -103,6 +108,13 @@ class HuntReport:
     line_rate: LineRate | None = None  # None where it is not known
     rails: tuple[RailResult, ...] = ()
     racks: Racks | None = None
+    aside: tuple[str, ...] = ()  # with a known defect, so no partners and no part of the level
+    behind_uplink: tuple[str, ...] = ()  # suspects whose own uplink may be the cause
+    nics: str = ""  # the kind of its nodes: see Norm
+    other_kinds: dict[str, tuple[str, ...]] = field(default_factory=dict)  # left out, by `nics`
+    capacity: float = 0.0  # Gb/s of the rails that it could use
+    usual: Speed | None = None  # of a good pair on earlier nights
+    usual_alone: Speed | None = None
 
     @property
     def hosts(self) -> list[str]:
@@ -132,8 +144,54 @@ class HuntReport:
 
     @property
     def is_under_line_rate(self) -> bool:
-        share, line = self.line_share, self.line_rate
-        return share is not None and line is not None and share < line.min_share
+        line = self.line_rate
+        return bool(self.level and line and is_low(self.level, line.busbw, 1 - line.min_share))
+
+    @property
+    def drift(self) -> float:
+        """The share of the usual figure that its level may lack."""
+        if len(self.hosts) > 2 and not (self.probe and self.probe.gpus):
+            return _CPU_DRIFT
+        drift = max(DRIFT, self.tolerance)
+        if self.has_neighbours:
+            return drift
+        cost = self.usual.crossing_cost if self.usual else None
+        return max(drift, SMALL_COST) if cost is None else drift + cost
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether some of its pairs had the shortest path. Many nodes are taken to have."""
+        known = (len(nodes) for switch, nodes in self.topology.items() if switch != NO_SWITCH)
+        return max(known, default=0) > 1 or len(self.topology.get(NO_SWITCH, ())) > 3
+
+    @property
+    def loads(self) -> Counter[tuple[str, int]]:
+        """By switch and round: the tests that went through its uplink at once, and gave figures."""
+        leaf = {node: switch for switch, nodes in self.topology.items() for node in nodes}
+        ends = ((t, {leaf[node] for node in t.nodes}) for t in self.pairs if t.busbw)
+        return Counter((switch, test.round) for test, own in ends if len(own) > 1 for switch in own)
+
+    @property
+    def is_slower(self) -> bool:
+        """Whether even its good pairs are under those of earlier nights."""
+        return bool(self.level and self.usual and is_low(self.level, self.usual.busbw, self.drift))
+
+    @property
+    def is_slower_alone(self) -> bool:
+        level, usual = self.level_alone, self.usual_alone
+        drift = DRIFT if self.probe and self.probe.gpus else _CPU_DRIFT
+        return bool(level and usual and is_low(level, usual.busbw, drift))
+
+    @property
+    def is_poor(self) -> bool:
+        """Its pairs are only as good as each other, which clears none of them."""
+        return self.is_under_line_rate or self.is_slower
+
+    @property
+    def is_impaired(self) -> bool:
+        """Whether every pair had a node with a known defect."""
+        aside = set(self.aside)
+        return bool(aside) and not any(aside.isdisjoint(test.nodes) for test in self.pairs)
 
     @property
     def pairs(self) -> list[Trial]:

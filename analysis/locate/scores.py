@@ -3,15 +3,15 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import median, median_low
 from typing import NamedTuple
 
+from nightring.analysis.expected import is_low
 from nightring.analysis.locate.report import SMALL_COST
-from nightring.analysis.locate.trials import is_low
 from nightring.analysis.locate.uneven import Figure, Levels, two_levels
 from nightring.model import Trial
 
@@ -25,6 +25,8 @@ GAP_TO_SIGMA = 0.85  # the median gap between a node's two best tests, in deviat
 CLOSE_TO_SIGMA = 0.27  # 15% of the differences between two tests are less, in deviations
 WIDE_SIGMA = 0.12
 RISK = 0.003  # of naming anything that was merely unlucky
+_ENOUGH = 5  # tests, to show how they scatter
+_ACROSS_TO_INSIDE = 3  # times as much, at most, that healthy tests scatter across switches
 PRIOR = (0.3, 20.0)  # stray lows and passes assumed before any test: a rate of about 1.5%
 
 
@@ -34,9 +36,10 @@ class Score(NamedTuple):
     share: float  # of the healthy level on such a path; 0 if the test failed
     low: bool
     across: bool  # switches
+    round: int = 0
 
     def swapped(self) -> "Score":
-        return Score(self.b, self.a, self.share, self.low, self.across)
+        return Score(self.b, self.a, self.share, self.low, self.across, self.round)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,15 @@ def _scatter(figures: Sequence[Figure], leaf: Mapping[str, str]) -> float:
             own[node, leaf[a] == leaf[b]].append(figure)
     tops = (sorted(values)[-2:] for values in own.values() if len(values) > 1)
     gaps = [math.log(best / second) for second, best in tops if best < WIDEST * second]
-    return median_low(gaps) / GAP_TO_SIGMA if len(gaps) >= max(5, len(leaf) / 8) else 0.0
+    return median_low(gaps) / GAP_TO_SIGMA if len(gaps) >= max(_ENOUGH, len(leaf) / 8) else 0.0
+
+
+def _inside_scatter(inside: Sequence[Figure], leaf: Mapping[str, str]) -> float | None:
+    """The sigma of the good tests under one switch, if there are enough of them."""
+    level = _level(inside, _scatter(inside, leaf))
+    if level is None or sum(f[2] >= level.floor for f in inside) < _ENOUGH:
+        return None
+    return max(level.sigma, LEAST_SIGMA / 2)
 
 
 def _shortfall(figures: Sequence[Figure], share: float) -> float:
@@ -113,32 +124,60 @@ def _level(figures: Sequence[Figure], scatter: float, lucky: float = WIDEST) -> 
 
 
 def score(
-    pairs: Sequence[Trial], leaf: Mapping[str, str]
+    pairs: Sequence[Trial], leaf: Mapping[str, str], aside: Collection[str] = (), floor: float = 0.0
 ) -> tuple[list[Score], Level | None, float | None]:
-    """A score for each test, the healthy level under one switch, and the cost of crossing."""
+    """A score for each test, the healthy level under one switch, and the cost of crossing.
+
+    The nodes that are set `aside` are no part of the level. Nor are tests under the `floor` that
+    good pairs are known to reach, if any test does reach it.
+    """
     figures = [(t.nodes[0], t.nodes[1], t.busbw or 0.0) for t in pairs]
+    sample = [f for f in figures if f[0] not in aside and f[1] not in aside]
+    sample = sample if any(f[2] for f in sample) else figures
+    scores, level, cost = _score(figures, sample, leaf, is_of_nics=floor > 0)
+    reaching = [f for f in sample if f[2] >= floor]
+    if floor and reaching and level and (level.is_wide or level.busbw < floor):
+        scores, level, cost = _score(figures, reaching, leaf, is_of_nics=True)
+    numbered = [s._replace(round=test.round) for s, test in zip(scores, pairs, strict=True)]
+    return numbered, level, cost
+
+
+def _score(
+    every: Sequence[Figure], figures: Sequence[Figure], leaf: Mapping[str, str], is_of_nics: bool
+) -> tuple[list[Score], Level | None, float | None]:
+    """The scores of `every` test, by the level that these `figures` show.
+
+    Tests that the NICs limit hardly scatter. So it takes less to believe that these do not.
+    """
     if wide := _wide_level(figures):
-        return [wide.score(figure, leaf) for figure in figures], wide, None
+        return [wide.score(figure, leaf) for figure in every], wide, None
     if len(set(leaf.values())) == 1 and (levels := two_levels(figures)):
-        return _on_hidden_paths(figures, leaf, levels)
+        return _on_hidden_paths(every, leaf, levels)
     inside = [f for f in figures if leaf[f[0]] == leaf[f[1]]]
     scatter = _scatter(figures, leaf)
+    if len(inside) < len(figures) and (own := _inside_scatter(inside, leaf)):
+        scatter = min(scatter, _ACROSS_TO_INSIDE * own)  # more than that is a slow uplink's doing
     # Many slow nodes look like scatter, but each gives the same figure with every partner.
-    shortfall = _shortfall(figures, 0.85) if len(figures) >= 1.25 * len(leaf) else math.inf
+    share = 0.65 if is_of_nics else 0.85
+    shortfall = _shortfall(figures, share) if len(figures) >= 1.25 * len(leaf) else math.inf
     is_exact = shortfall < max(2 * LEAST_SIGMA, scatter / 2)
     scatter, lucky = (min(scatter, shortfall), LUCKY) if is_exact else (scatter, WIDEST)
     near, overall = (_level(some, scatter, lucky) for some in (inside, figures))
     if near is None or (overall and near.busbw < overall.floor):
         near = overall
     if near is None:
-        return [Score(a, b, 0.0, True, leaf[a] != leaf[b]) for a, b, _ in figures], None, None
+        return [Score(a, b, 0.0, True, leaf[a] != leaf[b]) for a, b, _ in every], None, None
 
     sound = {node for a, b, figure in inside if figure >= near.floor for node in (a, b)}
     crossing = [f for f in figures if leaf[f[0]] != leaf[f[1]]]
     far, cost, under = near, None, Counter(leaf.values())
     # Among three switches, one bad uplink makes two thirds of these low.
     if sum(a in sound and b in sound for a, b, _ in crossing) >= 3:
-        found = _level([(leaf[a], leaf[b], figure) for a, b, figure in crossing], scatter, 1.0)
+        # One test that reaches the level inside is enough to show that crossing costs nothing.
+        top = max(figure for _, _, figure in crossing)
+        between = [(leaf[a], leaf[b], figure) for a, b, figure in crossing]
+        between += [f for f in between if f[2] == top >= near.floor][:1]
+        found = _level(between, scatter, 1.0)
         cost = max(0.0, 1 - found.busbw / near.busbw) if found else 1.0
         if found:
             far = Level(min(found.busbw, near.busbw), max(found.sigma, near.sigma))
@@ -148,7 +187,7 @@ def score(
         if near.busbw * (1 - SMALL_COST) <= best < near.floor:
             far, cost = Level(best, near.sigma), 1 - best / near.busbw
 
-    scores = [(near if leaf[f[0]] == leaf[f[1]] else far).score(f, leaf) for f in figures]
+    scores = [(near if leaf[f[0]] == leaf[f[1]] else far).score(f, leaf) for f in every]
     return scores, near, cost
 
 

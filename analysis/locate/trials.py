@@ -10,11 +10,6 @@ from nightring.model import Trial
 T = TypeVar("T")
 
 
-def is_low(figure: float | None, expected: float, tolerance: float) -> bool:
-    """The one rule for pairs, nodes, racks and rails. A test with no figure counts as 0."""
-    return (figure or 0.0) < expected * (1 - tolerance)
-
-
 def median_busbw(tests: Iterable[Trial]) -> float:
     """A failed test counts as 0, and so does having no test."""
     return median([test.busbw or 0.0 for test in tests] or [0.0])

@@ -1,10 +1,10 @@
-"""A hunt on two nodes has no other pair to compare with. It goes by what good pairs gave lately."""
+"""A hunt on two nodes has no other pair to compare with. It goes by what is usual."""
 
 from dataclasses import replace
 
-from nightring.analysis.locate.report import NO_SWITCH, SMALL_COST, Culprit, Doubt, HuntReport
-from nightring.analysis.locate.scores import LEAST_TOLERANCE
-from nightring.analysis.locate.trials import is_low, median_busbw
+from nightring.analysis.expected import is_low
+from nightring.analysis.locate.report import DRIFT, Culprit, Doubt, HuntReport
+from nightring.analysis.locate.trials import median_busbw
 from nightring.model import Memory
 
 _PROOF, _DEAD_PROOF = 3, 2  # low tests
@@ -16,38 +16,41 @@ def against_memory(report: HuntReport, memory: Memory, is_survey: bool) -> HuntR
         return report
     if report.level is None:
         return _with_dead_node(report, memory)
-    usual = next((level for probe, level in memory.levels if probe == report.probe), None)
-    if usual is None:
+    if report.usual is None:
         report = replace(report, is_compared=False)
         # A survey has nothing better to try, and its report says if speed was not judged.
         return replace(report, doubt=None) if is_survey or report.line_rate else report
-    tests = tuple(replace(t, low=is_low(t.busbw, usual, LEAST_TOLERANCE)) for t in report.pairs)
+    usual, unknown = report.usual.busbw, _unknown(report, memory)
+    tests = tuple(replace(t, low=is_low(t.busbw, usual, DRIFT)) for t in report.pairs)
     if not all(test.low for test in tests):
         return replace(report, doubt=None)
     loss = 1 - median_busbw(tests) / usual
-    report = replace(report, tests=tests, doubt=Doubt.SLOW_PAIR, line_rate=None)
-    if (node := _only_unknown(report, memory)) is None:
+    if not report.is_slower:  # a longer path may cost that much
+        remote = tuple(unknown) if len(unknown) == 1 else ()
+        return replace(report, doubt=None, remote=remote, cross_switch_cost=loss)
+    report = replace(report, tests=tests, doubt=Doubt.SLOW_PAIR)
+    if not unknown and len(report.topology) > 1:
+        return replace(report, doubt=Doubt.SLOW_PATH)
+    if len(unknown) != 1:
         return report
-    crosses = len(report.topology) > 1
-    if loss <= SMALL_COST and (crosses or NO_SWITCH in report.topology):
-        cleared = tuple(replace(test, low=False) for test in tests)
-        return replace(report, tests=cleared, doubt=None, remote=(node,), cross_switch_cost=loss)
-    if len(tests) < _PROOF:
-        return replace(report, suspects=(node,))
-    culprit = Culprit(node, "slow", len(tests), len(tests), loss)
+    if len(tests) < _PROOF or not _has_good_path(report, memory):
+        return replace(report, suspects=tuple(unknown))
+    culprit = Culprit(unknown[0], "slow", len(tests), len(tests), loss)
     return replace(report, doubt=None, culprits=(culprit,))
 
 
-def _only_unknown(report: HuntReport, memory: Memory) -> str | None:
-    """The node that must be the cause, as its partner and their uplinks are known to be good."""
-    unknown = [node for node in report.hosts if node not in memory.healthy]
-    meets_bad_uplink = len(report.topology) > 1 and set(report.topology) & set(memory.bad_switches)
-    return unknown[0] if len(unknown) == 1 and not meets_bad_uplink else None
+def _unknown(report: HuntReport, memory: Memory) -> list[str]:
+    return [node for node in report.hosts if node not in memory.healthy]
+
+
+def _has_good_path(report: HuntReport, memory: Memory) -> bool:
+    """Whether no uplink can be the cause. One that serves a single node is part of that node."""
+    shared = {switch for switch in report.topology if memory.switch_sizes.get(switch, 0) > 1}
+    return len(report.topology) == 1 or shared <= set(memory.good_switches)
 
 
 def _with_dead_node(report: HuntReport, memory: Memory) -> HuntReport:
-    """Across switches, a dead uplink would fail the pair just as well."""
-    node, failed = _only_unknown(report, memory), len(report.pairs)
-    if node is None or failed < _DEAD_PROOF or len(report.topology) > 1:
+    unknown, failed = _unknown(report, memory), len(report.pairs)
+    if len(unknown) != 1 or failed < _DEAD_PROOF or not _has_good_path(report, memory):
         return report
-    return replace(report, culprits=(Culprit(node, "dead", failed, failed, 1.0),))
+    return replace(report, culprits=(Culprit(unknown[0], "dead", failed, failed, 1.0),))

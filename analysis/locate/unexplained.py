@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nightring.analysis.locate.report import Doubt, HuntReport, Pair
 from nightring.analysis.locate.trials import group_of
-from nightring.model import Check, Fault, Verdict
+from nightring.model import Check, Fault, Observation, Verdict
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,20 @@ def unexplained(report: HuntReport, faults: Collection[Fault], is_batch: bool) -
         is_between_islands = len({island[node] for node in pair if node in island}) > 1
         return faulty.isdisjoint(pair) and not is_between_islands
 
+    doubt = report.doubt
+    if doubt is Doubt.SLOW_PATH and any(_is_between(record, report.hosts) for record in records):
+        doubt = None
     racks = report.racks
     return Unexplained(
         () if is_batch else tuple(filter(is_open, report.failed_pairs)),
         tuple(filter(is_open, report.slow_pairs)),
         tuple(node for node in report.suspects if node not in faulty and not is_batch),
         report.untested,
-        report.doubt,
+        doubt,
         bool(racks and racks.tests and racks.level is None),
     )
+
+
+def _is_between(record: Observation, nodes: Collection[str]) -> bool:
+    is_of_a_path = record.check in (Check.UPLINK, Check.ISLANDS)
+    return is_of_a_path and not set(record.part.nodes).isdisjoint(nodes)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nightring.analysis.locate.blame import explain
+from nightring.analysis.locate.expectation import Expected
 from nightring.analysis.locate.report import HuntReport
 from nightring.model import Memory, Trial
 
@@ -14,11 +15,12 @@ def explain_without(
     pairs: Sequence[Trial],
     left_out: Mapping[str, str],
     memory: Memory,
+    expected: Expected | None = None,
 ) -> HuntReport:
     """The verdict on the other nodes. `left_out` gives the reason for each node."""
     rest = {name: [n for n in nodes if n not in left_out] for name, nodes in switches.items()}
     kept = [test for test in pairs if left_out.keys().isdisjoint(test.nodes)]
-    report = explain(rest, kept, memory)
+    report = explain(rest, kept, memory, expected)
     return replace(report, untested=dict(left_out))
 
 

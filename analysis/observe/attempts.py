@@ -1,11 +1,13 @@
 """All that one ended job observed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate import batches
 from nightring.analysis.locate.report import HuntReport
-from nightring.analysis.observe import benchmarks, network
+from nightring.analysis.observe import benchmarks, network, parts, paths
+from nightring.analysis.observe.fabric import Levels
 from nightring.analysis.observe.nodes import NodeTests
 from nightring.model import Attempt, Check, Grade, Issue, Observation, Outcome, RunInfo, Task
 
@@ -24,17 +26,25 @@ def of_hunt(
     report: HuntReport | None,
     trouble: Outcome | None,
     hardware: Hardware,
-    faulty: Collection[str] = (),
+    ledger: Ledger,
+    facts: dict[str, str],
     earlier_batches: Sequence[HuntReport] = (),
 ) -> Iterator[Observation]:
-    """`trouble` is what ended its job, and `faulty` the nodes that have open faults."""
+    """`trouble` is what ended its job, and `ledger` is as it was before that job."""
     yield from hardware.observe()
     if trouble and trouble.cause:
         yield from benchmarks.of_named_node(task, trouble, hardware)
     if report is None:
         return
-    yield from NodeTests(report, hardware, faulty).observe()
-    yield from network.of_uplinks(info, report, hardware)
-    yield from network.of_fabric(info, task, report)
+    fabric = parts.fabric(info, task, report.hosts, report.nics)
+    found = list(Levels(report, task, fabric, hardware, facts, ledger).observe())
+    nodes = NodeTests(report, hardware, ledger.impaired_nodes(), found)
+    found += nodes.observe()
+    found += network.of_uplinks(info, report, hardware)
+    found += network.of_fabric(fabric, report)
     for name in batches.left_behind([*earlier_batches, report]):
-        yield Observation(hardware.node(name), Check.PAIRS, Grade.SUSPECT, Issue.LOW)
+        found.append(Observation(hardware.node(name), Check.PAIRS, Grade.SUSPECT, Issue.LOW))
+    if len(report.hosts) < len(hardware.setting.above):  # other jobs may add to its evidence
+        found += network.of_paths(fabric, report, nodes.faulty)
+        yield from paths.blame(found, ledger, hardware, fabric.name)
+    yield from found

@@ -1,55 +1,62 @@
 """What a hunt's tests say of the switches, and of the fabric as a whole."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nightring.analysis.hardware.judge import Hardware
-from nightring.analysis.locate.blame import MOSTLY
 from nightring.analysis.locate.islands import Groups
 from nightring.analysis.locate.report import NO_SWITCH, Doubt, HuntReport
 from nightring.analysis.locate.trials import group_of, median_busbw, passed_nodes
+from nightring.analysis.locate.uplinks import MOSTLY
 from nightring.analysis.observe import parts
 from nightring.analysis.observe.devices import with_devices
+from nightring.analysis.observe.fabric import FABRIC_NODES
 from nightring.analysis.observe.nodes import cause_of, conditions_of
-from nightring.model import Check, Grade, Issue, Kind, Observation, Part, RunInfo, Task, Trial
+from nightring.model import Check, Grade, Issue, Kind, Observation, Part, RunInfo, Trial
 
-_FABRIC_NODES = 3  # with fewer, one dead node fails every pair
+_MOST_PATHS = 64  # that a job leaves to others; with more, it has enough to go by itself
 
 
 def of_uplinks(info: RunInfo, report: HuntReport, hardware: Hardware) -> Iterator[Observation]:
-    leaf, blamed = group_of(report.topology), set(report.nodes)
+    leaf, passed = group_of(report.topology), passed_nodes(report.pairs)
+    blamed = {culprit.node for culprit in report.culprits} | (set(report.aside) - passed)
     crossing = defaultdict[str, list[Trial]](list, {name: [] for name in report.switches})
+    loads = defaultdict[str, Counter[int]](Counter)  # by round
+    for (name, number), load in report.loads.items():
+        loads[name][number] = load
     for test in report.pairs:
         a, b = (leaf[node] for node in test.nodes)
-        if a == b or not blamed.isdisjoint(test.nodes):
-            continue
-        for own, other in (a, b), (b, a):
-            if other not in report.switches or own in report.switches:
+        for own, other in ((a, b), (b, a)) if a != b else ():
+            is_its_own = other not in report.switches or own in report.switches
+            if is_its_own and blamed.isdisjoint(test.nodes):
                 crossing[own].append(test)
     crossing.pop(NO_SWITCH, None)
     for name, tests in crossing.items():
         switch = parts.switch(info, name, report.topology[name])
         if name in report.switches:
-            yield from with_devices(_bad_uplink(switch, report, tests), report, hardware)
+            failure = _bad_uplink(switch, report, tests, loads[name])
+            yield from with_devices(failure, report, hardware)
             continue
-        found = _other_uplink(switch, report, tests)
+        found = _other_uplink(switch, report, tests, loads[name])
         yield found
         used = [{nic.name for nic in hardware.rails(n)} for test in tests for n in test.nodes]
         for card in sorted(set.intersection(*used)):
             yield replace(found, part=Part(Kind.NIC, card, parent=switch))
 
 
-def _bad_uplink(switch: Part, report: HuntReport, tests: Sequence[Trial]) -> Observation:
+def _bad_uplink(
+    switch: Part, report: HuntReport, tests: Sequence[Trial], loads: Counter[int]
+) -> Observation:
     lows = [test for test in tests if test.low]
     passes = Counter(test.round for test in tests if not test.low)
     # The lightest load under which it was plainly slow.
-    loads = (n for number, n in Counter(t.round for t in lows).items() if n > passes[number])
+    slow = (number for number, n in Counter(t.round for t in lows).items() if n > passes[number])
     conditions = replace(
         conditions_of(report),
         tests=len(tests),
         low=len(lows),
-        load=min(loads, default=1),
+        load=max(1, min((loads[number] for number in slow), default=1)),
         crosses=True,
         is_bad_alone=passed_nodes(report.pairs).isdisjoint(report.topology[switch.name]),
     )
@@ -57,28 +64,32 @@ def _bad_uplink(switch: Part, report: HuntReport, tests: Sequence[Trial]) -> Obs
     return Observation(switch, Check.UPLINK, Grade.FAILED, Issue.UPLINK, *figures, conditions)
 
 
-def _other_uplink(switch: Part, report: HuntReport, tests: Sequence[Trial]) -> Observation:
+def _other_uplink(
+    switch: Part, report: HuntReport, tests: Sequence[Trial], loads: Counter[int]
+) -> Observation:
     """Its figure is that of the round in which it carried the most."""
-    ((heaviest, load),) = Counter(test.round for test in tests).most_common(1)
+    own = Counter(test.round for test in tests)
+    heaviest = max(own, key=lambda number: (loads[number], own[number]))
+    load = max(1, loads[heaviest])
     grade = Grade.PASSED
     if sum(not test.low for test in tests) < MOSTLY * len(tests) or report.islands:
         grade = Grade.SUSPECT
-    elif report.doubt or report.is_under_line_rate:
+    elif report.doubt or report.is_poor:
         grade = Grade.UNCLEAR
     figure = median_busbw(test for test in tests if test.round == heaviest) or None
     conditions = replace(conditions_of(report), tests=len(tests), load=load, crosses=True)
     return Observation(switch, Check.UPLINK, grade, None, figure, report.level, conditions)
 
 
-def of_fabric(info: RunInfo, task: Task, report: HuntReport) -> Iterator[Observation]:
+def of_fabric(fabric: Part, report: HuntReport) -> Iterator[Observation]:
     """A pass names the nodes that passed, and a failure all that were tested."""
     if not report.pairs:
         return
-    fabric, conditions = parts.fabric(info, task, report.hosts), conditions_of(report)
+    conditions = conditions_of(report)
     if report.level is None:
-        named = set(report.nodes)
+        named = {*report.nodes, *report.aside}
         is_unexplained = any(named.isdisjoint(test.nodes) for test in report.pairs)
-        is_whole = len(report.hosts) >= _FABRIC_NODES and report.doubt is not Doubt.CUT_SHORT
+        is_whole = len(report.hosts) >= FABRIC_NODES and report.doubt is not Doubt.CUT_SHORT
         if is_unexplained and is_whole:
             conditions = replace(conditions, tests=len(report.pairs), low=len(report.pairs))
             failure = Observation(fabric, Check.ANY_PAIR, Grade.FAILED, Issue.DEAD)
@@ -88,14 +99,30 @@ def of_fabric(info: RunInfo, task: Task, report: HuntReport) -> Iterator[Observa
     good = replace(fabric, ids=tuple(node for node in report.hosts if node in passed))
     yield Observation(good, Check.ANY_PAIR, observed=report.level, conditions=conditions)
     yield _islands(fabric, report)
-    if line := report.line_rate:
-        network = task.hunt.network if task.hunt else None
-        is_stated = bool(network and (network.nics_per_node or network.link_rate))
-        conditions = replace(conditions, tolerance=1 - line.min_share, is_stated=is_stated)
-        found = Observation(good, Check.LINE_RATE, Grade.PASSED, None, report.level, line.busbw)
-        if report.is_under_line_rate:
-            found = replace(found, part=fabric, grade=Grade.FAILED, issue=Issue.UNDER_LINE_RATE)
-        yield replace(found, conditions=conditions, detail=line.basis)
+
+
+def of_paths(fabric: Part, report: HuntReport, faulty: Collection[str]) -> Iterator[Observation]:
+    """The low pairs that no fault explains, and that never passed."""
+    leaf = group_of(report.topology)
+    passed = {frozenset(test.nodes) for test in report.pairs if not test.low}
+    lows = [t for t in report.pairs if t.low and frozenset(t.nodes) not in passed]
+    lows = [test for test in lows if not any(node in faulty for node in test.nodes)]
+    level = report.usual.busbw if report.usual and report.is_slower else report.level
+    if len(lows) > _MOST_PATHS or report.doubt is Doubt.SCATTERED:
+        return
+    for test, load in zip(lows, _loads_of(report, lows), strict=True):
+        crosses = leaf[test.nodes[0]] != leaf[test.nodes[1]]
+        conditions = replace(conditions_of(report), load=load, crosses=crosses)
+        pair = replace(fabric, ids=test.nodes)
+        yield Observation(pair, Check.PATH, Grade.SUSPECT, None, test.busbw, level, conditions)
+
+
+def _loads_of(report: HuntReport, tests: Iterable[Trial]) -> Iterator[int]:
+    """For each test: how many went through the busier of its uplinks at once; 0 if it has none."""
+    leaf, loads = group_of(report.topology), report.loads
+    for test in tests:
+        ends = {leaf[node] for node in test.nodes}
+        yield max(loads[switch, test.round] for switch in ends) if len(ends) > 1 else 0
 
 
 def between_islands(report: HuntReport) -> list[Trial]:
@@ -106,8 +133,10 @@ def between_islands(report: HuntReport) -> list[Trial]:
 def _islands(fabric: Part, report: HuntReport) -> Observation:
     conditions = replace(conditions_of(report), crosses=True)
     if report.islands:
-        figures = median_busbw(between_islands(report)) or None, report.level
-        conditions = replace(conditions, groups=report.islands)
+        lows = [test for test in between_islands(report) if test.low]
+        figures = median_busbw(lows) or None, report.level
+        load = min(_loads_of(report, lows), default=0)
+        conditions = replace(conditions, groups=report.islands, load=load)
         return Observation(fabric, Check.ISLANDS, Grade.FAILED, Issue.ISLANDS, *figures, conditions)
     joined = defaultdict[str, list[str]](list)
     for node, group in Groups(t.nodes for t in report.pairs if not t.low).members().items():
@@ -115,6 +144,8 @@ def _islands(fabric: Part, report: HuntReport) -> Observation:
     groups = tuple(map(tuple, joined.values()))
     # A slow pair that nothing explains may be of the same trouble as earlier islands.
     conditions = replace(conditions, groups=groups, low=len(report.slow_pairs))
-    is_unclear = report.doubt or report.is_under_line_rate or report.remote
+    good = (test for test in report.pairs if not test.low)
+    conditions = replace(conditions, load=max(_loads_of(report, good), default=0))
+    is_unclear = report.doubt or report.is_poor or report.remote
     grade = Grade.UNCLEAR if is_unclear else Grade.PASSED
     return Observation(fabric, Check.ISLANDS, grade, None, report.level, None, conditions)

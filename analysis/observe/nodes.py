@@ -9,7 +9,7 @@ from typing import Final
 from nightring.analysis.diagnose.causes import CAUSES
 from nightring.analysis.hardware.judge import Hardware
 from nightring.analysis.locate.evidence import RAISED
-from nightring.analysis.locate.report import SMALL_COST, Culprit, HuntReport
+from nightring.analysis.locate.report import SMALL_COST, Culprit, Doubt, HuntReport
 from nightring.analysis.locate.trials import by_node, group_of, median_busbw, passed_nodes
 from nightring.analysis.observe.devices import inside_node, with_devices
 from nightring.model import Check, Conditions, Grade, Issue, Kind, Observation, Part, Trial
@@ -37,10 +37,20 @@ def cause_of(tests: Sequence[Trial]) -> str:
 
 
 class NodeTests:
-    """`faulty` are the nodes that had a fault before this hunt. They explain a partner's lows."""
+    """`faulty` are the nodes that had a fault before this hunt. They explain a partner's lows.
 
-    def __init__(self, report: HuntReport, hardware: Hardware, faulty: Collection[str]) -> None:
+    `levels` say how the hunt's best tests did, against what such nodes should give.
+    """
+
+    def __init__(
+        self,
+        report: HuntReport,
+        hardware: Hardware,
+        faulty: Collection[str],
+        levels: Sequence[Observation],
+    ) -> None:
         self.report, self.hardware = report, hardware
+        self.levels = {found.check: found.grade for found in levels}
         self.conditions = conditions_of(report)
         self.leaf, self.island = (
             group_of(report.topology),
@@ -48,14 +58,11 @@ class NodeTests:
         )
         self.passed = passed_nodes(report.pairs)
         self.good_rounds = {test.round for test in report.pairs if not test.low}
-        self.open_uplinks = {
-            self.leaf[node]
-            for test in report.pairs
-            if not test.low and self._crosses(test)
-            for node in test.nodes
-        }
+        measured = [test for test in report.pairs if test.busbw]
+        self.working = {node for test in measured for node in test.nodes}
+        self.open_uplinks = {self.leaf[n] for t in measured if self._crosses(t) for n in t.nodes}
         defects = [found for found in hardware.defects if found.has_failed]
-        self.defective = {found.part.whole.name for found in defects if found.may_slow}
+        self.defective = hardware.impaired()
         self.faulty = {*faulty, *report.nodes, *self.defective}
         # A node whose switch has lost a rail is slow through no fault of its own.
         self.excused = {found.part.whole.name for found in defects if not found.blamed.node}
@@ -81,15 +88,17 @@ class NodeTests:
         leaves = {self.leaf[other] for other in test.nodes}
         meets_bad_uplink = len(leaves) > 1 and not leaves.isdisjoint(self.report.switches)
         islands = {self.island[other] for other in test.nodes if other in self.island}
-        return has_bad_partner or meets_bad_uplink or len(islands) > 1
+        is_of_a_path = meets_bad_uplink or len(islands) > 1 or self.report.doubt is Doubt.SLOW_PATH
+        return has_bad_partner or is_of_a_path
 
     def _pairs(self) -> Iterator[Observation]:
         culprits = {c.node: c for c in self.report.culprits if not self._rests_on_another(c)}
         for name, tests in by_node(self.report.pairs).items():
             node = self.hardware.node(name)
             own = [test for test in tests if not self._is_explained(test, name)]
-            culprit = culprits.get(name) or self._dead(name, own) or self._slow_again(name, own)
-            if culprit and name not in self.excused:
+            dead = self._dead(name, tests)
+            culprit = culprits.get(name) or dead or self._slow_again(name, own)
+            if culprit and (dead or name not in self.excused):
                 yield from self._of_culprit(node, culprit, tests)
                 continue
             found = self._of_other(node, own)
@@ -107,11 +116,12 @@ class NodeTests:
         return node.earlier is None or node.earlier.node != culprit.node
 
     def _dead(self, name: str, own: Sequence[Trial]) -> Culprit | None:
-        """A node that gave no figure with two good partners, over paths that are known to work."""
-        if name in self.passed or any(test.busbw for test in own):
+        """A node that gave no figure with two partners and paths that gave others one."""
+        if name in self.working:
             return None
-        proof = [t for t in own if self.leaf[name] in self.open_uplinks or not self._crosses(t)]
-        partners = {node for test in proof for node in test.nodes} & self.passed
+        ends = ((test, {self.leaf[node] for node in test.nodes}) for test in own)
+        proof = [test for test, leaves in ends if len(leaves) == 1 or leaves <= self.open_uplinks]
+        partners = {node for test in proof for node in test.nodes} & self.working
         if len(partners) < _DEAD_WITH:
             return None
         return Culprit(name, "dead", len(own), len(own), 1.0)
@@ -121,6 +131,8 @@ class NodeTests:
         level, figure = self.report.level, median_busbw(own)
         with_good = [test for test in own if not self.passed.isdisjoint(test.nodes)]
         if name not in self.faulty or name in self.passed or not (level and figure):
+            return None
+        if name in self.report.behind_uplink:
             return None
         if len(with_good) < _SLOW_AGAIN_IN:
             return None
@@ -144,7 +156,8 @@ class NodeTests:
         failure = replace(failure, conditions=replace(failure.conditions, crosses=not inside))
         if len(self.report.hosts) == 2 and culprit.loss < 1:  # it was held to earlier nights
             failure = replace(failure, expected=figure / (1 - culprit.loss))
-        if culprit.where == "node":
+        rails = [result.result for result in self.report.rails if result.part.name == node.name]
+        if culprit.where == "node" and not ("slow" in rails and "passed" in rails):
             yield replace(failure, shifted_to=self._inside(node))
         else:
             yield from with_devices(failure, self.report, self.hardware)
@@ -183,18 +196,22 @@ class NodeTests:
         figures = [test.busbw or 0.0 for test in inside or measured]
         lows = [test for test in own if test.low]
         suspicion = report.suspicion.get(name)
-        grade, issue = Grade.PASSED, None
+        grade, issue, detail = Grade.PASSED, None, ""
         if not own or name in self.excused:
             grade = Grade.UNCLEAR if figures else Grade.UNSEEN
         elif not figures:
             grade, issue = Grade.SUSPECT, Issue.NO_FIGURE
+        elif name in report.behind_uplink and name not in self.passed:
+            grade, issue, detail = Grade.SUSPECT, Issue.OR_UPLINK, self.leaf[name]
         elif len(lows) == len(own) or (lows and name in report.suspects):
             grade, issue = Grade.SUSPECT, Issue.LOW
         elif name in report.remote or (suspicion and suspicion.total >= RAISED):
             grade, issue = Grade.SUSPECT, Issue.ODDS
         elif report.doubt:
             grade = Grade.UNCLEAR
-        elif report.is_under_line_rate:  # it is as good as its peers, which says little
+        elif report.is_slower and self.levels.get(Check.LEVEL) is Grade.SUSPECT:
+            grade, issue = Grade.SUSPECT, Issue.LOW
+        elif report.is_poor:  # it is as good as its peers, which says little
             grade, issue = Grade.UNCLEAR, Issue.UNDER_LINE_RATE
         # A low test with a suspect counts against that partner.
         lows = [
@@ -208,7 +225,9 @@ class NodeTests:
             is_after_repair=name in self.hardware.setting.repaired,
         )
         observed = median(figures) if figures else None
-        return Observation(node, Check.PAIRS, grade, issue, observed, report.level, conditions)
+        return Observation(
+            node, Check.PAIRS, grade, issue, observed, report.level, conditions, detail
+        )
 
     def _inside(self, node: Part) -> Part:
         own = [test for test in self.report.singles if test.nodes[0] == node.name]
@@ -240,7 +259,9 @@ class NodeTests:
             issue = Issue.LOW if median_busbw(tests) else Issue.NO_FIGURE
         elif not good:
             grade = Grade.UNSEEN
-        elif self.report.doubt:
+        elif check is Check.ALONE and self.levels.get(Check.LEVEL_ALONE) is Grade.SUSPECT:
+            grade, issue = Grade.SUSPECT, Issue.LOW
+        elif self.report.doubt or (check is Check.ALONE and self.report.is_slower_alone):
             grade = Grade.UNCLEAR
         is_low = tests[-1].low if check is Check.ALONE else not good
         conditions = replace(self.conditions.unsplit, tests=len(tests), low=int(is_low))

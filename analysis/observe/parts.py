@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from nightring.analysis.locate.report import NO_SWITCH, by_switch
-from nightring.model import Kind, Part, RunInfo, Task
+from nightring.model import Kind, Part, RunInfo, Task, fabric_name
 
 
-def fabric(info: RunInfo, task: Task, nodes: Sequence[str]) -> Part:
+def fabric(info: RunInfo, task: Task, nodes: Sequence[str], nics: str = "") -> Part:
     """That which joins these nodes of one kind, for a task that uses so many GPUs."""
     known = info.cluster.nodes if info.cluster else ()
     kind = next((node.gpu_type for node in known if nodes and node.name == nodes[0]), "")
     partition = info.cluster and info.cluster.partition
     name = f"{partition or info.site}/{task.gpus_per_node}x{kind or 'gpu'}"
-    return Part(Kind.FABRIC, name, tuple(nodes))
+    return Part(Kind.FABRIC, fabric_name(name, nics), tuple(nodes))
 
 
 def switch(info: RunInfo, name: str, nodes: Sequence[str]) -> Part:
@@ -21,8 +21,13 @@ def switch(info: RunInfo, name: str, nodes: Sequence[str]) -> Part:
     return Part(Kind.SWITCH, name, tuple(topology.get(name, nodes)))
 
 
-def above(info: RunInfo, task: Task, nodes: Sequence[str]) -> dict[str, Part]:
-    """For each node: its switch, or the fabric if the topology leaves it out."""
+def above(info: RunInfo, task: Task, hosts: Sequence[str]) -> dict[str, Part]:
+    """For each node in service that has the GPUs of these: its switch, or else the fabric."""
+    known = info.cluster.nodes if info.cluster else ()
+    own = set(hosts)
+    kinds = {(node.gpus, node.gpu_type) for node in known if node.name in own}
+    alike = (n.name for n in known if (n.gpus, n.gpu_type) in kinds and n.in_service)
+    nodes = list(dict.fromkeys([*hosts, *alike]))
     found: dict[str, Part] = {}
     for name, under in by_switch(nodes, info.cluster.switches if info.cluster else {}).items():
         part = fabric(info, task, under) if name == NO_SWITCH else switch(info, name, under)

@@ -78,7 +78,7 @@ def _of_fault(report: HuntReport, fault: Fault) -> Iterator[Block]:
     tests: list[Trial] = []
     if Check.ISLANDS in checks:
         tests = between_islands(report)
-    elif not checks.isdisjoint([Check.PAIRS, Check.UPLINK, Check.ALONE, Check.ANY_PAIR]):
+    elif any(c.is_of_the_whole or c.is_of_all_nodes or c is Check.ALONE for c in checks):
         tests = [test for test in report.tests if not nodes.isdisjoint(test.nodes)]
     if Check.RACK in checks and report.racks:
         tests += [test for test in report.racks.tests if not nodes.isdisjoint(test.nodes)]

@@ -24,6 +24,7 @@ _ENDINGS = {
     Ending.WITHDRAWN: "withdrawn",
 }
 _NOT_THE_NODES = "The nodes are not to blame. Check the switch that these ports lead to."
+_ON_ALL_NODES = "No one node is to blame. Check what they share: firmware, drivers, power, cooling."
 
 
 def kind(fault: Fault) -> str:
@@ -62,7 +63,9 @@ def _problems(records: Sequence[Observation]) -> list[str]:
         alike[record.issue, record.check is Check.COUNTERS].append(record)
     found = []
     for (issue, is_counter), own in alike.items():
-        problem = issues.fill(issues.about(own[0]).problem, own[0])
+        about = issues.about(own[0])
+        is_on_all = own[0].blamed.whole.kind is Kind.FABRIC
+        problem = issues.fill((is_on_all and about.on_all) or about.problem, own[0])
         if is_counter:
             problem += f": {listing([_rise(record) for record in own], 2, 100)}"
         elif issue is Issue.XID:
@@ -84,7 +87,9 @@ def _of_readings(part: Part, records: Sequence[Observation]) -> str:
     (_, first), problem = next(iter(problems.items()))
     if not part.node:
         where = f"Under switch {part.switch}" if part.switch else "Across the fleet"
-        return f"{where}, {part.device} {problem} on {hosts({node for node, _ in problems}, 120)}."
+        every = {Kind.NIC: "each NIC", Kind.GPU: "each GPU"}.get(records[0].part.kind, "each node")
+        nodes = hosts({node for node, _ in problems}, 120)
+        return f"{where}, {part.device or every} {problem} on {nodes}."
     devices = [device for _, device in problems if device]
     if len(problems) == 1:
         subject = first or ("a GPU" if records[0].issue is Issue.XID else "")
@@ -119,6 +124,9 @@ def figures(fault: Fault) -> list[str]:
 def advice(fault: Fault) -> str:
     first = fault.first
     if first.check.is_reading:
+        if fault.part.whole.kind is Kind.FABRIC:
+            is_of_links = first.check in (Check.PORT, Check.LINK_RATE)
+            return f"{_NOT_THE_NODES if is_of_links else _ON_ALL_NODES} {issues.NEW_NORMAL}"
         return issues.about(first).advice if fault.part.node else _NOT_THE_NODES
     cause = CAUSES.get(first.detail)
     if cause and cause.kind in ("hardware", "correctness"):
@@ -232,6 +240,11 @@ def suspicion(group: Group, nodes: Collection[str] = ()) -> str:
     names = hosts(nodes or group.names, 120)
     if group.example.issue is Issue.NO_FIGURE:
         return f"Every test of {names} failed or hung, and no one part is proven to be the cause."
+    if group.example.issue is Issue.OR_UPLINK:
+        switch = clip(group.example.detail, 60)
+        return (
+            f"Either {names} or the uplink of switch {switch} is slow: the tests cannot tell which."
+        )
     if group.example.issue is Issue.RETURNED:
         return f"Slurm has {names} again, which left with a fault and has not been seen since."
     return f"The tests neither clear nor blame {names}."

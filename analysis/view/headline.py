@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nightring.analysis.review import Review
 from nightring.analysis.view import acceptance, coverage, faults
-from nightring.model import FINDINGS, Check
+from nightring.model import FINDINGS, Check, Issue
 from nightring.units import count
 
 _NOTHING = "Nothing was measured"
@@ -96,6 +96,10 @@ def _hunt_headline(review: Review) -> str:
     for record in (fault.first for fault in review.at_fault):
         if record.check is Check.LINE_RATE:
             return f"The {nodes} are all far under their line rate, and none is to blame"
+        if record.issue is Issue.FLEET_SLOWER:
+            return f"The {nodes} are all slower than on earlier nights, and none is to blame"
+        if record.check.is_reading:
+            return f"The {nodes} all have the same defect, and none is to blame"
         if islands := record.conditions.groups:
             return f"The {nodes} fall into {len(islands)} islands, and no node is to blame"
     if review.verdict == "passed" and any(f.last_run == review.name for f in review.fleet.faults):

@@ -135,9 +135,13 @@ def _doubt(report: HuntReport, doubt: Doubt) -> tuple[str, str]:
             return f"The hunt was cut short after {rounds}.", _AGAIN
         case Doubt.SLOW_PAIR:
             return (
-                "The pair is slower than good pairs were lately, and either may be the cause.",
+                "The pair is slower than good pairs usually are, and either may be the cause.",
                 _AGAIN,
             )
+        case Doubt.SLOW_PATH:
+            switches = " and ".join(report.topology)
+            advice = "Hunt on good nodes of both, and of a third switch."
+            return f"Two good nodes are slow between the switches {switches}.", advice
         case Doubt.FAILED_EVERYWHERE:
             failure = next((test.failure for test in report.singles), "no figure")
             return f"The test failed on every node: {failure}.", "Read one of their logs."

@@ -6,6 +6,7 @@ from nightring.analysis.diagnose.causes import CAUSES
 from nightring.model import Check, Issue, Kind, Observation
 from nightring.units import count, format_duration
 
+NEW_NORMAL = "If it is meant to be so, run `nightring accept fabric --reason TEXT`."
 _CABLE = "Check its cable, transceivers and switch port."
 _RESEAT = "Have the card reseated, and its slot and riser checked."
 _RESET = "Reset the GPU or reboot. If it comes back, replace the GPU."
@@ -32,6 +33,7 @@ class About:
     command: tuple[str, ...] = ()  # that shows it on the node
     unit: str | None = None
     figure: str = ""  # for a ticket
+    on_all: str = ""  # the problem, if no node is left to compare with
 
 
 ISSUES = {
@@ -47,7 +49,13 @@ ISSUES = {
     Issue.UNDER_LINE_RATE: About(
         "under-line-rate",
         advice="No node is to blame. Check what they share: GPUDirect, the NCCL settings, the "
-        "switches. If this is as fast as the cluster was built, lower min_line_share.",
+        f"switches. {NEW_NORMAL}",
+        unit="GB/s",
+    ),
+    Issue.FLEET_SLOWER: About(
+        "fleet-slower",
+        advice="No node is to blame. Look at what has changed on all of them, and at the switches. "
+        + NEW_NORMAL,
         unit="GB/s",
     ),
     Issue.NAMED_IN_LOG: About(""),  # the kind is the log's cause
@@ -82,6 +90,7 @@ ISSUES = {
         ("grep", "-H", ".", _PORT + "/rate"),
         "Gb/s",
         "link rate {observed} Gb/s; its peers {expected} Gb/s",
+        "runs at {observed} Gb/s, down from {expected},",
     ),
     Issue.PCIE_WIDTH: About(
         "pcie",
@@ -90,6 +99,7 @@ ISSUES = {
         _PCIE,
         "lanes",
         _PCIE_FIGURE,
+        "has a PCIe link of x{observed}, down from x{expected},",
     ),
     Issue.PCIE_SPEED: About(
         "pcie",
@@ -98,6 +108,7 @@ ISSUES = {
         _PCIE,
         "GT/s",
         _PCIE_FIGURE,
+        "has a PCIe link of {observed} GT/s, down from {expected},",
     ),
     Issue.LINK_FLAPS: About(
         "link-flaps",
@@ -134,6 +145,7 @@ ISSUES = {
         _LIST,
         "GPUs",
         "{observed} GPUs; its peers {expected}",
+        "has {observed} GPUs, down from {expected},",
     ),
     Issue.GPU_MISSING: About("gpu", "is missing{where}", _LOST_GPU, _LIST, figure="{tally}"),
     Issue.REMAP_FAILED: About("gpu", "has failed to remap a row of its memory", _REPLACE, _QUERY),
@@ -151,6 +163,7 @@ ISSUES = {
         _FABRIC,
         _QUERY,
         "links",
+        on_all="has {observed} of its NVLinks up, down from {expected},",
     ),
     Issue.NO_NVLINK_FABRIC: About(
         "gpu", "has not joined its NVLink fabric ({detail})", _FABRIC, _QUERY
@@ -172,6 +185,7 @@ ISSUES = {
     Issue.DRIVER_DIFFERS: About("mismatch", "it has GPU driver {detail}, and its peers {usual}"),
     Issue.FIRMWARE_DIFFERS: About("mismatch", "has firmware {detail}, and its peers {usual}"),
     Issue.LOW: About("suspect"),
+    Issue.OR_UPLINK: About("suspect"),
     Issue.NO_FIGURE: About("suspect"),
     Issue.ODDS: About("suspect"),
     Issue.RETURNED: About("suspect"),

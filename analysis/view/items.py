@@ -92,6 +92,8 @@ def of_gaps(fleet: FleetState, done: Service, is_whole: bool, run: str = "") -> 
                 "" if group.example.run == run else f" That was on {format_date(group.example.at)}."
             )
             step = f"Test again with `nightring hunt --nodes {nodes}`."
+            if group.example.issue is Issue.OR_UPLINK:
+                step = f"{step[:-1]}, once another node of that switch is free."
             yield Item(faults.suspicion(group, names) + when, step, "inconclusive")
     if lost := coverage.lost(fleet):
         text = f"Slurm has lost {count(len(lost), 'node')}: {hosts(lost, 150)}."

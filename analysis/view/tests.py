@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
+from nightring.analysis.trends.changes import Change
 from nightring.analysis.view import issues
 from nightring.model import Check, Fault, Kind, Observation, Probe
 from nightring.units import count, format_figure, format_size
@@ -48,6 +49,9 @@ def sentences(fault: Fault) -> Iterator[str]:
                 yield _of_rack(record)
             case Check.ISLANDS | Check.LINE_RATE | Check.ANY_PAIR:
                 yield _of_fabric(record)
+            case Check.LEVEL | Check.LEVEL_ALONE:
+                yield _of_level(record)
+                yield _what_changed(record)
             case Check.LOG:
                 node, device = fault.part.whole.name, fault.part.device
                 where = f"{node}'s {device}" if device else node
@@ -130,6 +134,22 @@ def _of_fabric(record: Observation) -> str:
         f"Even the good pairs give only {share:.0%} of what their NICs allow: "
         f"{figures} ({record.detail})."
     )
+
+
+def _of_level(record: Observation) -> str:
+    what = "pair" if record.check is Check.LEVEL else "node alone"
+    now, before = format_figure(record.observed or 0), format_figure(record.expected or 0)
+    nodes = count(len(record.part.ids), "node")
+    return (
+        f"All {nodes} that were tested are {record.loss or 0:.0%} slower than on earlier nights: "
+        f"a good {what} gives {now} GB/s, down from {before}."
+    )
+
+
+def _what_changed(record: Observation) -> str:
+    if not (changes := [str(Change(*change)) for change in record.conditions.changes]):
+        return "No recorded version or setting has changed."
+    return f"Since the last good night, {listing(changes, 4, 110)}."
 
 
 def figure(record: Observation) -> str:

@@ -21,7 +21,7 @@ def night(world, size):
 def test_every_node_is_tested_in_few_jobs(world, size):
     answer = night(world, size)
     assert (answer["exit"], answer["coverage"]["untested"]) == (0, []), answer["text"]
-    assert len(world.submitted) <= {2: 8, 3: 8, 4: 4, 5: 4, 8: 2, 15: 2}[size]
+    assert len(world.submitted) <= {2: 10, 3: 10, 4: 4, 5: 4, 8: 2, 15: 2}[size]
     assert f"as MaxNodes of partition main allows {size} nodes" in answer["text"]
     assert set(re.findall(r" of (\d+) nodes", answer["text"])) == {"16"}
 

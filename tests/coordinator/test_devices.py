@@ -257,7 +257,7 @@ def test_a_rail_that_the_whole_fleet_has_lost_is_not_taken_for_uncabled(world):
     for node in world.hardware.values():
         node.pull("mlx5_3")
     for _ in range(3):
-        assert named(world.night()) == sorted(("port-down", s, "mlx5_3") for s in world.switches)
+        assert named(world.night()) == [("port-down", None, "mlx5_3")]
 
 
 def test_a_restarted_switch_is_a_warning(world):
@@ -279,7 +279,9 @@ def test_a_slow_link_does_not_pass_among_peers_that_are_as_slow(world):
     world.night()
     for node in world.hardware.values():
         node.link("mlx5_3", width=8)
-    assert named(world.night()) == [("pcie", "w3", "mlx5_3")]
+    night = world.night()
+    assert named(night) == [("pcie", None, "mlx5_3")]
+    assert [fault["ending"] for fault in night["closed"]] == ["withdrawn"]
 
 
 def test_unlike_versions_are_warnings_until_the_node_is_read_again(world):

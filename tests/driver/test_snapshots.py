@@ -85,7 +85,7 @@ def judged(snapshot, gpus):
     """The observations of three nodes with this snapshot, by grade."""
     nodes = [Readings(name, snapshot, snapshot) for name in "abc"]
     above = dict.fromkeys("abc", Part(Kind.SWITCH, "leaf", tuple("abc")))
-    observed = list(Hardware(nodes, Setting(above, gpus)).observe())
+    observed = list(Hardware(nodes, Setting("abc", gpus, above=above)).observe())
     return {grade: [found for found in observed if found.grade is grade] for grade in Grade}
 
 

@@ -17,7 +17,7 @@ import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from functools import cache
+from functools import cache, partialmethod
 from pathlib import Path
 from threading import Event
 from types import SimpleNamespace
@@ -34,9 +34,11 @@ from nightring.schedulers import client
 from nightring.workflows import channels, cluster, finish
 from simulator import network, slurm
 from simulator.settings import FILES
+from simulator.world import Device
 
 _SLURM_COMMANDS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
 _REAL_READ_LOG, _REAL_FIND_CLUSTER, _REAL_TIME = rounds.read_log, cluster.find_cluster, time.time
+_REAL_RUN_AT_ONCE = rounds.Rounds._run_at_once
 _MOST_SLEEPS = 2000  # in one command; any more, and it will never end
 _NO_MULTICAST = "{host}:7:7 [0] transport/nvls.cc:158 NCCL WARN Cuda failure 1 'invalid argument'"
 _READ_LOGS = {}  # parsing is slow, and the same logs come again and again
@@ -183,6 +185,8 @@ def installed(world, witness):
         stack.enter_context(mock.patch("time.sleep", product._sleep))
         stack.enter_context(mock.patch("os.fsync", lambda _: None))
         stack.enter_context(_default_clock(product._time))
+        at_once = partialmethod(lambda *arguments: product.nodes.run_at_once(*arguments))
+        stack.enter_context(mock.patch.object(rounds.Rounds, "_run_at_once", at_once))
         stand_ins = product._stand_ins()
         _swap_everywhere(stand_ins)
         stack.callback(_swap_everywhere, [(new, old) for old, new in stand_ins])
@@ -385,14 +389,25 @@ class _Nodes:
         facts |= {name: value for name, value in job.launch.env.items() if name[:5] == "NCCL_"}
         if job.task.kind != "hunt":
             cards = network.cards_allowed(self.world, self.world.hca_rule)
-            facts |= {"nics": str(len(cards)), "link_gbps": "400"}
+            share = min(self.world.machine(name).nic_share for name in job.hosts)
+            facts |= {"nics": str(len(cards)), "link_gbps": f"{400 * share:g}"}
         return facts
+
+    def run_at_once(self, own, groups, tries):
+        """`own` is the job's Rounds. Its tests share the uplinks."""
+        self.world.flows = []
+        for nodes in groups:
+            variant = own._variants.get(nodes)
+            rail = _rail(variant.task.launch.env) if variant else ""
+            self.world.flows.append(self.witness.flow(list(map(self.world.machine, nodes)), rail))
+        return _REAL_RUN_AT_ONCE(own, groups, tries)
 
     def run_test(self, job, step, *_):
         machines = [self.world.machine(name) for name in step.hosts]
         env, size, began = job.launch.env, max(job.task.sizes), self.world.now
-        rail = env.get("NCCL_IB_HCA", "") if "NCCL_TESTS_DEVICE" in env else ""
-        figure = self.witness.test(machines, size, rail)
+        flow = self.witness.flow(machines, _rail(env), "NCCL_TESTS_SPLIT" in env)
+        self.world.flows = self.world.flows if job.task.hunt else [flow]
+        figure = self.witness.test(flow, size, _rail(env))
         self._logs[step.log] = _log_text(job, step.hosts, size, figure)
         if figure:
             return Exit(self.world.now, 0, None, began)
@@ -416,6 +431,10 @@ class _Nodes:
             if "answer" not in hidden:
                 found[name] = _snapshot(self.world, machine, hidden)
         return found
+
+
+def _rail(env):
+    return env.get("NCCL_IB_HCA", "") if "NCCL_TESTS_DEVICE" in env else ""
 
 
 def _log_text(job, hosts, size, busbw):
@@ -451,6 +470,10 @@ def _snapshot(world, machine, hidden):
     ports, gpus, slots, lost, xids, hung = [], [], [], [], [], []
     for number, card in enumerate(world.cards):
         ports.append(_port(number, card, machine.devices[card], broken, hidden))
+    if world.has_storage:
+        ports.append(_port(9, "mlx5_9", Device(None), (), hidden))
+    if machine.nic_share < 1:
+        ports = [replace(p, board="MT_223", gbps=p.gbps * machine.nic_share) for p in ports]
     for number, slot in enumerate(world.gpus):
         device, place = machine.devices[slot], _pcie(number, "b")
         slots.append(place)

@@ -22,7 +22,7 @@ def _slot(target):
 def _defects(world, target):
     if target == "fabric":
         return [defect for defect in world.active() if defect.kind.part == "fabric"]
-    if switch := world.switch(target):
+    if switch := world.switch(target.partition(":")[0]):
         return [defect for defect in world.active() if defect.switch is switch]
     machines, slot = _machines(world, target), _slot(target)
     return [d for d in world.active() if d.machine in machines and slot in (None, d.slot)]
@@ -35,8 +35,8 @@ def spoil(world, kind, target, loss=None):
     if part == "fabric":
         world.spoil(kind, share)
     elif part == "switch":
-        if switch := world.switch(target):
-            world.spoil(kind, share, switch=switch)
+        if switch := world.switch(target.partition(":")[0]):
+            world.spoil(kind, share, slot=slot, switch=switch)
     else:
         for machine in _machines(world, target):
             if slot is None or slot in machine.devices:
@@ -66,6 +66,15 @@ def reboot(world, target):
     """A reboot mends nothing, so it also stands for a false repair."""
     for machine in _machines(world, target):
         world.reboot(machine)
+
+
+def restart(world, target):
+    """A switch restarts, so that one link of each of its nodes goes down and comes back."""
+    name, _, slot = target.partition(":")
+    for machine in world.present():
+        if machine.switch.name == name and slot in machine.devices:
+            machine.devices[slot].counters["link_downed"] += 1
+            machine.restarts += 1
 
 
 def busy(world, target):
@@ -175,7 +184,8 @@ def wait(world, days):
 
 # Between runs, nightring has no way to learn of these.
 OF_HARDWARE = {"break": spoil} | {
-    event.__name__: event for event in (repair, replace, reboot, hide, show, hca, batch, busy, free)
+    event.__name__: event
+    for event in (repair, replace, reboot, restart, hide, show, hca, batch, busy, free)
 }
 # These change what Slurm or the clock tells it.
 OF_SLURM = {

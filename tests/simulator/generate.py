@@ -9,12 +9,12 @@ import re
 from simulator.kinds import HIDDEN, KINDS
 
 NIGHTS = 14
-_MOST_TRIES = 6  # to find nights on which nothing else is slow
 _OF_SURVEYS = [kind for kind in KINDS.values() if kind.shows_in != "benchmark"]
 
 
-def story(seed):
-    return _Writer(random.Random(seed)).write()
+def story(seed, noise=0):
+    head, _, rest = _Writer(random.Random(seed)).write().partition("\n")
+    return f"{head} noise={noise}\n{rest}" if noise else f"{head}\n{rest}"
 
 
 class _Writer:
@@ -26,7 +26,6 @@ class _Writer:
         self.switches = chance.randint(1, min(self.nodes // 3, 2 if self.other else 3))
         self.names = [f"w{number}" for number in range(self.nodes)]
         self.days = [[] for _ in range(NIGHTS)]  # the lines before each night
-        self.slow_nights = set()
 
     def write(self):
         for _ in range(self.chance.randint(1, 4)):
@@ -36,7 +35,15 @@ class _Writer:
         for _ in range(self.chance.randint(0, 2)):
             self.command(self.chance.randrange(NIGHTS), self.chance.choice(self.names))
         head = f"cluster nodes={self.nodes} nics={self.nics} switches={self.switches}"
+        if self.chance.random() < 0.1:
+            head += f" older={self.chance.randint(1, 3)}"
+        if self.chance.random() < 0.15:
+            head += " storage=1"
         lines = [f"{head} other={self.other}" if self.other else head]
+        if self.chance.random() < 0.15:
+            self.many_faults(self.chance.randrange(NIGHTS - 1))
+        if self.chance.random() < 0.1:
+            self.restart(self.chance.randrange(1, NIGHTS - 1))
         nights = ["night"] * 12
         if self.chance.random() < 0.2:
             nights += ["night full"] * 6 + ["night only-fleet"] * 3
@@ -70,9 +77,9 @@ class _Writer:
         name, target = self.target(kind)
         is_wide = kind.part == "fabric" or target.startswith("all") or "," in target
         length = chance.randint(1, 2) if is_wide else chance.choice([1, 2, 2, 3, 4, 6, 9, 14])
-        first = self.first_night(length, kind.share < 1)
+        first = chance.randrange(NIGHTS - 2)
         broken = f"break {kind.name} {target}"
-        has_loss = kind.name.startswith("slow")
+        has_loss = kind.name.startswith(("slow", "thin"))
         self.add(first, f"{broken} {chance.choice([25, 35, 50])}" if has_loss else broken)
         for night in range(first + 1, first + length):
             if chance.random() < 0.5:
@@ -90,7 +97,8 @@ class _Writer:
             return "fabric", "fabric"
         if kind.part == "switch":
             switch = f"leaf{chance.randrange(self.switches)}"
-            return switch, switch
+            rail = f":mlx5_{chance.randrange(self.nics)}" if chance.random() < 0.4 else ""
+            return switch, switch + rail
         name = target = chance.choice(self.names)
         luck = chance.random()
         if luck < 0.04:
@@ -105,17 +113,6 @@ class _Writer:
             prefix = "mlx5_" if kind.part == "nic" else "gpu"
             target += f":{prefix}{chance.randrange(self.nics)}"
         return name, target
-
-    def first_night(self, length, slows):
-        """Speed faults seldom overlap, so that few nights need an excuse."""
-        for _ in range(_MOST_TRIES):
-            first = self.chance.randrange(NIGHTS - 2)
-            nights = set(range(first, first + length))
-            if not slows or self.slow_nights.isdisjoint(nights) or self.chance.random() < 0.08:
-                break
-        if slows:
-            self.slow_nights |= nights
-        return first
 
     def while_broken(self, night, name, target, kind):
         chance, luck = self.chance, self.chance.random()
@@ -133,7 +130,7 @@ class _Writer:
             self.command(night, name)
 
     def worsen(self, night, target, kind):
-        if kind.name.startswith("slow"):
+        if kind.name.startswith(("slow", "thin")):
             self.add(night, f"break {kind.name} {target} 75")
             return
         others = [k.name for k in _OF_SURVEYS if k.part == kind.part and k is not kind]
@@ -166,6 +163,26 @@ class _Writer:
         self.add(night, f"{fix} {target}")
         if luck > 0.55 and name[0] == "w":
             self.add(night, f"hunt --repaired --nodes {name}")
+
+    def many_faults(self, night):
+        """Several parts break on one night, and are repaired together."""
+        kinds = [kind for kind in _OF_SURVEYS if kind.share < 1 and kind.part in ("nic", "node")]
+        end = night + self.chance.randint(1, 2)
+        for name in self.chance.sample(self.names, self.chance.randint(2, self.nodes // 2)):
+            kind = self.chance.choice(kinds)
+            target = (
+                f"{name}:mlx5_{self.chance.randrange(self.nics)}" if kind.part == "nic" else name
+            )
+            loss = f" {self.chance.randint(12, 60)}" if kind.name.startswith("slow") else ""
+            self.add(night, f"break {kind.name} {target}{loss}")
+            self.add(end, f"repair {target}")
+
+    def restart(self, night):
+        """A switch restarts while one node is busy, or while the survey runs in batches."""
+        name, switch = self.chance.choice(self.names), self.chance.randrange(self.switches)
+        begin, end = self.chance.choice([(f"busy {name}", f"free {name}"), ("batch 4", "batch 0")])
+        self.add(night, f"restart leaf{switch}:mlx5_0", begin)
+        self.add(night + 1, end)
 
     def old_xid(self, night):
         """It stays in the log after the repair, and for one night the log cannot be read."""

@@ -34,6 +34,7 @@ _ALL = (
     Kind("smi-hangs", "node", "reading", 1.0, "gpu", needs_peers=True),
     Kind("no-multicast", "node", "benchmark", 1.0, "nvls-failure"),
     Kind("slow-uplink", "switch", "pairs", 0.6),
+    Kind("thin-uplink", "switch", "pairs", 0.6),  # slow only under the load of its nodes
     Kind("slow-fabric", "fabric", "pairs", 0.6),
     Kind("dead-fabric", "fabric", "pairs", 0.0),
 )

@@ -18,12 +18,10 @@ import re
 import shlex
 import textwrap
 import time
-from collections import Counter
 from dataclasses import dataclass, field
 
 from simulator import adapter, events, slurm
 from simulator.books import Books, all_faults, key_of, label, waived_faults
-from simulator.excuses import NOT_JUDGED_YET
 from simulator.kinds import OF_SPEED
 from simulator.rules import ONE_STORY, WORKS, closes, not_blamed, one_story, seen
 from simulator.turn import Breach, Turn
@@ -43,8 +41,7 @@ _PRINTED_COMMAND = re.compile(r"(?m)^\w[^:`\n]*: ((?:scontrol|nightring) [^`\n]*
 class Result:
     breaches: list = field(default_factory=list)  # each with the number of its line
     runs: int = 0
-    excused_runs: int = 0
-    excuses: Counter = field(default_factory=Counter)  # runs, by the excuse's name
+    listed: set = field(default_factory=set)  # after the last step: each fault's part and device
 
 
 def lines_of(story):
@@ -244,17 +241,11 @@ class _Player:
         self.books.update(faults, turn.partition, turn.probe, vouched_for)
         self.tell(f"    broken: {', '.join(map(str, self.world.active())) or 'nothing'}")
         self.tell(f"    listed: {', '.join(dict.fromkeys(map(label, faults))) or 'nothing'}")
-        excuses = [excuse for excuse in NOT_JUDGED_YET if excuse.holds(turn)]
-        if turn.run:
-            self.result.runs += 1
-            self.result.excused_runs += bool(excuses)
-            self.result.excuses.update(excuse.name for excuse in excuses)
+        self.result.runs += bool(turn.run)
+        self.result.listed = {(f["node"] or f["switch"] or "fabric", f["device"]) for f in faults}
         for rule in (closes, seen, not_blamed, one_story):
             for breach in rule.check(turn):
-                if any(excuse.covers(breach) for excuse in excuses):
-                    self.tell(f"    excused: {breach}")
-                else:
-                    self._breach(breach)
+                self._breach(breach)
 
     def _breach(self, breach):
         self.tell(f"    BREACH: {breach}")

@@ -40,8 +40,6 @@ class Breach:
     rule: str
     check: str  # a few fixed words, by which breaches are counted and stories are shrunk
     text: str
-    is_about_speed: bool = False
-    is_about_peers: bool = False  # it takes healthy nodes to compare with
 
     def __str__(self):
         return f"{self.rule}: {self.check}: {self.text}"

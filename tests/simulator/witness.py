@@ -54,25 +54,28 @@ class Witness:
     def begin_job(self, machines, is_hunt):
         self.jobs.append(Job(machines, is_hunt))
 
-    def test(self, machines, size, rail=""):
+    def flow(self, machines, rail="", is_split=False):
+        cards = network.cards_allowed(self.world, rail or self.world.hca_rule)
+        return network.Flow(machines, cards, is_split)
+
+    def test(self, flow, size, rail):
         """Run a test in the current job, and return its figure."""
-        world = self.world
-        cards = network.cards_allowed(world, rail or world.hca_rule)
-        defects = network.defects_in_the_way(world, machines, cards)
-        figure = network.bandwidth(machines, cards, defects, size)
+        world, machines = self.world, flow.machines
+        defects = network.defects_in_the_way(world, flow)
+        figure = network.bandwidth(world, flow, defects, size)
         slowed_by = []
         for defect in defects:
             others = [other for other in defects if other is not defect]
-            if figure < (1 - CLEAR_LOSS) * network.bandwidth(machines, cards, others, size):
+            if figure < (1 - CLEAR_LOSS) * network.bandwidth(world, flow, others, size):
                 slowed_by.append(defect)
-        is_clean = not defects and cards == world.cards
+        is_clean = not defects and flow.cards == world.cards
         job = self.jobs[-1]
         job.tests.append(Test(machines, figure, is_clean, bool(rail), defects, slowed_by))
         self.exposed.update(defects)
         if len(machines) > 1:
             self._note_test(machines, figure, is_clean, job.is_hunt and not rail)
         world.now += 1
-        return figure * world.random.gauss(1, world.noise)
+        return world.with_noise(figure)
 
     def stopped_by(self, machines):
         """Return the defects that keep a benchmark on these machines from starting."""

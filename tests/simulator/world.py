@@ -10,6 +10,7 @@ from simulator.kinds import KINDS, Kind
 
 HOUR, DAY = 3600, 86400
 FIRST_MORNING = timegm((2026, 3, 1, 8, 0, 0))
+STRAY_RATE = 0.02
 DAILY_ERRORS = {"flaps": ("link_downed", 3), "symbol-errors": ("symbol_error", 40_000)}
 
 
@@ -41,6 +42,8 @@ class Machine:
     has_hidden_ports: bool = False  # at any time, so that it may be blamed for them
     disturbances: int = 0  # renames and spells out of service, which excuse a rise of a counter
     tests: int = 0  # across the network
+    restarts: int = 0  # of its switch
+    nic_share: float = 1.0  # older cards have half the rate
 
     @property
     def serials(self):
@@ -84,8 +87,12 @@ class Defect:
 
 
 class World:
-    def __init__(self, nodes=8, nics=2, switches=2, other=0, noise=0):
-        """`other` more nodes are in a second partition. `noise` is the tests' jitter in percent."""
+    def __init__(self, nodes=8, nics=2, switches=2, other=0, older=0, storage=0, noise=0):
+        """`other` more nodes are in a second partition, and the last `older` have older NICs.
+
+        With `storage`, each has one more card that no test uses. `noise` is the tests' jitter in
+        percent. With it, one test in fifty is also much slower for no reason.
+        """
         self.now = float(FIRST_MORNING)
         self.clock_error = 0.0  # of the login node
         self.hca_rule = ""  # NCCL_IB_HCA, as the nodes' environment has it
@@ -97,9 +104,13 @@ class World:
         self.switches = [Switch(f"leaf{number}") for number in range(switches)]
         self.machines: list[Machine] = []
         self.defects: list[Defect] = []
+        self.flows = []  # the tests that run at this moment
+        self.has_storage = bool(storage)
         self._serials = count(1)
         for number in range(nodes):
             self.add(f"w{number}", self.switches[number * switches // nodes], "main")
+        for machine in self.machines[nodes - older :]:
+            machine.nic_share = 0.5
         if other:
             self.switches.append(Switch("annex"))
         for number in range(other):
@@ -149,6 +160,11 @@ class World:
             machine.devices[slot].counters["link_downed"] += 1
             new.last_sign_at = self.now
         self._show_signs(new)
+
+    def with_noise(self, figure):
+        if self.noise and self.random.random() < STRAY_RATE:
+            figure *= self.random.uniform(0.5, 0.9)
+        return figure * self.random.gauss(1, self.noise)
 
     def reboot(self, machine):
         machine.booted_at = self.now

@@ -225,7 +225,7 @@ def test_a_pair_that_hangs_is_ended_long_before_its_limits(monkeypatch):
 
 def test_a_hunt_out_of_time_keeps_its_tests_and_takes_none_for_a_failure():
     report = run_driver({"n3": "hang"}, limit=4)
-    assert ([test.nodes for test in report.tests], report.failed_pairs) == ([("n0", "n1")], [])
+    assert ([test.nodes for test in report.pairs], report.failed_pairs) == ([("n0", "n1")], [])
     assert outcome_of(report).verdict == "inconclusive"
 
 

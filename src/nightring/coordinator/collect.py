@@ -35,7 +35,7 @@ def judge_attempt(
     shown = found.facts | (ended.facts if ended else {})
     attempt = replace(attempt, facts=attempt.facts | shown | _facts(store, task, attempt, log))
     observing = Observing(store, history, task, attempt)
-    attempt = replace(attempt, facts=observing.hardware.layout.facts | attempt.facts)
+    attempt = replace(attempt, facts=observing.hardware.kinds[0].layout.facts | attempt.facts)
     trouble = verdicts.interruption(task, attempt, ended, found, out) if task.launch else None
     match task.kind:
         case "benchmark":

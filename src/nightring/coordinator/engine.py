@@ -19,7 +19,7 @@ from nightring.driver.launch import Job
 from nightring.errors import Refused, Say, SchedulerError, Unreachable, UserError, say_nothing
 from nightring.jobs import tool_of
 from nightring.model import Attempt, Exit, Outcome, Task, Timings
-from nightring.planning import batches
+from nightring.planning import batches, hunts
 from nightring.planning.hunts import benchmark_behind, free_nodes
 from nightring.runs import digest
 from nightring.runs.history import ledger_of, load_history
@@ -117,7 +117,7 @@ class Engine:
         store, task = self.store, action.task
         match action:
             case policy.Close():
-                self._add_next_batch(task)  # first, so that the run never looks finished without it
+                self._add_more_hunts(task)  # first, so that the run never looks finished too soon
                 store.save_result(task, action.result)
             case policy.Add():
                 store.add_tasks([task])
@@ -178,14 +178,20 @@ class Engine:
             nodes = list(self.store.run.info.cluster.nodes)
         return free_nodes(nodes, self.store.site, or_soon)
 
-    def _add_next_batch(self, task: Task) -> None:
+    def _add_more_hunts(self, task: Task) -> None:
+        """The next batch of a survey, and the kinds of node that a hunt has left out."""
         store = self.store
-        has_run = any(attempt.started_at for attempt in store.run.tried(task))
-        if not (task.hunt and task.hunt.batch_of and has_run) or store.is_cancelled():
+        started = [attempt for attempt in store.run.tried(task) if attempt.started_at]
+        if not (task.hunt and started) or store.is_cancelled():
             return
-        self.see_jobs_gone()  # its nodes may be the next one's partners
-        if batch := batches.following(store.run, task, store.hunt_reports(), self._free(True)):
-            store.add_tasks([batch])
+        report = store.hunt_report(task, started[-1].number)
+        if others := hunts.of_other_kinds(store.run, task, report) if report else []:
+            self.see_jobs_gone()
+            store.add_tasks(others)
+        if task.hunt.batch_of:
+            self.see_jobs_gone()  # its nodes may be the next one's partners
+            if batch := batches.following(store.run, task, store.hunt_reports(), self._free(True)):
+                store.add_tasks([batch])
 
     def _no_place(self, task: Task, attempt: Attempt, why: Outcome) -> None:
         if attempt.number == 1:

@@ -14,7 +14,7 @@ from nightring.analysis.ledger.keeping import keep
 from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.locate.unexplained import unexplained
-from nightring.analysis.observe import attempts, benchmarks, parts
+from nightring.analysis.observe import attempts, benchmarks, fabric, parts
 from nightring.analysis.trends.series import History
 from nightring.analysis.view import hunts
 from nightring.errors import UserError
@@ -49,8 +49,17 @@ class Observing:
         tonight: dict[str, Readings] | None = {}
         with suppress(UserError):  # every node then counts as not read
             tonight = snapshots.load(self.store.path(task, attempt.number), attempt.hosts)
-        if tonight is None or not (info.cluster and attempt.hosts):
-            return Hardware([], Setting({}))
+        if not (info.cluster and attempt.hosts) or (tonight is None and not task.hunt):
+            return Hardware([], Setting())
+        name = parts.fabric(info, task, attempt.hosts).name
+        fleet = Setting(
+            gpus=task.gpus_per_node,
+            fabric=name,
+            above=parts.above(info, task, attempt.hosts),
+            norms=self.ledger.norms_of(name),
+        )
+        if tonight is None:
+            return Hardware([], fleet)
         nights = [night for night in self.ledger.nights if night.at >= info.started_at - _OLDEST_S]
         # A run that is resumed late must not compare its snapshots with newer ones.
         names = [night.run for night in nights]
@@ -61,9 +70,12 @@ class Observing:
         earlier |= readings.with_last_logs(runs, nights, with_xids)
         serviced = {node.name for node in info.cluster.nodes if not node.in_service}
         serviced |= readings.out_since_last_read(nights)
-        setting = Setting(
-            parts.above(info, task, attempt.hosts),
-            gpus=task.gpus_per_node,
+        setting = replace(
+            fleet,
+            hosts=attempt.hosts,
+            stated=self.store.site.network,
+            elsewhere=self.ledger.elsewhere(),
+            run=self.store.folder.name,
             rule=attempt.facts.get("NCCL_IB_HCA", ""),
             seconds=(attempt.ended_at or 0) - (attempt.started_at or 0),
             sees_all_gpus=not info.allocation,
@@ -100,9 +112,12 @@ class Observing:
     def hunt(self, trouble: Outcome | None = None) -> tuple[Observations, Outcome]:
         task, report = self.task, self.store.hunt_report(self.task, self.attempt.number)
         blamed = trouble and self._to_blame(trouble)
-        impaired, batches = self.ledger.impaired_nodes(), self._earlier_batches()
-        found = attempts.of_hunt(self.info, task, report, blamed, self.hardware, impaired, batches)
+        hardware, facts, batches = self.hardware, self.attempt.facts, self._earlier_batches()
+        found = attempts.of_hunt(
+            self.info, task, report, blamed, hardware, self.ledger, facts, batches
+        )
         observed = self._keep(chain(found, self._named_earlier()))
+        observed = replace(observed, norms=fabric.norms(self.info, task, report, hardware, facts))
         if report is None:
             return observed, verdicts.of_hunt(None, None, [], "", trouble)
         faults = self._ledger(observed).faults

@@ -76,7 +76,7 @@ def for_busy_node(run: Run, node: str, attempt: Attempt, ledger: Ledger) -> Plac
     assert cluster
     if any(node in tested_in(a.observed) for tried in run.attempts.values() for a in tried):
         return verdicts.skipped(f"{node} came free, and the survey tested it")
-    kinds = hunts.by_gpu_type([other.name for other in cluster.nodes], cluster)
+    kinds = hunts.by_kind([other.name for other in cluster.nodes], cluster)
     peers = {other for own in kinds.values() if node in own for other in own} - {node}
     states = ledger.states(peers)
     healthy = {peer for peer in peers if states[peer] is State.HEALTHY}
@@ -99,12 +99,13 @@ def hunt_as_it_runs(run: Run, task: Task, attempt: Attempt, ledger: Ledger) -> T
     assert task.hunt
     barred = set(attempt.exclude)
     nodes = task.hosts or [node.name for node in cluster.nodes if node.name not in barred]
-    memory = ledger.memory(nodes, parts.fabric(run.info, task, nodes))
+    memory = ledger.memory(nodes, parts.fabric(run.info, task, nodes).name, run.info.setups(task))
+    sizes = {switch: len(under) for switch, under in cluster.switches.items()}
+    memory = replace(memory, switch_sizes=sizes)
     if task.waits_for:
         memory = replace(memory, healthy=tuple(ledger.just_passed(nodes)))
     elif task.hunt.is_retest:
-        tonight = task.hunt.memory
-        memory = replace(memory, levels=tonight.levels, healthy=tonight.healthy)
+        memory = replace(memory, healthy=task.hunt.memory.healthy)
     switches = by_switch(nodes, cluster.switches)
     hunt = replace(task.hunt, memory=memory, switches=switches, may_shrink=not run.info.allocation)
     return replace(task, hunt=hunt)

@@ -1,18 +1,33 @@
-"""A hunt inside its job: snapshots, pairs, each node alone, racks, snapshots again, and rails."""
+"""A hunt inside its job: snapshots, each node alone, pairs, racks, snapshots again, and rails."""
 
 import json
 import resource
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files
-from nightring.analysis.hardware.layout import Layout
-from nightring.analysis.locate import alone, racks, search
+from nightring.analysis.expected import is_low
+from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.hardware.setting import Setting
+from nightring.analysis.hardware.slots import capacity
+from nightring.analysis.locate import alone, racks, search, settle
+from nightring.analysis.locate.expectation import Expected
 from nightring.analysis.locate.rails import RailTests
-from nightring.analysis.locate.report import FILE, Doubt, HuntReport, Pair, Racks, Rail, by_switch
+from nightring.analysis.locate.report import (
+    FILE,
+    ROUNDS,
+    SMALL_COST,
+    Doubt,
+    HuntReport,
+    Pair,
+    Racks,
+    Rail,
+    by_switch,
+)
 from nightring.analysis.locate.two_nodes import against_memory
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
 from nightring.driver import snapshots, unpack, variants
@@ -22,7 +37,9 @@ from nightring.driver.shrink import shrink
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.hardware import NodeSnapshot, Readings
 from nightring.jobs import tool_of
-from nightring.model import Exit, Trial
+from nightring.model import Exit, Speed, Trial
+
+_OTHER_NICS = "its NICs are of another model or number than those of the other nodes"
 
 
 def run(job: Job, stop: Event, facts: Mapping[str, str]) -> Exit:
@@ -40,32 +57,53 @@ class HuntJob:
         self.task, self.hunt = rounds.job.task, rounds.job.task.hunt
         self.topology = by_switch(self.job.hosts, self.hunt.switches)
         self.tests: list[Trial] = []
+        self.singles: list[Trial] = []
         self.readings: dict[str, Readings] = {}
+        self.memory = self.hunt.memory  # with the defects that this job has found
+        self.hardware = self._hardware()
         self.released, self.released_at = 0, 0.0  # nodes
 
     def run(self) -> Exit:
-        rounds, hunt, began = self.rounds, self.hunt, time.time()
+        rounds, began = self.rounds, time.time()
         self._read_before()
         self.job = rounds.job = unpack.unpacked(self.job, rounds.hosts, lambda: rounds.are_over)
         self.task = self.job.task
-        if variants.can_split(self.task, self._layout(), rounds.facts):
-            rounds.of_pairs = variants.on_each_rail(self.task)
         rounds.deadline = SUSPENSIONS.clock() + self.task.limits.timeout_s
-        search(self._test_pairs, self._explain, hunt.memory, hunt.rounds, hunt.all_pairs)
         if self.task.is_on_each_node:
-            self._test_each_node()
-        elif rounds.are_over:
-            self._save(self._cut_short(self._explain()))
+            report = replace(self._test_each_node(), probe=rounds.probe)
+            self._save(self._cut_short(report) if rounds.are_over else report)
         else:
-            report = self._test_racks(self._test_alone(self._explain(rounds.voided)))
-            self._read_after()
-            self._test_rails(report)
+            self._hunt()
         unpack.remove(self.job, self._answering(), rounds.stop.is_set)
         released_s = self.released * (time.time() - self.released_at)
         ended = Exit(time.time(), 0, None, began, released_node_s=released_s, facts=rounds.shown)
         if why := rounds.ended_by:
             return replace(ended, status=None, evidence=why.evidence, void=why.cause)
         return replace(ended, status=None, stopped="signal") if rounds.stop.is_set() else ended
+
+    def _hunt(self) -> None:
+        """Each step explains what it can, so that the next has less to be misled by."""
+        rounds, hunt = self.rounds, self.hunt
+        self._set_defects_aside()
+        if self.task.ranks != self.task.nodes:  # with one rank, a node alone has no bandwidth
+            found = self._test_each_node()
+            self.memory = replace(self.memory, faulty=(*self.memory.faulty, *found.nodes))
+        can_split = variants.can_split(self.task, self.hardware.kinds[0].layout, rounds.facts)
+        rounds.pair_with(variants.on_each_rail(self.task) if can_split else None)
+        search(self._test_pairs, self._explain, self.memory, hunt.rounds, hunt.all_pairs)
+        if hunt.rounds >= ROUNDS and not hunt.all_pairs and self._has_time():
+            settle(lambda pairs: self._test_pairs(pairs) and self._has_time(), self._explain)
+        if rounds.are_over:
+            self._save(self._cut_short(self._with_singles(self._explain())))
+            return
+        report = self._test_racks(self._test_alone(self._explain(rounds.voided)))
+        self._read_after()
+        self._test_rails(report)
+
+    def _has_time(self) -> bool:
+        """For more rounds of pairs. Half of the job is left for the rails."""
+        left_s = self.rounds.deadline - SUSPENSIONS.clock()
+        return not self.rounds.are_over and left_s > self.task.limits.timeout_s / 2
 
     def _answering(self) -> list[str]:
         known = self.rounds.hosts if self.task.is_on_each_node else self.readings
@@ -77,11 +115,21 @@ class HuntJob:
     def _keep(self, readings: Sequence[Readings]) -> None:
         self.readings |= {node.node: node for node in readings}
         snapshots.save(self.job.folder, self.readings.values())
-        self.rounds.facts = {**self.rounds.facts, **self._layout().facts}
 
-    def _layout(self) -> Layout:
-        rule = self.rounds.facts.get("NCCL_IB_HCA", "")
-        return Layout(self.readings.values(), self.task.gpus_per_node, rule)
+    def _hardware(self) -> Hardware:
+        rule, norms = self.rounds.facts.get("NCCL_IB_HCA", ""), self.memory.norms
+        setting = Setting(self.job.hosts, self.task.gpus_per_node, rule, norms=norms)
+        setting = replace(setting, stated=self.hunt.network, sees_all_gpus=self.hunt.may_shrink)
+        return Hardware(list(self.readings.values()), setting)
+
+    def _set_defects_aside(self) -> None:
+        """By the first snapshots. Nodes with other NICs get a hunt of their own."""
+        self.hardware = hardware = self._hardware()
+        self.rounds.facts = {**self.rounds.facts, **hardware.kinds[0].layout.facts}
+        for kind in hardware.kinds[1:]:
+            self.rounds.left_out |= dict.fromkeys(kind.nodes, _OTHER_NICS)
+        deque(hardware.observe(), maxlen=0)
+        self.memory = replace(self.memory, faulty=(*self.memory.faulty, *hardware.impaired()))
 
     def _read_before(self) -> None:
         """A node that gives its snapshot can run a step. Only the others need a roll call."""
@@ -108,7 +156,11 @@ class HuntJob:
     def _test_pairs(self, pairs: Sequence[Group]) -> bool:
         """One round. Returns whether the hunt can go on."""
         rounds = self.rounds
+        is_first = not self.tests
         self.tests += rounds.test(pairs)
+        if is_first and self._is_the_split_at_fault():
+            rounds.pair_with(None)
+            self.tests = rounds.test(pairs)
         if rounds.are_over:
             return False
         rounds.left_out |= of_other_gpus(rounds.gpus)
@@ -116,34 +168,51 @@ class HuntJob:
             self._save(self._cut_short(self._explain()))
         return True
 
-    def _test_alone(self, of_pairs: HuntReport) -> HuntReport:
-        """With one rank on a node, that has no bandwidth: only the nodes in doubt are tried."""
-        rounds, singles, report = self.rounds, list[Trial](), of_pairs
-        everyone = self.task.ranks != self.task.nodes
-        nodes = alone.worth_testing(report, everyone) if report.tests else []
-        self._save(self._cut_short(report) if nodes and everyone else report)
-        for _ in range(alone.MOST_TESTS):
-            if not nodes or rounds.are_over:
-                break
-            singles += rounds.test([(node,) for node in nodes])
-            report = alone.with_singles(of_pairs, singles, self.hunt.memory.healthy)
-            self._save(self._cut_short(report) if rounds.are_over and everyone else report)
+    def _is_the_split_at_fault(self) -> bool:
+        """If it has never done well here and does badly on all pairs, a ring must do as badly."""
+        rounds = self.rounds
+        sound = [test for test in self.tests if set(test.nodes).isdisjoint(self.memory.faulty)]
+        if not (rounds.of_pairs and sound) or rounds.are_over:
+            return False
+        best = max(sound, key=lambda test: test.busbw or 0)
+        floor = self._expected().floor
+        has_done_well = any(s.probe.rails for s in self.hardware.kinds[0].norm.speeds)
+        if has_done_well or (best.busbw and best.busbw >= floor):
+            return False
+        ring = rounds.test([best.nodes], {best.nodes: Variant("a ring", self.task)})
+        good = (test.busbw for test in ring if test.busbw and test.busbw >= floor)
+        return any(is_low(best.busbw, figure, SMALL_COST) for figure in good)
+
+    def _test_each_node(self) -> HuntReport:
+        rounds, nodes = self.rounds, self.rounds.hosts
+        report = alone.of_each_node(self.topology, self.singles, rounds.left_out)
+        while nodes and not rounds.are_over and rounds.number < alone.MOST_TESTS:
+            self.singles += rounds.test([(node,) for node in nodes])
+            rounds.left_out |= of_other_gpus(rounds.gpus)
+            tested = {test.nodes[0] for test in self.singles}
+            never = {node: why for node, why in rounds.voided.items() if node not in tested}
+            left_out = never | rounds.left_out
+            report = alone.of_each_node(self.topology, self.singles, left_out, self._usual(1))
             nodes = alone.worth_repeating(report)
         return report
 
-    def _test_each_node(self) -> None:
-        rounds, singles = self.rounds, list[Trial]()
-        nodes = rounds.hosts
-        report = alone.of_each_node(self.topology, singles, rounds.left_out)
-        while nodes and not rounds.are_over and rounds.number < alone.MOST_TESTS:
-            singles += rounds.test([(node,) for node in nodes])
-            tested = {test.nodes[0] for test in singles}
-            never = {node: why for node, why in rounds.voided.items() if node not in tested}
-            left_out = never | of_other_gpus(rounds.gpus) | rounds.left_out
-            report = alone.of_each_node(self.topology, singles, left_out)
+    def _with_singles(self, of_pairs: HuntReport) -> HuntReport:
+        hosts = set(of_pairs.hosts)
+        singles = [test for test in self.singles if test.nodes[0] in hosts]
+        return alone.with_singles(of_pairs, singles, self.memory.healthy)
+
+    def _test_alone(self, of_pairs: HuntReport) -> HuntReport:
+        """Where it has no bandwidth, that test still shows whether the nodes in doubt can run."""
+        rounds, report = self.rounds, self._with_singles(of_pairs)
+        nodes = alone.worth_testing(report) if report.tests and not self.singles else []
+        self._save(report)
+        for _ in range(alone.MOST_TESTS):
+            if not nodes or rounds.are_over:
+                break
+            self.singles += rounds.test([(node,) for node in nodes])
+            self._save(report := self._with_singles(of_pairs))
             nodes = alone.worth_repeating(report)
-        report = replace(report, probe=rounds.probe)
-        self._save(self._cut_short(report) if rounds.are_over else report)
+        return report
 
     def _test_racks(self, report: HuntReport) -> HuntReport:
         ids = {name: node.latest.domain for name, node in self.readings.items()}
@@ -168,7 +237,7 @@ class HuntJob:
         has_culprit = bool(report.culprits or report.switches)
         if not tool_of(self.task).on_rail or rounds.are_over or not has_culprit:
             return
-        layout = self._layout()
+        layout = self._hardware().kinds[0].layout
         rails = {n: variants.active_rails(layout, r.latest, gpus) for n, r in self.readings.items()}
         tests = RailTests(report, rails)
         if not tests.subjects:
@@ -193,16 +262,40 @@ class HuntJob:
         """Nodes of `voided` that have no test at all are left out too."""
         tested = {node for test in self.tests for node in test.nodes}
         never = {node: why for node, why in (voided or {}).items() if node not in tested}
-        rounds, memory = self.rounds, self.hunt.memory
-        report = explain_without(self.topology, self.tests, never | rounds.left_out, memory)
-        report = replace(report, probe=rounds.probe, line_rate=rounds.line_rate)
+        rounds, memory, (kind, *others) = self.rounds, self.memory, self.hardware.kinds
+        left_out = never | rounds.left_out
+        report = explain_without(self.topology, self.tests, left_out, memory, self._expected())
+        # A survey takes what is free, so a node that has no peer there only stays untested.
+        apart = {n for o in others if len(o.nodes) > 1 or self.hunt.survey for n in o.nodes}
+        report = replace(
+            report,
+            probe=rounds.probe,
+            line_rate=rounds.line_rate,
+            untested={node: why for node, why in left_out.items() if node not in apart},
+            nics=kind.norm.nics,
+            other_kinds={other.norm.nics: tuple(other.nodes) for other in others},
+            capacity=capacity(kind.layout.rails),
+            usual=self._usual(2),
+            usual_alone=self._usual(1),
+        )
         if report.doubt is Doubt.SCATTERED and not self.task.gpus_per_node:
             report = replace(report, doubt=None)  # CPU ranks share their cores with other work
         return against_memory(report, memory, self.hunt.survey)
 
+    def _usual(self, nodes: int) -> Speed | None:
+        kind, probe = self.hardware.kinds[0], self.rounds.probe
+        if nodes == 1:
+            return kind.norm.speed(probe and replace(probe, rails=0), 1)
+        return kind.norm.speed(probe, 2, capacity(kind.layout.rails))
+
+    def _expected(self) -> Expected:
+        """Figures on CPUs vary too much from night to night to be gone by."""
+        usual = self._usual(2) if self.task.gpus_per_node else None
+        return Expected.of(usual, self.rounds.line_rate)
+
     def _cut_short(self, report: HuntReport) -> HuntReport:
-        """Its best pair so far may be a bad one, so it is not held to the line rate."""
-        return replace(report, doubt=Doubt.CUT_SHORT, line_rate=None)
+        """Its best pair so far may be a bad one, so it is not held to what is expected."""
+        return replace(report, doubt=Doubt.CUT_SHORT, line_rate=None, usual=None, usual_alone=None)
 
     def _save(self, report: HuntReport) -> None:
         floor = self.task.min_busbw

@@ -59,6 +59,7 @@ class Rounds:
         self._variants: Mapping[Group, Variant] = {}  # of this round
         self._end_steps = Event()
         self._good_s = 0.0  # the longest that a good test has taken
+        self._has_paired = False  # with a figure; until then, the probe is that of a node alone
         self._half_done = False  # of the tests that run at once
 
     @property
@@ -78,6 +79,11 @@ class Rounds:
             self.ended_by = Void((), "step-not-started", (call.trouble,))
         else:
             self.left_out |= dict.fromkeys(call.absent, call.trouble)
+
+    def pair_with(self, probe: Task | None) -> None:
+        """From here on. None is the task's own launch. How long its tests take is not yet known."""
+        self.of_pairs, self.line_rate = probe, None
+        self._has_paired, self._good_s = False, 0.0
 
     def test(self, groups: Sequence[Group], variants: Mapping[Group, Variant] = {}) -> list[Trial]:
         """One round. Void tests are run again, and left out if they stay so."""
@@ -170,11 +176,13 @@ class Rounds:
             return Trial(self.number, nodes, None, failure, name)
         # A build that cannot split has run the ring, and says so only in its list of ranks.
         rails = log.tables[0].rails if job.task is self.of_pairs else 0
-        if not self.probe:
+        if not self.probe or (len(nodes) > 1 and not variant and not self._has_paired):
+            self._has_paired = len(nodes) > 1
             tool, gpus = job.task.tool, job.task.gpus_per_node
             self.probe = Probe(figure.collective, figure.size, tool, gpus, rails)
-        if len(nodes) > 1 and not variant:
+        if not variant:
             self._good_s = max(self._good_s, time.monotonic() - began)
+        if len(nodes) > 1 and not variant:
             model = {"gpu": self.gpus[nodes[0]]} if self.gpus.get(nodes[0], "cpu") != "cpu" else {}
             self.shown = self.shown or log.versions | model | found.facts
             self.line_rate = self.line_rate or ceiling.for_pairs(job.task, log, self.facts, rails)

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nightring.analysis.hardware.layout import Layout, gpu_places, gpus_served, nearness
+from nightring.analysis.hardware.layout import Layout
+from nightring.analysis.hardware.pci import gpu_places, gpus_served, nearness
 from nightring.analysis.locate.report import Rail
 from nightring.hardware import NodeSnapshot, Pcie
 from nightring.jobs import tool_of

@@ -40,6 +40,7 @@ from nightring.model.job import (
     Trial,
     Verdict,
 )
+from nightring.model.norm import Norm, Slot, Speed, fabric_name
 from nightring.model.observation import (
     Check,
     Conditions,
@@ -48,12 +49,12 @@ from nightring.model.observation import (
     Issue,
     Observation,
     Observations,
-    Probe,
     is_packed_in,
     pack,
     unpack,
 )
 from nightring.model.part import Kind, Part, nvlink_of
+from nightring.model.probe import Probe
 from nightring.model.run import LeftAlone, Orders, Run, RunInfo, RunKind, Service
 
 __all__ = [
@@ -88,6 +89,7 @@ __all__ = [
     "Network",
     "Node",
     "NodeState",
+    "Norm",
     "Observation",
     "Observations",
     "Orders",
@@ -101,6 +103,8 @@ __all__ = [
     "RunVerdict",
     "Runtime",
     "Service",
+    "Slot",
+    "Speed",
     "Start",
     "State",
     "Suspicion",
@@ -110,6 +114,7 @@ __all__ = [
     "Untested",
     "Verdict",
     "Waiver",
+    "fabric_name",
     "is_packed_in",
     "nvlink_of",
     "pack",

@@ -20,6 +20,7 @@ class Node:
     lost: bool = False  # down or unresponsive
     gpu_type: str = ""  # of its GRES, where Slurm names one
     asleep: bool = False  # a cloud node that is powered down, or on its way up or down
+    nics: str = ""  # which kind it is of, among those that have its GPUs: see Norm
 
     @property
     def is_reserved(self) -> bool:

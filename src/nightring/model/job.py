@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nightring.model.cluster import Network, Runtime
-from nightring.model.observation import Observations, Probe
+from nightring.model.norm import Norm
+from nightring.model.observation import Observations
 
 Verdict = Literal[
     "passed",
@@ -91,9 +92,11 @@ class Memory:
     nights: int = 0  # so that the pairs differ from night to night
     suspicion: dict[str, Suspicion] = field(default_factory=dict)  # by node
     bad_switches: tuple[str, ...] = ()
-    # For a hunt on two nodes, which has no other pair to compare with:
-    levels: tuple[tuple[Probe, float], ...] = ()  # GB/s of a good pair
+    faulty: tuple[str, ...] = ()  # nodes whose open faults may slow their tests
     healthy: tuple[str, ...] = ()  # nodes that have just passed, so that a partner can be blamed
+    good_switches: tuple[str, ...] = ()  # whose uplinks have carried a good test in this run
+    switch_sizes: dict[str, int] = field(default_factory=dict)  # with the nodes that it lacks
+    norms: tuple[Norm, ...] = ()  # of the kinds of node that have its GPUs
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,7 @@ class Hunt:
     waits_for: str | None = None  # a busy node, to test with any healthy one of the task's hosts
     network: Network = field(default_factory=Network)
     min_line_share: float | None = None  # None: the NICs' rate says nothing about this probe
+    setup: str = ""  # a checksum of the probe's arguments and of its own variables
     tests_racks: bool = False  # NVLink between nodes, where they have it
     may_shrink: bool = False  # its job is its own, so it can give back nodes that it is done with
     memory: Memory = Memory()  # of earlier nights, only in the job's own copy of the task

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from nightring.model.norm import Norm
 from nightring.model.part import Part
+from nightring.model.probe import Probe
 
 
 class Check(str, Enum):
@@ -38,6 +40,9 @@ class Check(str, Enum):
     RACK = "rack"  # NVLink between nodes
     ISLANDS = "islands"
     LINE_RATE = "line-rate"
+    LEVEL = "level"  # the good pairs, against those of earlier nights
+    LEVEL_ALONE = "level-alone"  # the same of the good nodes alone
+    PATH = "path"  # a pair was low, and its job could not tell which part of its path is why
     ANY_PAIR = "any-pair"  # the fabric carries a test at all
     BENCHMARK = "benchmark"  # across the network
     ONE_NODE = "one-node"  # a benchmark on one node
@@ -56,6 +61,11 @@ class Check(str, Enum):
     def is_of_the_whole(self) -> bool:
         """It tests all devices of a node or a switch at once, so one bad device slows it."""
         return self in (Check.PAIRS, Check.UPLINK)
+
+    @property
+    def is_of_all_nodes(self) -> bool:
+        """It is of a hunt's best tests, so it fails only if no node does well."""
+        return self in (Check.LINE_RATE, Check.LEVEL, Check.LEVEL_ALONE, Check.ANY_PAIR)
 
     @property
     def needs_quiet(self) -> bool:
@@ -82,6 +92,7 @@ class Issue(str, Enum):
     UPLINK = "uplink"
     ISLANDS = "islands"
     UNDER_LINE_RATE = "under-line-rate"
+    FLEET_SLOWER = "fleet-slower"
     NAMED_IN_LOG = "named-in-log"
     PORTS_UNREADABLE = "ports-unreadable"
     CARD_MISSING = "card-missing"
@@ -117,6 +128,7 @@ class Issue(str, Enum):
     # Only of suspects.
     LOW = "low"  # its own tests were, and nothing else explains them
     NO_FIGURE = "no-figure"  # all of its tests failed or hung
+    OR_UPLINK = "or-uplink"  # the same, but they all went through one uplink
     ODDS = "odds"  # the evidence of several nights is adding up
     RETURNED = "returned"  # it left the cluster with a fault, and no run has seen it since
     STOPPED = "stopped"  # a rank stopped or crashed there, which is no proof of a broken node
@@ -130,17 +142,6 @@ _SLOWING = (
     *(*_STOPPING, Issue.LINK_RATE, Issue.PCIE_WIDTH, Issue.PCIE_SPEED),
     *(Issue.HEAT, Issue.POWER, Issue.NVLINKS_DOWN),
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Probe:
-    """The test that a hunt runs. Figures can be compared only if their probes are equal."""
-
-    collective: str | None = None
-    size_bytes: int = 0
-    tool: str = ""  # not known of given logs
-    gpus: int = 0  # on each node
-    rails: int = 0  # if each ran as a group of its own: the figure is so many times the slowest
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +163,7 @@ class Conditions:
     slow_rails: int = 0
     cards: tuple[str, ...] = ()  # of the rail that was tested
     groups: tuple[tuple[str, ...], ...] = ()  # of nodes that passed with each other
-    is_stated: bool = False  # the site file gives the line rate
+    changes: tuple[tuple[str, str | None, str | None], ...] = ()  # facts, as they were and are
     needs_its_task: bool = False  # a log showed what a hunt's tests may not
     # Of a reading.
     port: int = 0
@@ -172,6 +173,7 @@ class Conditions:
     is_full: bool = False  # the counter has stopped at its maximum
     other_rises: tuple[tuple[str, int], ...] = ()  # of counters that blame nothing
     # Of either.
+    is_stated: bool = False  # the site file says what to expect
     is_after_repair: bool = False  # on the operator's word
     # Of a ruling.
     left: tuple[Check, ...] = ()
@@ -252,6 +254,7 @@ class Observations:
 
     single: tuple[Observation, ...] = ()  # the failures, and all that bears on a known fault
     groups: tuple[Group, ...] = ()  # how each node did, and the warnings
+    norms: tuple[Norm, ...] = ()  # what each kind of node showed
 
     @property
     def failures(self) -> list[Observation]:

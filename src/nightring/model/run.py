@@ -62,6 +62,10 @@ class RunInfo:
     def hunts(self) -> list[Task]:
         return [task for task in self.tasks if task.kind == "hunt"]
 
+    def setups(self, task: Task) -> tuple[str, ...]:
+        """A hunt is compared with those that were set up alike, and with those of its benchmark."""
+        return task.hunt.setup if task.hunt else "", f"{self.suite}/{task.benchmark}"
+
     @property
     def holds_given_logs(self) -> bool:
         """It was made by `import` or `hunt --from`, and ran nothing."""

@@ -1,21 +1,24 @@
 """A survey in batches, where Slurm's limits allow no job on all of the free nodes.
 
 The batches take the free nodes in turn. Then the nodes of a batch that did badly, with nobody to
-blame, are tested again beside nodes of a good one.
+blame, are tested again beside nodes of a good one. Last come the uplinks that are still in doubt.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from nightring import files
 from nightring.analysis import verdicts
 from nightring.analysis.locate import batches
-from nightring.analysis.locate.report import HuntReport, by_switch
+from nightring.analysis.locate.report import NO_SWITCH, HuntReport, by_switch
+from nightring.analysis.locate.trials import group_of, passed_nodes
 from nightring.model import Memory, Run, Task
 from nightring.planning import hunts
 
 MOST = 32  # in a night, before those that test again; the other nodes go first the next night
 _MOST_RETESTS = 8
+_CROSSINGS = 2  # jobs between a switch in doubt and good ones
 _ENOUGH = 4  # nodes, to tell a bad one from its partners
 
 
@@ -91,7 +94,10 @@ def following(
         and not any(map(_is_retest, all_batches))
     ):
         return batch
-    again = _retest(run, batch, [reports[t.name] for t in all_batches if t.name in reports], free)
+    own = [reports[task.name] for task in all_batches if task.name in reports]
+    again = _retest(run, batch, own, free)
+    if not again and sum(map(_is_retest, all_batches)) < MOST:
+        again = _across(run, batch, own, free)
     if again and seconds < hunts.SHORTEST_S:
         why = "max_node_hours leaves no time to test the nodes of a bad batch again"
         return replace(again, settled=verdicts.no_capacity(why))
@@ -123,6 +129,7 @@ def _retest(
     good: list[str] = []
     for report in reports:
         is_low = not report.culprits and batches.loss(report, top) > top.tolerance
+        is_low = is_low and (report.has_neighbours or report.is_slower)
         in_doubt = report.hosts if is_low else report.suspects
         doubted += in_doubt
         good += [node for node in report.hosts if node not in in_doubt]
@@ -132,11 +139,53 @@ def _retest(
     good = [node for node in dict.fromkeys(good) if node not in blamed]
     if not (doubted and good):
         return None
-    assert run.info.cluster and batch.hunt and top.level and top.probe
+    assert run.info.cluster
     leaves = run.info.cluster.switches.values()
     near = {node for leaf in leaves if not set(doubted).isdisjoint(leaf) for node in leaf}
     good.sort(key=lambda node: (node not in free, node not in near))
     partners = good[: min(batch.nodes - len(doubted), 3 * len(doubted))]
-    memory = Memory(levels=((top.probe, top.level),), healthy=tuple(partners))
-    again = hunts.on_nodes(batch, [*doubted, *partners])
-    return replace(again, hunt=replace(batch.hunt, memory=memory, is_retest=True), optional=False)
+    return _again(batch, doubted, partners, is_needed=True)
+
+
+def _across(
+    run: Run, batch: Task, reports: Sequence[HuntReport], free: Collection[str]
+) -> Task | None:
+    """Good nodes under two switches, of which one has not yet carried a good test tonight."""
+    assert run.info.cluster
+    passed = {n for r in reports if not r.is_poor for n in passed_nodes(r.pairs)}
+    passed -= {node for report in reports for node in (*report.nodes, *report.aside)}
+    hosts = [node for node in batch.hosts if node in passed and node in free]
+    under = by_switch(hosts, run.info.cluster.switches)
+    under.pop(NO_SWITCH, None)
+    leaf = group_of(run.info.cluster.switches)
+    good, met, used = set[str](), Counter[frozenset[str]](), Counter[str]()
+    for report in reports:
+        crossing = [t for t in report.pairs if leaf.get(t.nodes[0]) != leaf.get(t.nodes[1])]
+        ends = [frozenset(leaf.get(node, NO_SWITCH) for node in test.nodes) for test in crossing]
+        good.update(*(both for both, test in zip(ends, crossing, strict=True) if not test.low))
+        met.update(set(ends))
+        used.update({node for test in crossing for node in test.nodes})
+
+    def times(switch: str, others: Collection[str]) -> int:
+        return sum(met[frozenset((switch, other))] for other in others if other != switch)
+
+    blamed = {switch for report in reports for switch in report.switches}
+    for switch in sorted(under.keys() - good - blamed, key=lambda s: (times(s, under), s)):
+        others = [other for other in under if other != switch and other not in blamed]
+        others = [other for other in others if times(switch, [other]) < _CROSSINGS]
+        if not others or times(switch, good) >= _CROSSINGS:
+            continue
+        # A switch that is untried is tested along with it. After a low test it needs a good one.
+        is_low = times(switch, under) > 0
+        other = min(others, key=lambda s: ((s in good) != is_low, times(s, under), s))
+        sides = (
+            sorted(under[s], key=used.__getitem__)[: batch.nodes // 2] for s in (switch, other)
+        )
+        return _again(batch, [], [node for side in sides for node in side], is_needed=is_low)
+    return None
+
+
+def _again(batch: Task, doubted: Sequence[str], good: Sequence[str], is_needed: bool) -> Task:
+    assert batch.hunt
+    hunt = replace(batch.hunt, memory=Memory(healthy=tuple(good)), is_retest=True)
+    return replace(hunts.on_nodes(batch, [*doubted, *good]), hunt=hunt, optional=not is_needed)

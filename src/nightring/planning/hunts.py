@@ -1,15 +1,16 @@
 """Hunts as tasks: on which nodes, and for how long."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nightring import files, hostlist
 from nightring.analysis.ledger.ledger import Ledger
-from nightring.analysis.locate.report import ROUNDS
+from nightring.analysis.locate.report import ROUNDS, HuntReport
 from nightring.analysis.locate.untested import of_other_gpus
 from nightring.errors import UserError, nearest
-from nightring.model import Attempt, Cluster, Hunt, Node, Run, RunInfo, State, Task
+from nightring.model import Attempt, Cluster, Hunt, Launch, Node, Run, RunInfo, State, Task
 from nightring.planning import probes
 from nightring.suites.load import restore_site
 from nightring.suites.site import Site
@@ -21,7 +22,7 @@ SHORTEST_S = 60.0
 USEFUL_S = 600.0  # a budget that leaves a hunt less time is spent on fewer nodes
 SURVEY_SHARE = 0.5  # of the site's max_node_hours
 MAX_STEPS = 40_000  # Slurm's default MaxStepCount
-_ALONE = "no other node of the hunt has its type and number of GPUs"
+_ALONE = "no other node of the hunt is of its kind"
 
 
 def named_nodes(names: Sequence[str], cluster: Cluster) -> tuple[list[str], dict[str, str]]:
@@ -51,11 +52,14 @@ def named_nodes(names: Sequence[str], cluster: Cluster) -> tuple[list[str], dict
     return [name for name in names if name not in out], out
 
 
-def by_gpu_type(hosts: Sequence[str], cluster: Cluster) -> dict[str, list[str]]:
-    """The nodes that have the same type and number of GPUs, the largest group first."""
+def by_kind(hosts: Sequence[str], cluster: Cluster) -> dict[str, list[str]]:
+    """The nodes that have the same GPUs and NICs, the largest group first."""
     kinds = {node.name: node.gpu_type for node in cluster.nodes}
     if len({node.gpus for node in cluster.nodes}) > 1:
         kinds = {node.name: f"{node.gpus} × {node.gpu_type or 'GPU'}" for node in cluster.nodes}
+    for node in cluster.nodes:
+        if node.nics:
+            kinds[node.name] = " with ".join(filter(None, [kinds[node.name], node.nics]))
     groups = defaultdict[str, list[str]](list)
     for host in hosts:
         groups[kinds.get(host, "")].append(host)
@@ -95,7 +99,7 @@ def partners(
     doubted = ledger.faulty_nodes(waived_too=True) | set(ledger.suspects) | named
     states = ledger.states(node for node in candidates if node not in doubted)
     best = sorted(states, key=lambda node: (node not in near, states[node] is not State.HEALTHY))
-    idle, groups = by_gpu_type(best, cluster), by_gpu_type(nodes, cluster).items()
+    idle, groups = by_kind(best, cluster), by_kind(nodes, cluster).items()
     return [node for kind, own in groups for node in idle.get(kind, [])[: 3 * len(own)]]
 
 
@@ -114,7 +118,7 @@ def make_tasks(
     hunt: Hunt,
 ) -> list[Task]:
     """One hunt for each kind that two of the nodes are of. The first lists those left out."""
-    groups = by_gpu_type(hosts, cluster)
+    groups = by_kind(hosts, cluster)
     largest = len(next(iter(groups.values()), ()))
     if largest < 2:
         return []
@@ -162,6 +166,20 @@ def follow_up(run: Run, task: Task) -> Task | None:
     hunt = Hunt(probe.limits, ROUNDS, after=task.name, set_up_like=model.name, left_out=left_out)
     budget = run.info.max_node_hours and run.info.max_node_hours - run.node_hours()
     return hunt_task(probe, hosts, restore_site(run.info.site_settings), cluster, hunt, budget)
+
+
+def of_other_kinds(run: Run, task: Task, report: HuntReport) -> list[Task]:
+    """A hunt for each kind of node that this one met, and had to leave out for its NICs."""
+    assert task.hunt
+    found: list[Task] = []
+    for nics, nodes in report.other_kinds.items():
+        name = f"{task.name} on {nics or 'other NICs'}"
+        if len(nodes) > 1 and all(other.name != name for other in run.info.tasks):
+            slug = files.slug(name, {other.slug for other in (*run.info.tasks, *found)})
+            hunt = replace(task.hunt, left_out={}, batch_of=None, batches=1, is_retest=False)
+            hunt = replace(hunt, after=task.follows or task.name)
+            found.append(replace(on_nodes(task, nodes), name=name, slug=slug, hunt=hunt))
+    return found
 
 
 def without_lost_nodes(task: Task, attempts: Sequence[Attempt]) -> Task:
@@ -214,6 +232,7 @@ def hunt_task(
         longest = min(longest, max(SHORTEST_S, node_hours * 3600 / len(hosts)))
     share = min_line_share(probe, hosts[0], site, cluster)
     most_s = under_other_limits(cluster, probe.sbatch_options).max_time_s
+    hunt = replace(hunt, network=site.network, min_line_share=share)
     tests_racks = site.env.get("NCCL_MNNVL_ENABLE") != "0"
     return replace(
         on_nodes(probe, hosts),
@@ -222,5 +241,13 @@ def hunt_task(
         preset=None,
         needs=(),
         hunt_if_bad=False,
-        hunt=replace(hunt, network=site.network, min_line_share=share, tests_racks=tests_racks),
+        hunt=replace(hunt, tests_racks=tests_racks, setup=_checksum(probe, site)),
     )
+
+
+def _checksum(probe: Task, site: Site) -> str:
+    """The site's own variables are no part of it: a loss that they cause is the fleet's."""
+    launch = probe.launch or Launch(())
+    own = sorted(item for item in launch.env.items() if site.env.get(item[0]) != item[1])
+    text = repr((launch.argv[1:], launch.tasks_per_node, own))
+    return f"{zlib.crc32(text.encode()):08x}"

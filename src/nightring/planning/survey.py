@@ -22,7 +22,7 @@ def survey_tasks(benchmark: Benchmark, site: Site, cluster: Cluster, ledger: Led
     """The first has the benchmark's name. Which nodes are free is settled as each is submitted."""
     if cluster.backend != "slurm":
         return [_settled(benchmark, verdicts.skipped("a survey needs Slurm"))]
-    kinds = hunts.by_gpu_type([node.name for node in cluster.nodes], cluster)
+    kinds = hunts.by_kind([node.name for node in cluster.nodes], cluster)
     kinds = {kind: nodes for kind, nodes in kinds.items() if len(nodes) > 1}
     if not kinds:
         why = f"partition {cluster.partition} has no two nodes of one kind"

@@ -109,6 +109,7 @@ def so_far(store: RunStore, more: Observations | None = None) -> Night:
         observed=Observations(
             tuple(found for observed in each for found in observed.single),
             tuple(group for observed in each for group in observed.groups),
+            tuple(norm for observed in each for norm in observed.norms),
         ),
         suspicion={node: held for hunt in hunts for node, held in hunt.suspicion.items()},
         roll=store.roll(),

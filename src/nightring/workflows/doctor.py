@@ -15,7 +15,7 @@ from nightring.jobs.nccl import COLLECTIVES
 from nightring.model import Attempt, Cluster, Task
 from nightring.planning import obstacles, plan, providers
 from nightring.planning.benchmarks import image_of
-from nightring.planning.hunts import by_gpu_type
+from nightring.planning.hunts import by_kind
 from nightring.schedulers import client, options
 from nightring.secrets import secrets_in
 from nightring.suites.site import Site
@@ -124,7 +124,7 @@ def _partition(cluster: Cluster) -> Iterator[Checkup]:
         )
         which = hostlist.compress(node.name for node in unusable)
         yield Checkup("nodes", status, f"{why_unusable(unusable)}: {which}", fix)
-    if len(kinds := by_gpu_type([node.name for node in cluster.nodes], cluster)) > 1:
+    if len(kinds := by_kind([node.name for node in cluster.nodes], cluster)) > 1:
         mixed = "; ".join(
             f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in kinds.items()
         )

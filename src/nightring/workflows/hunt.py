@@ -59,12 +59,16 @@ class Hunter:
 
     @cached_property
     def cluster(self) -> Cluster:
+        return self.ledger.with_kinds(self._found)
+
+    @cached_property
+    def _found(self) -> Cluster:
         in_own_job = self.allocation is not None
         return find_cluster(self.site, self.backend, self.runs, self.say, in_own_job=in_own_job)
 
     @cached_property
     def ledger(self) -> Ledger:
-        return load_ledger(self.runs, self.site.name or self.cluster.name)
+        return load_ledger(self.runs, self.site.name or self._found.name)
 
     def untouched(self) -> FleetState:
         """The fleet, after a hunt that could test nothing."""
@@ -124,7 +128,8 @@ class Hunter:
 
     def _change_site(self, **keys: object) -> None:
         self.site = self.site.model_copy(update=keys)
-        vars(self).pop("cluster", None)
+        for name in "cluster", "_found":
+            vars(self).pop(name, None)
 
     def _hunt_named(self, names: Sequence[str]) -> RunStore:
         hosts, out = hunts.named_nodes(names, self.cluster)
@@ -149,7 +154,7 @@ class Hunter:
     def _outnumbered(self, hosts: Sequence[str]) -> list[str]:
         """The nodes of each kind that has too few to compare them with."""
         bad, found = self.ledger.faulty_nodes(waived_too=True), list[str]()
-        for alike in hunts.by_gpu_type(hosts, self.cluster).values():
+        for alike in hunts.by_kind(hosts, self.cluster).values():
             if len(alike) < max(3, 2 * len(bad.intersection(alike))):
                 found += alike
         return found
@@ -191,9 +196,9 @@ class Hunter:
         return [host for host in idle if host in chosen]
 
     def _tasks(self, hosts: Sequence[str], rounds: int, out: Mapping[str, str]) -> list[Task]:
-        if len(groups := hunts.by_gpu_type(hosts, self.cluster)) > 1:
+        if len(groups := hunts.by_kind(hosts, self.cluster)) > 1:
             kinds = (f"{kind or 'others'}: {hostlist.compress(on)}" for kind, on in groups.items())
-            self._warn(f"each type of GPU is hunted apart ({'; '.join(kinds)}).")
+            self._warn(f"each kind of node is hunted apart ({'; '.join(kinds)}).")
         probe_for = partial(probes.for_command, self.suite, self.site)
         hunt = Hunt(probe_for(self.cluster).limits, rounds, self.all_pairs, left_out=dict(out))
         tasks = hunts.make_tasks(probe_for, hosts, self.site, self.cluster, hunt)

@@ -81,7 +81,7 @@ def _tests(
                     own = replace(own, grade=Grade.UNSEEN)
                 elif test.low or test.failure:
                     own = replace(own, grade=Grade.FAILED)
-                elif usual and not hunts[task.name].is_under_line_rate:
+                elif usual and not hunts[task.name].is_poor:
                     own = replace(own, grade=Grade.PASSED)
                 yield node, own
         for attempt in run.tried(task) if task.kind == "benchmark" else ():

@@ -51,11 +51,13 @@ def load_tasks(
     ledger = None
     if runs and any(benchmark.survey for benchmark in suite.benchmark):
         ledger = load_ledger(runs, site.name or cluster.name)  # the report tells what is damaged
+        cluster = ledger.with_kinds(cluster)
     tasks = plan.select(plan.make_tasks(suite, site, cluster, ledger), only, tags)
     is_obstructed = any(task.settled and task.settled.advice for task in tasks)
     if say and is_obstructed and cluster.look.nodes and not cluster.look_script:
         # The user may have put it right since the nodes were last looked at.
         cluster = find_cluster(site, backend, runs, say, _RESTART_S, fresh_s=time.time() - began)
+        cluster = ledger.with_kinds(cluster) if ledger else cluster
         tasks = plan.select(plan.make_tasks(suite, site, cluster, ledger), only, tags)
     return suite, site, cluster, tasks
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nightring import hostlist
-from nightring.analysis.hardware.layout import gpu_places, nearness
+from nightring.analysis.hardware.pci import gpu_places, nearness
 from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.locate.report import HuntReport, RailResult
 from nightring.analysis.view import faults, issues

@@ -2,7 +2,9 @@ import pytest
 from made_nodes import CARDS, MadeNode, made_port
 
 from nightring.analysis.hardware.counters import RULES, rises
-from nightring.analysis.hardware.layout import Layout, gpus_served, may_use
+from nightring.analysis.hardware.layout import Layout
+from nightring.analysis.hardware.pci import gpus_served
+from nightring.analysis.hardware.slots import may_use
 from nightring.hardware import Pcie, Port, Readings
 
 FAR = Pcie(("pci0000:f0", "0000:f0:01.0", "0000:f1:00.0"), 16, 32.0)

@@ -1,6 +1,6 @@
 """No part that was never broken is blamed or drained."""
 
-from simulator.books import label, suspects
+from simulator.books import label
 from simulator.kinds import READING_FAULTS
 from simulator.rules import NOT_BLAMED
 from simulator.turn import Breach
@@ -9,9 +9,8 @@ from simulator.turn import Breach
 def check(turn):
     for entry in turn.books.newly_blamed:
         if not _was_broken(turn.world, entry):
-            is_of_speed = entry.fault["kind"] not in READING_FAULTS
             check = f"a healthy {_part(entry)} is blamed"
-            yield Breach(NOT_BLAMED, check, label(entry.fault), is_of_speed, not is_of_speed)
+            yield Breach(NOT_BLAMED, check, label(entry.fault))
     if turn.run:
         yield from _check_names(turn)
         yield from _check_drains(turn)
@@ -55,7 +54,7 @@ def _check_drains(turn):
         if machine.drain_reason and machine not in turn.drained_before:
             was_broken = any(defect.machine is machine for defect in turn.world.defects)
             if not (was_broken or machine.has_hidden_ports):
-                yield Breach(NOT_BLAMED, "a healthy node is drained", machine.name, True)
+                yield Breach(NOT_BLAMED, "a healthy node is drained", machine.name)
 
 
 def _check_healthy_night(turn):
@@ -68,6 +67,5 @@ def _check_healthy_night(turn):
     if any(defect.kind.name == "flaky-node" for defect in turn.world.defects):
         return  # it may be a suspect for long
     if machines and all(map(turn.witness.has_passed, machines)):
-        is_unsure = turn.run.exit == 3 and bool(suspects(turn.run.data))
         check, text = "a healthy night does not pass", f"exit {turn.run.exit}"
-        yield Breach(NOT_BLAMED, check, text, is_about_speed=is_unsure)
+        yield Breach(NOT_BLAMED, check, text)

@@ -28,13 +28,12 @@ def _check_readings(turn):
         for defect in job.shown():
             if not _stands_out(turn, job, defect):
                 continue
-            peers = defect.kind.needs_peers
             if not turn.books.explain(defect):
                 check = f"a {defect.kind.part}'s bad {defect.kind.shows_in} is not reported"
-                yield Breach(SEEN, check, f"no fault tells of {defect}", is_about_peers=peers)
+                yield Breach(SEEN, check, f"no fault tells of {defect}")
             elif turn.run.exit == 0 and not _is_waived(turn, defect):
                 check = "exit 0 with a bad reading"
-                yield Breach(SEEN, check, f"it read {defect}", is_about_peers=peers)
+                yield Breach(SEEN, check, f"it read {defect}")
 
 
 def _stands_out(turn, job, defect):
@@ -59,8 +58,7 @@ def _check_speed(turn):
             continue
         if number >= 2 or defect.kind.shows_in == "alone":
             text = f"{defect} slowed {number} of its tests"
-            is_of_speed = defect.kind.name != "dead-fabric"
-            yield Breach(SEEN, "exit 0 with low tests", text, is_about_speed=is_of_speed)
+            yield Breach(SEEN, "exit 0 with low tests", text)
 
 
 def _check_remembered(turn):

@@ -250,7 +250,7 @@ class Lifter:
             return []
         return [
             node.nic(port) if port else Part(Kind.NIC, rail.card, (), whole, rail.address)
-            for rail, port in hardware.layout.ports_of(node.now)
+            for rail, port in hardware.kind_of(whole.name).layout.ports_of(node.now)
         ]
 
 

@@ -13,6 +13,7 @@ from nightring.analysis.hardware.setting import Setting
 from nightring.analysis.hardware.unseen import PCIE_ERRORS
 from nightring.analysis.ledger.account import fault_id, topic_of
 from nightring.analysis.ledger.keeping import Watch, keep
+from nightring.analysis.ledger.ledger import Ledger
 from nightring.analysis.ledger.state import duty_of
 from nightring.analysis.locate.report import FILE
 from nightring.analysis.observe import attempts
@@ -149,7 +150,7 @@ class _OldRun:
         for attempt in self.run.tried(task) if nodes is None or nodes else ():
             with suppress(UserError):
                 found |= snapshots.load(self._path(task, attempt), nodes or attempt.hosts) or {}
-        return Hardware(list(found.values()), Setting({}, task.gpus_per_node))
+        return Hardware(list(found.values()), Setting((), task.gpus_per_node))
 
     def _observed(self, task: Task, attempt: Attempt) -> Observations:
         old = load_record(self._path(task, attempt) / "attempt.json", _OldAttempt)
@@ -183,16 +184,16 @@ class _OldRun:
         if self.rows is not None:
             return
         outcome = verdicts.outcomes(self.run.tried(task))[attempt.number - 1]
-        unread = Hardware([], Setting({}))
+        unread = Hardware([], Setting())
         if task.kind == "benchmark":
             yield from attempts.of_benchmark(task, attempt, outcome, unread)
         elif task.kind == "hunt":
-            yield from attempts.of_hunt(self.info, task, report, outcome, unread)
+            yield from attempts.of_hunt(self.info, task, report, outcome, unread, Ledger(), {})
         for node in health.read:
             yield Observation(Part(Kind.NODE, node), Check.READ)
 
     def _fault(self, old: _OldFault) -> Fault:
-        unread = Hardware([], Setting({}))
+        unread = Hardware([], Setting())
         lifter = Lifter(self.info, unread, lambda: unread)
         records = [
             replace(found, run=old.last_run, task=row.task, at=row.at)

@@ -1,0 +1,38 @@
+"""Which GPU is near which port, by the PCI tree."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+
+from nightring.hardware import NodeSnapshot, Pcie
+
+ONE_SWITCH = 2  # shared steps of two PCI paths: the root bus and one root port
+
+
+def nearness(a: Pcie, b: Pcie) -> int:
+    """How many steps their paths in the PCI tree share."""
+    steps = zip(a.path[:-1], b.path[:-1], strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], steps)))
+
+
+def gpu_places(snapshot: NodeSnapshot) -> list[Pcie]:
+    """In the order of their addresses, which is CUDA's with CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+    places = [gpu.pcie for gpu in snapshot.gpus] if snapshot.gpus else snapshot.gpu_slots
+    return sorted(places, key=lambda pcie: pcie.address or "")
+
+
+def gpus_served(ports: Sequence[Pcie], places: Sequence[Pcie], gpus: int) -> list[int]:
+    """For each port, one of its nearest GPUs. Ports that are equally near share them out in order.
+
+    Where the PCI tree is not visible, all are equally near.
+    """
+    places = places[:gpus] if len(places) >= gpus else [Pcie()] * gpus
+    sharing = defaultdict[tuple[int, ...], list[int]](list)
+    for number, port in enumerate(ports):
+        scores = [(nearness(port, gpu), port.numa == gpu.numa) for gpu in places]
+        sharing[tuple(i for i, score in enumerate(scores) if score == max(scores))].append(number)
+    served = [0] * len(ports)
+    for nearest, numbers in sharing.items():
+        for turn, number in enumerate(numbers):
+            served[number] = nearest[turn * len(nearest) // len(numbers)]
+    return served

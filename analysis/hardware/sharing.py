@@ -1,0 +1,166 @@
+"""A defect that many devices share is the fault of what they share: node, switch or fabric."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from nightring.analysis.hardware.node import NodeView
+from nightring.analysis.hardware.setting import Setting
+from nightring.model import Check, Grade, Issue, Kind, Observation, Part
+
+SHARED_BY, _SHARED_SHARE = 3, 0.75  # of a switch's nodes that were read
+_NEARLY_ALL = 0.9  # of the nodes of a kind that were read
+_WIDE = 4  # nodes
+_MORE_FLAPS = 2  # a link that flapped so many times as often as the others has its own trouble
+_OF_A_LINK = (Issue.PORT_DOWN, Issue.PORT_INACTIVE, Issue.LINK_RATE)
+
+
+def can_speak_for_all(nodes: Collection[str], above: Mapping[str, Part]) -> bool:
+    """Whether these are too many, and too far apart, to share a fault by chance or by a switch.
+
+    `above` has every node of their kind.
+    """
+    are_many = len(nodes) >= min(_WIDE, max(2, _SHARED_SHARE * len(above)))
+    switches = {above[node].name for node in nodes if node in above}
+    return are_many and (len(switches) > 1 or len({part.name for part in above.values()}) == 1)
+
+
+class Sharing:
+    """For the nodes of one kind. `devices` says how many of each sort a node should have."""
+
+    def __init__(
+        self,
+        nodes: Mapping[str, NodeView],
+        above: Mapping[str, Part],
+        fabric: Part,
+        devices: Mapping[Kind, int],
+        setting: Setting,
+    ) -> None:
+        self.nodes, self.above, self.fabric, self.devices = nodes, above, fabric, devices
+        self.elsewhere, self.run = setting.elsewhere, setting.run
+
+    def shift(self, defects: Sequence[Observation]) -> list[Observation]:
+        """With those of other jobs whose blame has to move too."""
+        others = [f for f in self.elsewhere.failures if f.part.node not in self.nodes]
+        others = [found for found in others if found.part.node in self.above]
+        alike = defaultdict[tuple[str | None, Check, bool], list[Observation]](list)
+        for found in (*defects, *others):
+            is_flap = found.issue is Issue.LINK_FLAPS
+            if found.has_failed and (is_flap or found.may_slow):
+                alike[found.part.device, found.check, is_flap].append(found)
+        moved: dict[int, Observation] = {}
+        for (*_, is_flap), group in alike.items():
+            if any(found.part.node in self.nodes for found in group):
+                shifted = self._of_restarts(group) if is_flap else self._of_many_nodes(group)
+                moved |= {id(old): new for old, new in shifted}
+        own = [moved.get(id(found), found) for found in defects]
+        earlier = [found for found in others if id(found) in moved]
+        wholes = self._of_all_devices([*own, *(moved[id(found)] for found in earlier)])
+        again = zip(earlier, wholes[len(own) :], strict=True)
+        return [*wholes[: len(own)], *(new for old, new in again if _has_moved(old, new))]
+
+    def _read_with(self, group: Sequence[Observation]) -> set[str]:
+        """The nodes that would have shown it too: those read in this run, or since it was seen."""
+        seen = [found.at for found in group if found.part.node not in self.nodes]
+        since = min(seen, default=float("inf"))
+        read = {name for name, node in self.nodes.items() if node.now.ports or node.now.gpus}
+        for name, latest in self.elsewhere.read.items():
+            if name in self.above and (latest.run == self.run or latest.at >= since):
+                read.add(name)
+        return read | _names(group)
+
+    def _by_switch(self, group: Sequence[Observation]) -> list[list[Observation]]:
+        under = defaultdict[str, list[Observation]](list)
+        for found in group:
+            if switch := self.above.get(found.part.whole.name):
+                under[switch.name].append(found)
+        return list(under.values())
+
+    def _is_of_its_switch(self, group: Sequence[Observation]) -> bool:
+        if len(_names(group)) < SHARED_BY:
+            return False
+        switch = self.above[group[0].part.whole.name].name
+        read = (self.above.get(name) for name in self._read_with(group))
+        return len(_names(group)) >= _SHARED_SHARE * sum(bool(p and p.name == switch) for p in read)
+
+    def _of_many_nodes(self, group: Sequence[Observation]) -> list[tuple[Observation, Observation]]:
+        names = _names(group)
+        is_wide = can_speak_for_all(names, self.above)
+        if is_wide and len(names) >= _NEARLY_ALL * len(self._read_with(group)):
+            fabric = replace(self.fabric, ids=tuple(name for name in self.above if name in names))
+            return [(found, _blame(found, fabric)) for found in group]
+        shifted = []
+        for under in self._by_switch([found for found in group if found.issue in _OF_A_LINK]):
+            if self._is_of_its_switch(under):
+                switch = self.above[under[0].part.whole.name]
+                shifted += [(found, _blame(found, switch)) for found in under]
+        return shifted
+
+    def _of_restarts(self, group: Sequence[Observation]) -> list[tuple[Observation, Observation]]:
+        """Links that all flapped together are only a warning: their switch was restarted."""
+        shifted = []
+        for under in self._by_switch(group):
+            own = [found for found in under if found.part.node in self.nodes]
+            began = min(map(self._began, own), default=float("inf"))
+            together = [*own, *(f for f in under if f not in own and f.at >= began)]
+            are_enough = bool(own) and self._is_of_its_switch(together)
+            usual = median(found.observed or 0 for found in together) if are_enough else 0
+            for found in together:
+                flaps = usual or (self._flaps_while_busy(found) if found in own else 0)
+                if flaps and (found.observed or 0) <= _MORE_FLAPS * flaps:
+                    warning = replace(found, grade=Grade.WARNING)
+                    switch = self.above[found.part.whole.name]
+                    shifted.append((found, warning if found in own else _blame(warning, switch)))
+        return shifted
+
+    def _began(self, rise: Observation) -> float:
+        """When the span began over which a counter of this job rose."""
+        return self.nodes[rise.part.whole.name].now.at - rise.conditions.seconds
+
+    def _flaps_while_busy(self, rise: Observation) -> float:
+        """How often its neighbours' links flapped together since this node was last read."""
+        node, flaps = rise.part.whole.name, defaultdict[str, float](float)
+        neighbours = {name for name, part in self.above.items() if part == self.above[node]}
+        for group in self.elsewhere.restarts:
+            example = group.example
+            is_its_rail = example.part.device in (None, rise.part.device)
+            is_since = example.at >= self._began(rise) and not group.holds(node)
+            if is_its_rail and is_since and not neighbours.isdisjoint(group.names):
+                flaps[example.run] = max(flaps[example.run], example.observed or 0)
+        return sum(flaps.values())
+
+    def _of_all_devices(self, defects: Sequence[Observation]) -> list[Observation]:
+        """What all NICs or all GPUs have alike names none of them."""
+
+        def likeness(found: Observation) -> tuple[object, ...]:
+            whole = found.blamed.whole
+            return whole.kind, whole.name, found.part.kind, found.check, found.issue, found.grade
+
+        devices = defaultdict[tuple[object, ...], set[str]](set)
+        for found in defects:
+            if found.blamed.device:
+                devices[likeness(found)].add(found.blamed.name)
+        result = []
+        for found in defects:
+            alike = len(devices.get(likeness(found), ()))
+            if alike > 1 and alike >= self.devices[found.part.kind]:
+                found = replace(found, shifted_to=found.blamed.whole)
+            result.append(found)
+        return result
+
+
+def _names(group: Sequence[Observation]) -> set[str]:
+    return {found.part.whole.name for found in group}
+
+
+def _blame(found: Observation, whole: Part) -> Observation:
+    device = found.part.device
+    return replace(
+        found, shifted_to=Part(found.part.kind, device, parent=whole) if device else whole
+    )
+
+
+def _has_moved(old: Observation, new: Observation) -> bool:
+    before, now = old.blamed.whole, new.blamed.whole
+    return (before.kind, before.name) != (now.kind, now.name)

@@ -1,0 +1,152 @@
+"""A hunt's good pairs and good nodes, against their line rate and against earlier nights."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from nightring.analysis.hardware.judge import Hardware
+from nightring.analysis.hardware.sharing import can_speak_for_all
+from nightring.analysis.ledger.evidence import TESTED_DAYS
+from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.locate.report import DRIFT, NO_SWITCH, SMALL_COST, Doubt, HuntReport
+from nightring.analysis.locate.trials import passed_nodes
+from nightring.analysis.observe.nodes import conditions_of
+from nightring.analysis.trends import changes
+from nightring.hostlist import in_order
+from nightring.model import Check, Grade, Issue, Kind, Norm, Observation, Part, RunInfo, Speed, Task
+from nightring.units import DAY
+
+FABRIC_NODES = 3  # with fewer, one bad node spoils every pair
+
+
+class Levels:
+    """`facts` are the job's versions and settings. `ledger` is as it was before the job."""
+
+    def __init__(
+        self,
+        report: HuntReport,
+        task: Task,
+        fabric: Part,
+        hardware: Hardware,
+        facts: Mapping[str, str],
+        ledger: Ledger,
+    ) -> None:
+        assert task.hunt
+        self.report, self.hunt, self.fabric = report, task.hunt, fabric
+        self.hardware, self.facts, self.ledger = hardware, facts, ledger
+        self.conditions = conditions_of(report)
+
+    def _fabric(self, nodes: Iterable[str]) -> Part:
+        return replace(self.fabric, ids=in_order(nodes))
+
+    def observe(self) -> Iterator[Observation]:
+        """A pass names the nodes that passed, and a failure all that were slow."""
+        report = self.report
+        if report.doubt in (Doubt.CUT_SHORT, Doubt.SLOW_PATH):
+            return
+        if report.level:
+            yield from self._of_pairs()
+        if report.level_alone:
+            yield self._alone()
+
+    def _of_pairs(self) -> Iterator[Observation]:
+        report, usual = self.report, self.report.usual
+        good = self._fabric(passed_nodes(report.pairs))
+        level = Observation(good, Check.LEVEL, observed=report.level, conditions=self.conditions)
+        if usual:
+            conditions = replace(self.conditions, tolerance=round(report.drift, 3))
+            level = replace(level, expected=usual.busbw, conditions=conditions)
+        if usual and report.is_slower:
+            is_explained = report.is_impaired or not report.has_neighbours
+            level = self._lower(level, usual, is_explained)
+        yield level
+        if not (line := report.line_rate):
+            return
+        is_stated = bool(self.hunt.network.nics_per_node or self.hunt.network.link_rate)
+        conditions = replace(self.conditions, tolerance=1 - line.min_share, is_stated=is_stated)
+        found = Observation(good, Check.LINE_RATE, Grade.PASSED, None, report.level, line.busbw)
+        if report.is_under_line_rate:
+            # If such nodes are known to do better, these few may be the cause.
+            is_unclear = report.is_impaired or (report.is_slower and not level.has_failed)
+            found = replace(found, part=self.fabric, grade=Grade.UNCLEAR)
+            if not is_unclear:
+                found = replace(found, grade=Grade.FAILED, issue=Issue.UNDER_LINE_RATE)
+        yield replace(found, conditions=conditions, detail=line.basis)
+
+    def _alone(self) -> Observation:
+        report, usual = self.report, self.report.usual_alone
+        good = self._fabric(passed_nodes(report.singles))
+        conditions = replace(self.conditions.unsplit, tolerance=DRIFT)
+        found = Observation(good, Check.LEVEL_ALONE, observed=report.level_alone)
+        found = replace(found, expected=usual.busbw if usual else None, conditions=conditions)
+        if usual and report.is_slower_alone:
+            impaired = self.hardware.impaired([Kind.GPU, Kind.NODE])
+            return self._lower(found, usual, is_explained=impaired.issuperset(good.ids))
+        return found
+
+    def _lower(self, found: Observation, usual: Speed, is_explained: bool) -> Observation:
+        """It is the fabric's fault only if enough nodes have shown it, in this job or others."""
+        if is_explained:
+            return replace(found, grade=Grade.UNCLEAR)
+        known = set(self.report.aside if found.check is Check.LEVEL else ())
+        slow = set(self.report.hosts) - known - set(self.report.nodes)
+        others = self._slow_lately(found.check)
+        everyone = slow | (others or set())
+        above = self.hardware.kind_of(self.report.hosts[0]).above
+        is_wide = len(everyone) >= FABRIC_NODES and can_speak_for_all(everyone, above)
+        if others is None or not is_wide:
+            return replace(found, part=self._fabric(slow), grade=Grade.SUSPECT)
+        changed = tuple((c.name, c.old, c.new) for c in changes.between(usual.facts, self.facts))
+        changed = tuple(change for change in changed if change[0] != "switches")
+        return replace(
+            found,
+            part=self._fabric(everyone),
+            grade=Grade.FAILED,
+            issue=Issue.FLEET_SLOWER,
+            conditions=replace(found.conditions, changes=changed),
+        )
+
+    def _slow_lately(self, check: Check) -> set[str] | None:
+        """The nodes that were slow in other jobs since any did well; None if one did tonight."""
+        slow: set[str] = set()
+        recent = (n for n in self.ledger.nights if n.at >= self.ledger.now - TESTED_DAYS * DAY)
+        for night in reversed(list(recent)):
+            own = [found for found in night.observed.single if found.check is check]
+            own = [found for found in own if found.part.name == self.fabric.name]
+            if any(found.grade is Grade.PASSED and found.expected for found in own):
+                return None if night is self.ledger.nights[-1] else slow
+            for found in own:
+                slow.update(found.part.ids if found.grade in (Grade.SUSPECT, Grade.FAILED) else ())
+        return slow
+
+
+def norms(
+    info: RunInfo,
+    task: Task,
+    report: HuntReport | None,
+    hardware: Hardware,
+    facts: Mapping[str, str],
+) -> tuple[Norm, ...]:
+    """What a hunt has shown of each kind of node that it read."""
+    if not (hardware.setting.fabric and task.hunt) or task.is_on_each_node:
+        return ()
+    tested = hardware.kind_of(report.hosts[0]) if report and report.hosts else None
+    speeds = tuple(_speeds(report, info.setups(task), dict(facts))) if report else ()
+    return tuple(replace(k.shown, speeds=speeds if k is tested else ()) for k in hardware.kinds)
+
+
+def _speeds(report: HuntReport, setups: tuple[str, ...], facts: dict[str, str]) -> Iterator[Speed]:
+    probe = report.probe
+    if not probe or report.doubt in (Doubt.CUT_SHORT, Doubt.SCATTERED, Doubt.SLOW_PATH):
+        return
+    if report.level and not report.is_impaired:
+        across = _crossing_cost(report), max(report.loads.values(), default=0)
+        yield Speed(probe, 2, report.capacity, setups, report.level, *across, facts)
+    if report.level_alone:
+        yield Speed(replace(probe, rails=0), 1, 0.0, setups, report.level_alone, facts=facts)
+
+
+def _crossing_cost(report: HuntReport) -> float | None:
+    cost = report.cross_switch_cost
+    if cost is None and list(report.topology) == [NO_SWITCH]:
+        return 0.0 if report.has_neighbours else None  # no longer path has shown
+    return cost if cost is not None and cost <= SMALL_COST and not report.islands else None
