@@ -33,6 +33,7 @@ from nightring.model import (
     RunInfo,
     RunVerdict,
     Task,
+    Untested,
     Verdict,
 )
 from nightring.units import count, format_duration, format_figure, format_size
@@ -474,7 +475,10 @@ def failing_faults(run: Run, name: str, fleet: FleetState) -> list[Fault]:
     """
     info = run.info
     is_whole = info.has_survey or info.is_acceptance
-    hunted = set(fleet.tested if info.kind == "hunt" and not info.holds_given_logs else ())
+    hunted: set[str] = set()
+    if info.kind == "hunt" and not info.holds_given_logs:
+        tried = (None, Untested.NO_FIGURE)
+        hunted = {name for name, node in fleet.by_name.items() if node.untested in tried}
     failing = []
     for fault in fleet.open:
         is_found = fault.last_run == name and (is_whole or not _slurm_has_dealt_with(fault))

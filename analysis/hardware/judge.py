@@ -35,6 +35,8 @@ class Alike:
         other_kinds = (other.members for other in setting.norms if other.nics != norm.nics)
         others = {name for members in other_kinds for name in unpack(members)} - nodes.keys()
         self.fabric = Part(Kind.FABRIC, norm.name)
+        cards = {rail.card for rail in (*self.layout.rails, *self.layout.left_out)}
+        self.devices = {Kind.NIC: len(cards), Kind.GPU: max(setting.gpus, self._peers.count)}
         self.above = {  # for every node of this kind
             name: part if part.switch else replace(part, name=norm.name)
             for name, part in setting.above.items()
@@ -57,11 +59,6 @@ class Alike:
                 yield from check_kernel_log(node, self._peers, setting.seconds)
             yield from unseen(node, self.layout, setting.gpus)
         yield from check_versions(list(self.nodes.values()), self.layout)
-
-    def blame(self, defects: Sequence[Observation]) -> list[Observation]:
-        cards = {rail.card for rail in (*self.layout.rails, *self.layout.left_out)}
-        devices = {Kind.NIC: len(cards), Kind.GPU: max(self.setting.gpus, self._peers.count)}
-        return Sharing(self.nodes, self.above, self.fabric, devices, self.setting).shift(defects)
 
 
 class Hardware:
@@ -107,18 +104,17 @@ class Hardware:
 
     def observe(self) -> Iterator[Observation]:
         """Passes are many, so they are yielded at once. Defects wait until all are known."""
-        self.defects = []
+        defects = []
         for name in self.setting.hosts:
             if name not in self.nodes:
                 yield Observation(self.node(name), Check.READ, Grade.UNSEEN)
         for kind in self.kinds:
-            defects = []
             for found in kind.checks():
                 if found.grade in (Grade.FAILED, Grade.WARNING):
                     defects.append(found)
                 else:
                     yield found
-            self.defects += kind.blame(defects)
+        self.defects = Sharing(self.nodes, self.kinds, self.setting).shift(defects)
         yield from self.defects
 
     def impaired(self, sorts: Collection[Kind] = tuple(Kind)) -> set[str]:

@@ -142,7 +142,8 @@ def _choose(slots: Sequence[Slot], gpus: int) -> list[Slot]:
     if len(chosen) < gpus and fits(len(credible), gpus):
         chosen = credible  # the others are down on most of these nodes
     near = [slot for slot in chosen if slot.nearness >= ONE_SWITCH]
-    if gpus and fits(len(near), gpus) and 2 * len(near) >= len(chosen):
+    are_enough = fits(len(near), gpus) or len(chosen) <= gpus
+    if gpus and near and are_enough and 2 * len(near) >= len(chosen):
         chosen = near
     elif len(chosen) > gpus > 0:
         best_first = sorted(chosen, key=lambda s: (-s.nearness, -s.traffic, -s.active))

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
+from typing import Protocol
 
 from nightring.analysis.hardware.node import NodeView
 from nightring.analysis.hardware.setting import Setting
+from nightring.hostlist import in_order
 from nightring.model import Check, Grade, Issue, Kind, Observation, Part
 
 SHARED_BY, _SHARED_SHARE = 3, 0.75  # of a switch's nodes that were read
@@ -23,21 +25,26 @@ def can_speak_for_all(nodes: Collection[str], above: Mapping[str, Part]) -> bool
     """
     are_many = len(nodes) >= min(_WIDE, max(2, _SHARED_SHARE * len(above)))
     switches = {above[node].name for node in nodes if node in above}
-    return are_many and (len(switches) > 1 or len({part.name for part in above.values()}) == 1)
+    return are_many and (len(switches) > 1 or len({part.name for part in above.values()}) <= 1)
+
+
+class Fleet(Protocol):
+    """The nodes of one kind."""
+
+    fabric: Part
+    above: dict[str, Part]  # for each of them
+    devices: dict[Kind, int]  # how many of each sort a node should have
 
 
 class Sharing:
-    """For the nodes of one kind. `devices` says how many of each sort a node should have."""
+    """`nodes` are those of one job. A switch may serve several kinds of node."""
 
     def __init__(
-        self,
-        nodes: Mapping[str, NodeView],
-        above: Mapping[str, Part],
-        fabric: Part,
-        devices: Mapping[Kind, int],
-        setting: Setting,
+        self, nodes: Mapping[str, NodeView], kinds: Sequence[Fleet], setting: Setting
     ) -> None:
-        self.nodes, self.above, self.fabric, self.devices = nodes, above, fabric, devices
+        self.nodes, self.kinds = nodes, kinds
+        self.kind_of = {name: kind for kind in reversed(kinds) for name in kind.above}
+        self.above = {name: kind.above[name] for name, kind in self.kind_of.items()}
         self.elsewhere, self.run = setting.elsewhere, setting.run
 
     def shift(self, defects: Sequence[Observation]) -> list[Observation]:
@@ -77,21 +84,24 @@ class Sharing:
                 under[switch.name].append(found)
         return list(under.values())
 
-    def _is_of_its_switch(self, group: Sequence[Observation]) -> bool:
-        if len(_names(group)) < SHARED_BY:
+    def _is_of_its_switch(self, group: Sequence[Observation], least: int = SHARED_BY) -> bool:
+        if len(_names(group)) < least:
             return False
         switch = self.above[group[0].part.whole.name].name
-        read = (self.above.get(name) for name in self._read_with(group))
-        return len(_names(group)) >= _SHARED_SHARE * sum(bool(p and p.name == switch) for p in read)
+        read = [name for name in self._read_with(group) if name in self.above]
+        under = sum(self.above[name].name == switch for name in read)
+        return len(_names(group)) >= _SHARED_SHARE * under
 
     def _of_many_nodes(self, group: Sequence[Observation]) -> list[tuple[Observation, Observation]]:
-        names = _names(group)
-        is_wide = can_speak_for_all(names, self.above)
-        if is_wide and len(names) >= _NEARLY_ALL * len(self._read_with(group)):
-            fabric = replace(self.fabric, ids=tuple(name for name in self.above if name in names))
-            return [(found, _blame(found, fabric)) for found in group]
-        shifted = []
-        for under in self._by_switch([found for found in group if found.issue in _OF_A_LINK]):
+        shifted, rest = [], list(group)
+        for kind in self.kinds:
+            own = [found for found in group if found.part.node in kind.above]
+            names, read = _names(own), self._read_with(own).intersection(kind.above)
+            if can_speak_for_all(names, kind.above) and len(names) >= _NEARLY_ALL * len(read):
+                fabric = replace(kind.fabric, ids=in_order(names))
+                shifted += [(found, _blame(found, fabric)) for found in own]
+                rest = [found for found in rest if found.part.node not in names]
+        for under in self._by_switch([found for found in rest if found.issue in _OF_A_LINK]):
             if self._is_of_its_switch(under):
                 switch = self.above[under[0].part.whole.name]
                 shifted += [(found, _blame(found, switch)) for found in under]
@@ -104,7 +114,9 @@ class Sharing:
             own = [found for found in under if found.part.node in self.nodes]
             began = min(map(self._began, own), default=float("inf"))
             together = [*own, *(f for f in under if f not in own and f.at >= began)]
-            are_enough = bool(own) and self._is_of_its_switch(together)
+            # Two are enough if they flapped equally often, and no other node was read.
+            least = 2 if len({found.observed for found in together}) == 1 else SHARED_BY
+            are_enough = bool(own) and self._is_of_its_switch(together, least)
             usual = median(found.observed or 0 for found in together) if are_enough else 0
             for found in together:
                 flaps = usual or (self._flaps_while_busy(found) if found in own else 0)
@@ -121,7 +133,8 @@ class Sharing:
     def _flaps_while_busy(self, rise: Observation) -> float:
         """How often its neighbours' links flapped together since this node was last read."""
         node, flaps = rise.part.whole.name, defaultdict[str, float](float)
-        neighbours = {name for name, part in self.above.items() if part == self.above[node]}
+        switch = self.above[node].name
+        neighbours = {name for name, part in self.above.items() if part.name == switch}
         for group in self.elsewhere.restarts:
             example = group.example
             is_its_rail = example.part.device in (None, rise.part.device)
@@ -144,7 +157,8 @@ class Sharing:
         result = []
         for found in defects:
             alike = len(devices.get(likeness(found), ()))
-            if alike > 1 and alike >= self.devices[found.part.kind]:
+            kind = self.kind_of.get(found.part.whole.name, self.kinds[0])
+            if alike > 1 and alike >= kind.devices[found.part.kind]:
                 found = replace(found, shifted_to=found.blamed.whole)
             result.append(found)
         return result

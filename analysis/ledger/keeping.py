@@ -44,8 +44,6 @@ class Watch:
 
     def wants(self, found: Observation) -> bool:
         whole = found.part.whole
-        if whole.kind is Kind.FABRIC and found.check is not Check.ISLANDS:
-            return True  # one batch may show that another's trouble is not the fabric's
         if whole.name in self._nodes and not found.part.parent and found.check in _OF_NODES:
             return True
         return any(_bears_on(record, found) for record in self._records_near(whole))
@@ -86,6 +84,10 @@ def keep(
             single.append(one)
         elif watch.wants(one) or (one.check is Check.READ and one.detail):
             single.append(_without_its_machine(one))
+        elif one.check.is_of_all_nodes or one.check is Check.PATH:
+            # It is judged together with other jobs. A pass needs its nodes only to close a fault.
+            ids = one.part.ids if one.grade is Grade.SUSPECT else ()
+            single.append(replace(one, part=replace(one.part, ids=ids)))
         if example := _example(one):
             alike[example][one.part.whole.name] = one.observed
     groups = []

@@ -254,8 +254,8 @@ def _is_explained_by(suspicion: Observation, record: Observation) -> bool:
     """By a fault of the fabric, or of the node's switch."""
     if suspicion.issue is Issue.OR_UPLINK:
         return record.check in (Check.UPLINK, Check.ISLANDS)
-    level = Check.LEVEL_ALONE if suspicion.check is Check.ALONE else Check.LEVEL
-    return suspicion.issue is Issue.LOW and record.check is level
+    is_alike = (suspicion.check is Check.ALONE) == (record.check is Check.LEVEL_ALONE)
+    return suspicion.issue is Issue.LOW and record.check.is_of_all_nodes and is_alike
 
 
 def _own_odds(night: FleetNight) -> Mapping[str, Suspicion]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from nightring.analysis.ledger.evidence import tested_in
 from nightring.analysis.ledger.state import duty_of
-from nightring.model import MEASURED, Check, Duty, Node, Observations, Run, Untested
+from nightring.model import MEASURED, Check, Duty, Node, Observations, Run, Untested, unpack
 
 _BY_DUTY = {Duty.LOST: Untested.LOST, Duty.DRAINED: Untested.DRAINED, Duty.ASLEEP: Untested.ASLEEP}
 _FREE = ("idle", "completing")
@@ -27,15 +27,18 @@ def why_untested(
         has_run = outcome.verdict in MEASURED or outcome.apart_from_faults is not None
         if not (task.optional or has_run or outcome.is_busy):
             stuck.update(task.hosts or (node.name for node in nodes))
-    alike = Counter((node.gpus, node.gpu_type) for node in nodes)
-    free = Counter((node.gpus, node.gpu_type) for node in nodes if node.state in _FREE)
+    alike = Counter(map(_kind, nodes))
+    free = Counter(_kind(node) for node in nodes if node.state in _FREE)
+    alone = {norm.members for norm in observed.norms if len(unpack(norm.members)) == 1}
 
     def reason(node: Node) -> Untested:
-        now, kind = slurm.get(node.name, node), (node.gpus, node.gpu_type)
+        now, kind = slurm.get(node.name, node), _kind(node)
         if why := _BY_DUTY.get(duty_of(node)) or _BY_DUTY.get(duty_of(now)):
             return why
         if node.name in tried:
             return Untested.NO_FIGURE
+        if node.name in alone:
+            return Untested.NO_PEER
         if node.name in taken:
             return Untested.COULD_NOT_RUN
         if node.is_reserved and not node.usable:
@@ -54,3 +57,7 @@ def why_untested(
         return Untested.OVER_LIMIT if is_limited else Untested.BUSY
 
     return {node.name: reason(node) for node in nodes if node.name not in tested}
+
+
+def _kind(node: Node) -> tuple[int, str, str]:
+    return node.gpus, node.gpu_type, node.nics

@@ -54,6 +54,11 @@ class _Subject:
         agree = max(figures) - min(figures) <= self.margin * (self.usual(rail) or 0)
         return agree or len(figures) >= _MOST_TRIES
 
+    def _stands_out(self, rail: Rail) -> bool:
+        """Among its own rails too. A slow control could hide that all of them are slow."""
+        best = max(figure or 0.0 for other in self.rails for figure in self.figures(other))
+        return len(self.rails) == 1 or all(is_low(f, best, self.margin) for f in self.figures(rail))
+
     def tests(self, rail: Rail) -> tuple[Trial, ...]:
         """None is low until the control has a figure."""
         usual = self.usual(rail) or 0
@@ -91,7 +96,8 @@ class _Subject:
         for rail in self.rails:
             tests, lows = self.tests(rail), self.lows(rail)
             result = RailResult(self.part, rail, self.pairings[0], tests, self.usual(rail))
-            if self.all_are_low or (self._is_proven(rail) and strays <= _MOST_STRAYS):
+            is_named = self._is_proven(rail) and self._stands_out(rail) and strays <= _MOST_STRAYS
+            if self.all_are_low or is_named:
                 result = replace(result, result="slow")
             elif result.usual and lows < len(tests) and strays <= _MOST_STRAYS:
                 result = replace(result, result="passed")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
@@ -29,6 +29,7 @@ class Doubt(str, Enum):
     CUT_SHORT = "cut-short"
     SLOW_PAIR = "slow-pair"  # of only two nodes, against what good pairs usually give
     SLOW_PATH = "slow-path"  # the same, of two good nodes under two switches
+    ALL_SLOW = "all-slow"  # but they are too few to blame the fabric
     FAILED_EVERYWHERE = "failed-everywhere"  # a test of each node alone
     UNDER_FLOOR = "under-floor"  # even the good pairs miss the suite's floor
 
@@ -216,6 +217,13 @@ class HuntReport:
     def inconclusive(self) -> bool:
         """Some of the evidence fits no culprit. There may be culprits as well."""
         return bool(self.suspects or self.slow_pairs or self.doubt or self.untested)
+
+    def levels(self) -> Iterator[tuple[Probe, int, float, Speed | None]]:
+        """For a good pair and a good node alone: the probe, its nodes, GB/s, and what is usual."""
+        if self.probe and self.level:
+            yield self.probe, 2, self.level, self.usual
+        if self.probe and self.level_alone:
+            yield replace(self.probe, rails=0), 1, self.level_alone, self.usual_alone
 
     def every_test(self) -> Iterator[tuple[str | None, Trial, float | None]]:
         """Each with the device that it tested by itself, and with what its peers gave."""

@@ -39,9 +39,15 @@ def unexplained(report: HuntReport, faults: Collection[Fault], is_batch: bool) -
         is_between_islands = len({island[node] for node in pair if node in island}) > 1
         return faulty.isdisjoint(pair) and not is_between_islands
 
-    doubt = report.doubt
+    doubt, hosts = report.doubt, set(report.hosts)
     if doubt is Doubt.SLOW_PATH and any(_is_between(record, report.hosts) for record in records):
         doubt = None
+    # Its nodes are only as good as each other, and too few to blame the fabric.
+    is_of_all = any(r.check.is_of_all_nodes and hosts.intersection(r.part.nodes) for r in records)
+    if doubt is Doubt.SLOW_PAIR and is_of_all:
+        doubt = None
+    elif (report.is_poor and not report.is_impaired) or report.is_slower_alone:
+        doubt = doubt or (None if is_of_all or is_batch else Doubt.ALL_SLOW)
     racks = report.racks
     return Unexplained(
         () if is_batch else tuple(filter(is_open, report.failed_pairs)),

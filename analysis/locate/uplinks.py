@@ -101,7 +101,8 @@ class Uplinks:
         tests = list(self._evidence(switch, trusts_the_other=True))
         inside = (s for s in self.scores if self._is_sound(s) and not s.across)
         chance = Background(inside, self.tolerance).chance(tests)
-        return self._is_accused(switch, tests) and chance <= RISK
+        is_repeated = len({test.round for test in tests if test.low}) > 1
+        return self._is_accused(switch, tests) and is_repeated and chance <= RISK
 
     def bad_switches(self) -> dict[str, bool]:
         """Those to blame, and for each whether it is bad inside as well as on its uplink."""

@@ -1,7 +1,7 @@
 """A hunt's good pairs and good nodes, against their line rate and against earlier nights."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from nightring.analysis.hardware.judge import Hardware
 from nightring.analysis.hardware.sharing import can_speak_for_all
@@ -33,7 +33,7 @@ class Levels:
         assert task.hunt
         self.report, self.hunt, self.fabric = report, task.hunt, fabric
         self.hardware, self.facts, self.ledger = hardware, facts, ledger
-        self.conditions = conditions_of(report)
+        self.conditions = replace(conditions_of(report), crosses=not report.has_neighbours)
 
     def _fabric(self, nodes: Iterable[str]) -> Part:
         return replace(self.fabric, ids=in_order(nodes))
@@ -56,26 +56,22 @@ class Levels:
             conditions = replace(self.conditions, tolerance=round(report.drift, 3))
             level = replace(level, expected=usual.busbw, conditions=conditions)
         if usual and report.is_slower:
-            is_explained = report.is_impaired or not report.has_neighbours
-            level = self._lower(level, usual, is_explained)
+            level = self._lower(level, usual, report.is_impaired)
         yield level
         if not (line := report.line_rate):
             return
         is_stated = bool(self.hunt.network.nics_per_node or self.hunt.network.link_rate)
         conditions = replace(self.conditions, tolerance=1 - line.min_share, is_stated=is_stated)
         found = Observation(good, Check.LINE_RATE, Grade.PASSED, None, report.level, line.busbw)
+        found = replace(found, conditions=conditions)
         if report.is_under_line_rate:
-            # If such nodes are known to do better, these few may be the cause.
-            is_unclear = report.is_impaired or (report.is_slower and not level.has_failed)
-            found = replace(found, part=self.fabric, grade=Grade.UNCLEAR)
-            if not is_unclear:
-                found = replace(found, grade=Grade.FAILED, issue=Issue.UNDER_LINE_RATE)
-        yield replace(found, conditions=conditions, detail=line.basis)
+            found = self._lower(found, None, report.is_impaired)
+        yield replace(found, detail=line.basis)
 
     def _alone(self) -> Observation:
         report, usual = self.report, self.report.usual_alone
         good = self._fabric(passed_nodes(report.singles))
-        conditions = replace(self.conditions.unsplit, tolerance=DRIFT)
+        conditions = replace(self.conditions.unsplit, tolerance=DRIFT, crosses=False)
         found = Observation(good, Check.LEVEL_ALONE, observed=report.level_alone)
         found = replace(found, expected=usual.busbw if usual else None, conditions=conditions)
         if usual and report.is_slower_alone:
@@ -83,27 +79,25 @@ class Levels:
             return self._lower(found, usual, is_explained=impaired.issuperset(good.ids))
         return found
 
-    def _lower(self, found: Observation, usual: Speed, is_explained: bool) -> Observation:
+    def _lower(self, found: Observation, usual: Speed | None, is_explained: bool) -> Observation:
         """It is the fabric's fault only if enough nodes have shown it, in this job or others."""
         if is_explained:
             return replace(found, grade=Grade.UNCLEAR)
-        known = set(self.report.aside if found.check is Check.LEVEL else ())
+        known = set(self.report.aside if found.check is not Check.LEVEL_ALONE else ())
         slow = set(self.report.hosts) - known - set(self.report.nodes)
         others = self._slow_lately(found.check)
-        everyone = slow | (others or set())
+        everyone = slow | (others or set()) if not found.conditions.crosses else slow
         above = self.hardware.kind_of(self.report.hosts[0]).above
-        is_wide = len(everyone) >= FABRIC_NODES and can_speak_for_all(everyone, above)
+        are_enough = len(everyone) >= min(FABRIC_NODES, len(above))
+        is_wide = are_enough and can_speak_for_all(everyone, above)
         if others is None or not is_wide:
             return replace(found, part=self._fabric(slow), grade=Grade.SUSPECT)
-        changed = tuple((c.name, c.old, c.new) for c in changes.between(usual.facts, self.facts))
-        changed = tuple(change for change in changed if change[0] != "switches")
-        return replace(
-            found,
-            part=self._fabric(everyone),
-            grade=Grade.FAILED,
-            issue=Issue.FLEET_SLOWER,
-            conditions=replace(found.conditions, changes=changed),
-        )
+        failure = replace(found, part=self._fabric(everyone), grade=Grade.FAILED)
+        if usual is None:
+            return replace(failure, issue=Issue.UNDER_LINE_RATE)
+        changed = (c for c in changes.between(usual.facts, self.facts) if c.name != "switches")
+        conditions = replace(found.conditions, changes=tuple(astuple(c)[:3] for c in changed))
+        return replace(failure, issue=Issue.FLEET_SLOWER, conditions=conditions)
 
     def _slow_lately(self, check: Check) -> set[str] | None:
         """The nodes that were slow in other jobs since any did well; None if one did tonight."""
@@ -115,7 +109,8 @@ class Levels:
             if any(found.grade is Grade.PASSED and found.expected for found in own):
                 return None if night is self.ledger.nights[-1] else slow
             for found in own:
-                slow.update(found.part.ids if found.grade in (Grade.SUSPECT, Grade.FAILED) else ())
+                if found.grade in (Grade.SUSPECT, Grade.FAILED) and not found.conditions.crosses:
+                    slow.update(found.part.ids)
         return slow
 
 

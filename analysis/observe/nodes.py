@@ -209,7 +209,7 @@ class NodeTests:
             grade, issue = Grade.SUSPECT, Issue.ODDS
         elif report.doubt:
             grade = Grade.UNCLEAR
-        elif report.is_slower and self.levels.get(Check.LEVEL) is Grade.SUSPECT:
+        elif self._may_be_only_these(Check.LEVEL, Check.LINE_RATE):
             grade, issue = Grade.SUSPECT, Issue.LOW
         elif report.is_poor:  # it is as good as its peers, which says little
             grade, issue = Grade.UNCLEAR, Issue.UNDER_LINE_RATE
@@ -228,6 +228,11 @@ class NodeTests:
         return Observation(
             node, Check.PAIRS, grade, issue, observed, report.level, conditions, detail
         )
+
+    def _may_be_only_these(self, *checks: Check) -> bool:
+        """Whether even the best tests were low, on too few nodes to blame the fabric."""
+        grades = [self.levels.get(check) for check in checks]
+        return Grade.SUSPECT in grades and Grade.FAILED not in grades
 
     def _inside(self, node: Part) -> Part:
         own = [test for test in self.report.singles if test.nodes[0] == node.name]
@@ -259,7 +264,7 @@ class NodeTests:
             issue = Issue.LOW if median_busbw(tests) else Issue.NO_FIGURE
         elif not good:
             grade = Grade.UNSEEN
-        elif check is Check.ALONE and self.levels.get(Check.LEVEL_ALONE) is Grade.SUSPECT:
+        elif check is Check.ALONE and self._may_be_only_these(Check.LEVEL_ALONE):
             grade, issue = Grade.SUSPECT, Issue.LOW
         elif self.report.doubt or (check is Check.ALONE and self.report.is_slower_alone):
             grade = Grade.UNCLEAR

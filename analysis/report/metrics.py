@@ -6,6 +6,7 @@ from dataclasses import asdict
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.review import Review
 from nightring.analysis.view import faults
 from nightring.model import EXIT_STATUS, FleetState
@@ -20,6 +21,8 @@ HELP = {
     "task_attempts": "How often the task was tried.",
     "task_largest_size_busbw_bytes_per_second": "The task's bus bandwidth at its largest message.",
     "task_latency_seconds": "The task's time for its smallest message.",
+    "survey_busbw_bytes_per_second": "What a good pair of the survey gave, or a good node alone.",
+    "survey_usual_busbw_bytes_per_second": "What such a pair or node gave on earlier nights.",
     "attempt_phase_seconds": "Time in queue, startup, run, collection and recovery.",
     "fault": "1 for each open fault, whichever run found it.",
     "fault_since_timestamp_seconds": "When that fault was first found.",
@@ -47,6 +50,8 @@ def _samples(review: Review) -> Iterator[Sample]:
             if shown := figures.curve.bandwidth:
                 yield "task_largest_size_busbw_bytes_per_second", task, shown.busbw * 1e9
             yield "task_latency_seconds", task, latency.value / 1e6 if latency else None
+        if result.task.is_survey and result.report:
+            yield from _of_survey(result.report, task)
         for attempt in result.attempts:
             for phase, seconds in asdict(attempt.timings).items():
                 labels = task | {"attempt": str(attempt.number), "phase": phase}
@@ -57,6 +62,13 @@ def _samples(review: Review) -> Iterator[Sample]:
         yield "coverage_ratio", {}, review.fleet.share
         in_service = (node.name for node in nodes if node.in_service)
         yield "nodes_overdue", {}, len(review.ledger.overdue(in_service))
+
+
+def _of_survey(report: HuntReport, task: dict[str, str]) -> Iterator[Sample]:
+    for _, nodes, busbw, usual in report.levels():
+        labels = task | {"test": "pair" if nodes > 1 else "alone"}
+        yield "survey_busbw_bytes_per_second", labels, busbw * 1e9
+        yield "survey_usual_busbw_bytes_per_second", labels, usual.busbw * 1e9 if usual else None
 
 
 def _of_faults(fleet: FleetState) -> Iterator[Sample]:

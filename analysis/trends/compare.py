@@ -7,7 +7,7 @@ from nightring import hostlist
 from nightring.analysis.figures.curves import Curve, Metric, Reading
 from nightring.analysis.trends.changes import Change, between
 from nightring.analysis.trends.series import followed
-from nightring.model import Run, Task, Verdict
+from nightring.model import Probe, Run, Task, Verdict
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Side:
     facts: Mapping[str, str]
     curves: tuple[Curve, ...]
     has_started: bool  # its job, which alone records all of its settings
+    levels: Mapping[
+        tuple[Probe, int], float
+    ]  # of a hunt: GB/s by its probe, and the nodes in a test
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Figure:
     size: int
     old: float | None
     new: float | None
+    nodes: int | None = None  # of a hunt: in a good test, 2 or 1
+    rails: int = 0  # into which such a test was split
 
     @property
     def change(self) -> float | None:
@@ -67,12 +72,31 @@ class Pair:
             common = sorted({*old.sizes} & {*new.sizes}) if old and new else []
             ends = (end for curve in (old, new) if curve for end in followed(curve, common))
             for metric, size in dict.fromkeys(ends):
-                values = (curve.figure(metric, size) if curve else None for curve in (old, new))
-                found.append(Figure(collective, metric, size, *values))
+                was, is_now = (c.figure(metric, size) if c else None for c in (old, new))
+                found.append(Figure(collective, metric, size, was, is_now))
+        before, now = (side.levels if side else {} for side in (self.old, self.new))
+        for key in {**before, **now}:
+            probe, nodes = key
+            found.append(
+                Figure(
+                    probe.collective,
+                    "bandwidth",
+                    probe.size_bytes,
+                    before.get(key),
+                    now.get(key),
+                    nodes,
+                    probe.rails,
+                )
+            )
         return found
 
 
-def sides(run: Run, readings: Mapping[str, Reading]) -> Iterator[Side]:
+def sides(
+    run: Run,
+    readings: Mapping[str, Reading],
+    levels: Mapping[str, Mapping[tuple[Probe, int], float]],
+) -> Iterator[Side]:
+    """Both are by task."""
     for task in run.info.tasks:
         attempt, reading = run.standing(task), readings.get(task.name)
         hosts, facts = (attempt.hosts, attempt.facts) if attempt else ((), {})
@@ -81,7 +105,15 @@ def sides(run: Run, readings: Mapping[str, Reading]) -> Iterator[Side]:
             reading.curves if reading else (),
             bool(attempt and attempt.started_at),
         )
-        yield Side(task, run.outcome(task).verdict, hosts, facts, curves, has_started)
+        yield Side(
+            task,
+            run.outcome(task).verdict,
+            hosts,
+            facts,
+            curves,
+            has_started,
+            levels.get(task.name, {}),
+        )
 
 
 # Imported logs are named afresh each night, so names are only the first way to match tasks.

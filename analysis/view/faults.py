@@ -128,6 +128,8 @@ def advice(fault: Fault) -> str:
             is_of_links = first.check in (Check.PORT, Check.LINK_RATE)
             return f"{_NOT_THE_NODES if is_of_links else _ON_ALL_NODES} {issues.NEW_NORMAL}"
         return issues.about(first).advice if fault.part.node else _NOT_THE_NODES
+    if first.check.is_of_all_nodes and first.observed and len(first.part.ids) == 2:
+        return f"With only two such nodes, either may be the cause. {issues.NEW_NORMAL}"
     cause = CAUSES.get(first.detail)
     if cause and cause.kind in ("hardware", "correctness"):
         return cause.advice

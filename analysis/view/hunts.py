@@ -142,6 +142,9 @@ def _doubt(report: HuntReport, doubt: Doubt) -> tuple[str, str]:
             switches = " and ".join(report.topology)
             advice = "Hunt on good nodes of both, and of a third switch."
             return f"Two good nodes are slow between the switches {switches}.", advice
+        case Doubt.ALL_SLOW:
+            text = f"{hosts(report.hosts, 120)} are all slower than such nodes should be."
+            return f"{text} They are too few to blame the fabric.", "Hunt again, on more nodes."
         case Doubt.FAILED_EVERYWHERE:
             failure = next((test.failure for test in report.singles), "no figure")
             return f"The test failed on every node: {failure}.", "Read one of their logs."

@@ -1,5 +1,6 @@
 """The smaller things on page 1: what changed since the previous run, and what was not judged."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
@@ -7,13 +8,14 @@ from nightring.analysis import verdicts
 from nightring.analysis.figures import insights
 from nightring.analysis.ledger.ledger import OFFENDER_DAYS
 from nightring.analysis.locate.batches import best
+from nightring.analysis.observe import parts
 from nightring.analysis.review import Result, Review
 from nightring.analysis.trends import changes, imported
 from nightring.analysis.trends.regressions import MIN_NIGHTS
 from nightring.analysis.trends.series import unjudged
 from nightring.analysis.view import acceptance, coverage, faults, hunts
 from nightring.analysis.view.items import alike, describe
-from nightring.model import FINDINGS, Check, Ending
+from nightring.model import FINDINGS, Check, Ending, unpack
 from nightring.units import count
 from nightring.wording import clip, hosts, listing
 
@@ -78,6 +80,7 @@ def notes(review: Review) -> Iterator[str]:
         yield from _of_acceptance(review)
     yield from _of_survey(review)
     yield from _of_hunts(review)
+    yield from _of_unused_rails(review)
     yield from _of_snapshots(review)
     yield from _of_speed(review)
     yield from _of_accepted_tasks(review)
@@ -116,7 +119,7 @@ def _of_survey(review: Review) -> Iterator[str]:
             surveys = [top]
     else:
         yield from (f"The survey ran {hunts.summary(report)}" for report in surveys[:3])
-    if not all(report.line_rate for report in surveys):
+    if not all(report.line_rate or report.usual for report in surveys):
         yield (
             "Speed was not judged for the fleet as a whole, as its line rate is not known. Nodes "
             "were only compared with each other. Set nics_per_node and link_rate in the site file."
@@ -139,6 +142,27 @@ def _of_hunts(review: Review) -> Iterator[str]:
             yield f"The hunt ran {hunts.summary(report)} No node or switch stands out."
         elif review.info.kind == "hunt":
             yield f"The hunt ran {hunts.summary(report)}"
+
+
+def _of_unused_rails(review: Review) -> Iterator[str]:
+    """A test on fewer rails says nothing of the others."""
+    tasks = defaultdict[tuple[int, int, str], list[str]](list)
+    for result in review.results:
+        facts = result.standing.facts if result.standing else {}
+        if not (facts.get("nics", "").isdigit() and result.task.gpus_per_node):
+            continue
+        fabric = parts.fabric(review.info, result.task, result.hosts).name
+        nodes = set(result.report.hosts if result.report else result.hosts)
+        norms = review.ledger.norms_of(fabric)
+        own = (norm for norm in norms if not nodes.isdisjoint(unpack(norm.members)))
+        used, usual = int(facts["nics"]), min((len(norm.rails) for norm in own), default=0)
+        if used < usual and facts.get("NCCL_IB_HCA"):
+            tasks[used, usual, facts["NCCL_IB_HCA"]].append(result.task.name)
+    for (used, usual, rule), names in tasks.items():
+        yield (
+            f"{listing(names, 3)} used only {used} of the usual {usual} rails, as NCCL_IB_HCA is "
+            f"{clip(rule, 80)}."
+        )
 
 
 def _of_snapshots(review: Review) -> Iterator[str]:

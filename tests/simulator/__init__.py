@@ -14,6 +14,5 @@
 | `adapter` | the only file that imports nightring |
 | `turn`, `books` | what one step showed, and the faults that nightring has listed so far |
 | `rules/` | the rules that it must keep |
-| `excuses` | the kinds of story that are not judged yet |
 | `generate`, `shrink` | random stories, and making a failed one short |
 """

@@ -6,6 +6,7 @@ A target is `w1`, `w1,w2`, `all`, any of those with a device such as `w1:mlx5_0`
 
 from simulator.kinds import KINDS
 from simulator.slurm import set_drain
+from simulator.world import Restart
 
 
 def _machines(world, target):
@@ -71,10 +72,10 @@ def reboot(world, target):
 def restart(world, target):
     """A switch restarts, so that one link of each of its nodes goes down and comes back."""
     name, _, slot = target.partition(":")
-    for machine in world.present():
-        if machine.switch.name == name and slot in machine.devices:
-            machine.devices[slot].counters["link_downed"] += 1
-            machine.restarts += 1
+    under = [machine for machine in world.present() if machine.switch.name == name]
+    world.restarts.append(Restart(under, slot, world.now))
+    for machine in under:
+        machine.devices[slot].counters["link_downed"] += 1
 
 
 def busy(world, target):

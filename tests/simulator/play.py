@@ -132,6 +132,8 @@ class _Player:
                 named.append(entry)
         if not named or self._call(*words, allowed=(0, 2)).exit != 0:
             return
+        if name == "fabric":
+            self.witness.forget_norms()
         for entry in named:
             entry.waived |= entry.causes
             if entry.machine and entry.fault.get("loss"):  # it tells of the node's low tests too

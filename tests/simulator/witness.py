@@ -49,6 +49,7 @@ class Witness:
         self.logs_read = {}  # by defect and the time of its sign: the first job that read it
         self._quiet_since = {}  # by defect: the first full reading after its last sign
         self._identities = set()  # each name that was read, with its serial numbers
+        self._shown_well = {}  # by kind of node: the first job that read it so
         self._baselines = {}  # by machine: its latest reading
 
     def begin_job(self, machines, is_hunt):
@@ -113,12 +114,27 @@ class Witness:
                 self._quiet_since.pop(defect, None)
             elif self._quiet_since.get(defect, 0) <= self._unrest_at(defect):
                 self._quiet_since[defect] = now
+        if "answer" not in hidden:
+            self._note_restarts(machine, hidden, own)
         down = {d.slot for d in own if d.is_active and d.kind.name == "port-down"}
         self._baselines[machine] = _Baseline(
             now, machine.disturbances, hidden, down, self.world.clock_error
         )
         job.readings.append(Reading(machine, hidden, shown))
+        self._note_norms(job, machine)
         return hidden
+
+    def _note_restarts(self, machine, hidden, defects):
+        before = self._baselines.get(machine)
+        for restart in self.world.restarts:
+            if machine not in restart.machines or machine in restart.read:
+                continue
+            restart.read.add(machine)
+            is_comparable = before and before.disturbances == machine.disturbances
+            is_comparable = is_comparable and machine.booted_at < before.at
+            is_visible = is_comparable and not (hidden | before.hidden) & {"answer", "counters"}
+            if is_visible and all(defect.slot != restart.slot for defect in defects):
+                restart.shown_by.add(machine)
 
     def _hidden(self, machine, job):
         hidden = machine.hidden - {"smi-once"}
@@ -169,6 +185,24 @@ class Witness:
         if since <= self._unrest_at(defect):
             return 0
         return self.read_at[defect.machine] - since
+
+    def has_shown_well(self, defect):
+        """Tell whether a hunt of an earlier step read two healthy nodes of its kind."""
+        job = self._shown_well.get((defect.machine.partition, defect.machine.nic_share))
+        return job is not None and job not in self.jobs
+
+    def forget_norms(self):
+        """The operator has accepted the fabric as it is."""
+        self._shown_well.clear()
+
+    def _note_norms(self, job, machine):
+        if not job.is_hunt or self.world.hca_rule:
+            return
+        kind = machine.partition, machine.nic_share
+        whole = {r.machine for r in job.readings if not r.hidden}
+        broken = {defect.machine for defect in self.world.active() if defect.kind.needs_peers}
+        if len({m for m in whole - broken if m.nic_share == machine.nic_share}) >= 2:
+            self._shown_well.setdefault(kind, job)
 
     def hunts(self):
         return [job for job in self.jobs if job.is_hunt]

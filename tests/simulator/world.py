@@ -42,7 +42,6 @@ class Machine:
     has_hidden_ports: bool = False  # at any time, so that it may be blamed for them
     disturbances: int = 0  # renames and spells out of service, which excuse a rise of a counter
     tests: int = 0  # across the network
-    restarts: int = 0  # of its switch
     nic_share: float = 1.0  # older cards have half the rate
 
     @property
@@ -86,6 +85,21 @@ class Defect:
         return f"{self.kind.name} on {where}"
 
 
+@dataclass(eq=False)
+class Restart:
+    """Of a switch. It flaps one link of each of its nodes."""
+
+    machines: list
+    slot: str
+    at: float
+    read: set = field(default_factory=set)  # the machines that have been read since
+    shown_by: set = field(default_factory=set)  # those whose first reading showed the flap
+
+    @property
+    def is_plain(self):
+        return len(self.shown_by) >= max(2, 0.75 * len(self.read))
+
+
 class World:
     def __init__(self, nodes=8, nics=2, switches=2, other=0, older=0, storage=0, noise=0):
         """`other` more nodes are in a second partition, and the last `older` have older NICs.
@@ -104,6 +118,7 @@ class World:
         self.switches = [Switch(f"leaf{number}") for number in range(switches)]
         self.machines: list[Machine] = []
         self.defects: list[Defect] = []
+        self.restarts: list[Restart] = []
         self.flows = []  # the tests that run at this moment
         self.has_storage = bool(storage)
         self._serials = count(1)

@@ -37,7 +37,7 @@ from nightring.driver.shrink import shrink
 from nightring.driver.suspension import SUSPENSIONS
 from nightring.hardware import NodeSnapshot, Readings
 from nightring.jobs import tool_of
-from nightring.model import Exit, Speed, Trial
+from nightring.model import Exit, Speed, Trial, is_packed_in
 
 _OTHER_NICS = "its NICs are of another model or number than those of the other nodes"
 
@@ -126,10 +126,20 @@ class HuntJob:
         """By the first snapshots. Nodes with other NICs get a hunt of their own."""
         self.hardware = hardware = self._hardware()
         self.rounds.facts = {**self.rounds.facts, **hardware.kinds[0].layout.facts}
-        for kind in hardware.kinds[1:]:
-            self.rounds.left_out |= dict.fromkeys(kind.nodes, _OTHER_NICS)
+        for nodes in self._other_kinds().values():
+            self.rounds.left_out |= dict.fromkeys(nodes, _OTHER_NICS)
         deque(hardware.observe(), maxlen=0)
         self.memory = replace(self.memory, faulty=(*self.memory.faulty, *hardware.impaired()))
+
+    def _other_kinds(self) -> dict[str, tuple[str, ...]]:
+        """A node that gave no snapshot is of the kind that it had."""
+        own, *others = self.hardware.kinds
+        found = {kind.norm.nics: tuple(kind.nodes) for kind in others}
+        unread = [host for host in self.job.hosts if host not in self.hardware.nodes]
+        for norm in (norm for norm in self.memory.norms if norm.nics != own.norm.nics):
+            if nodes := [host for host in unread if is_packed_in(norm.members, host)]:
+                found[norm.nics] = (*found.get(norm.nics, ()), *nodes)
+        return found
 
     def _read_before(self) -> None:
         """A node that gives its snapshot can run a step. Only the others need a roll call."""
@@ -262,18 +272,19 @@ class HuntJob:
         """Nodes of `voided` that have no test at all are left out too."""
         tested = {node for test in self.tests for node in test.nodes}
         never = {node: why for node, why in (voided or {}).items() if node not in tested}
-        rounds, memory, (kind, *others) = self.rounds, self.memory, self.hardware.kinds
+        rounds, memory, kind = self.rounds, self.memory, self.hardware.kinds[0]
+        others = self._other_kinds()
         left_out = never | rounds.left_out
         report = explain_without(self.topology, self.tests, left_out, memory, self._expected())
         # A survey takes what is free, so a node that has no peer there only stays untested.
-        apart = {n for o in others if len(o.nodes) > 1 or self.hunt.survey for n in o.nodes}
+        apart = {n for nodes in others.values() if nodes[1:] or self.hunt.survey for n in nodes}
         report = replace(
             report,
             probe=rounds.probe,
             line_rate=rounds.line_rate,
             untested={node: why for node, why in left_out.items() if node not in apart},
             nics=kind.norm.nics,
-            other_kinds={other.norm.nics: tuple(other.nodes) for other in others},
+            other_kinds=others,
             capacity=capacity(kind.layout.rails),
             usual=self._usual(2),
             usual_alone=self._usual(1),

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from nightring.analysis.figures.curves import Reading
+from nightring.analysis.locate.report import HuntReport
 from nightring.analysis.logs.measurements import Cell
 from nightring.analysis.nights import Night
-from nightring.analysis.report.rows import measurement_rows
+from nightring.analysis.report.rows import measurement_rows, survey_rows
 from nightring.analysis.trends.series import Trend
 from nightring.errors import Say, UserError, nearest
 from nightring.runs import catalogue, digest
@@ -31,7 +32,17 @@ def stored_rows(runs: Path, name: str | None, since: str, warn: Say) -> Iterator
         logs = {task: log for task, log in figures.by_task().items() if task in wanted}
         if figures.csv_is_damaged:
             warn(f"{folder / CSV} is damaged. To write it again: nightring report {folder}")
-        yield from ({**row, "run": folder.name} for row in measurement_rows(store.run, logs))
+        reports = {task: own for task, own in _surveys(store, warn).items() if task in wanted}
+        for row in (*survey_rows(store.run, reports), *measurement_rows(store.run, logs)):
+            yield {**row, "run": folder.name, "rails": row.get("rails")}
+
+
+def _surveys(store: RunStore, warn: Say) -> dict[str, HuntReport]:
+    try:
+        return store.hunt_reports() if store.run.info.has_survey else {}
+    except UserError as error:
+        warn(f"the survey of run {store.folder.name} is left out: {error}")
+        return {}
 
 
 def accept(

@@ -33,9 +33,21 @@ def test_a_collapse_on_night_2_stays_a_finding_until_it_ends(tmp_path):
 
 
 def test_a_smaller_early_change_is_not_judged(tmp_path):
-    assert {state(night(tmp_path, n, busbw)) for n, busbw in enumerate([300, 245, 300])} == {
+    assert {state(night(tmp_path, n, busbw)) for n, busbw in enumerate([300, 265, 300])} == {
         "passed"
     }
+
+
+@pytest.mark.parametrize("share", [0.78, 0.88])
+def test_a_loss_from_the_third_night_does_not_become_the_baseline(tmp_path, share):
+    speeds = [380, 382, *[381 * share] * 10]
+    states = [state(night(tmp_path, number, busbw)) for number, busbw in enumerate(speeds)]
+    assert states == ["passed", "passed", "watch", *["regressed"] * 9]
+
+
+def test_first_nights_that_differ_allow_a_larger_loss(tmp_path):
+    speeds = [380, 345, 315, 315]
+    assert {state(night(tmp_path, n, busbw)) for n, busbw in enumerate(speeds)} == {"passed"}
 
 
 def test_an_accepted_level_shows_its_reason_and_can_expire(tmp_path):

@@ -78,6 +78,8 @@ def _is_shown_repaired(turn, entry):
     world, witness = turn.world, turn.witness
     if entry.probe != turn.probe or (entry.fault["node"] and entry.has_left(world)):
         return False
+    if entry.fault["kind"] == "link-flaps" and world.restarts:
+        return False  # it may be of a restart that too few nodes showed
     if entry.fault["node"]:
         machines = [entry.machine]
     else:  # it takes the whole partition to load a switch or the fabric

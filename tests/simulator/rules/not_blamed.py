@@ -8,7 +8,7 @@ from simulator.turn import Breach
 
 def check(turn):
     for entry in turn.books.newly_blamed:
-        if not _was_broken(turn.world, entry):
+        if not _was_broken(turn, entry):
             check = f"a healthy {_part(entry)} is blamed"
             yield Breach(NOT_BLAMED, check, label(entry.fault))
     if turn.run:
@@ -25,15 +25,34 @@ def _part(entry):
     return "device" if entry.slot else "node"
 
 
-def _was_broken(world, entry):
+def _was_broken(turn, entry):
+    world = turn.world
     defects = [defect for defect in world.defects if entry.explains(defect)]
     is_of_reading = entry.fault["kind"] in READING_FAULTS
     if entry.fault["node"]:
         may_lack_ports = is_of_reading and entry.machine and entry.machine.has_hidden_ports
-        return bool(defects or may_lack_ports)
+        is_older = entry.machine and entry.machine.nic_share < 1 and not is_of_reading
+        if is_older and not turn.witness.was_known_as(entry.machine, entry.machine.name):
+            return True  # nothing has shown that its cards are older
+        return bool(defects or may_lack_ports or _may_have_flapped_alone(world, entry))
     if is_of_reading:  # the same defect on several nodes may be told as one
         return len({defect.machine for defect in defects}) > 1
-    return any(defect.machine is None for defect in defects)
+    return any(defect.machine is None for defect in defects) or _are_all_slow(turn, entry, defects)
+
+
+def _may_have_flapped_alone(world, entry):
+    """Until enough of its neighbours have been read, a switch's restart looks like a bad cable."""
+    own = (restart for restart in world.restarts if entry.machine in restart.machines)
+    return entry.fault["kind"] == "link-flaps" and any(not restart.is_plain for restart in own)
+
+
+def _are_all_slow(turn, entry, defects):
+    """What all tested nodes have is one fault. One healthy node among them passes with none."""
+    tested = {machine for test in turn.witness.tests() for machine in test.machines}
+    tested = {m for m in tested if entry.switch in (None, m.switch)}
+    slow = {defect.machine for defect in defects if defect.is_active}
+    by_kind = ({m for m in tested if m.nic_share == share} for share in (1.0, 0.5))
+    return any(len(alike & slow) >= max(1, len(alike) - 1) for alike in by_kind)
 
 
 def _check_names(turn):

@@ -41,12 +41,17 @@ def _stands_out(turn, job, defect):
         return False  # the operator says that the rise came before the repair
     if defect.kind.name == "flaps":  # on many nodes at once, it is a switch that restarted
         alike = [d for d in turn.world.defects if d.slot == defect.slot and d.last_sign_at]
-        return len({d.machine for d in alike}) < 3
+        return len({d.machine for d in alike}) < 2 and not turn.world.restarts
     if not defect.kind.needs_peers:
         return True
     needs = {"answer", defect.kind.needs or "gpus"}
     peers = {reading.machine for reading in job.readings if not reading.hidden & needs}
-    return len(peers - {defect.machine}) >= 2
+    peers = {peer for peer in peers if peer.nic_share == defect.machine.nic_share}
+    same = (d for d in turn.world.active() if d.slot == defect.slot and d.kind.needs_peers)
+    if defect.kind.part != "node" and turn.witness.has_shown_well(defect):
+        return True
+    alike = {other.machine for other in same}
+    return len(peers - alike) >= 2 and (defect.kind.part != "node" or 2 * len(alike) < len(peers))
 
 
 def _check_speed(turn):

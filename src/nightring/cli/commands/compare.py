@@ -44,7 +44,11 @@ def command(old: str, new: str, runs: Path, as_json: bool) -> None:
     omissions, both = Omissions(), []
     for store in stores:
         night = digest.load(store.folder, store)
-        both.append(list(sides(store.run, night.readings)))
+        levels = {
+            task: {(probe, nodes): busbw for probe, nodes, busbw, _ in report.levels()}
+            for task, report in store.hunt_reports().items()
+        }
+        both.append(list(sides(store.run, night.readings, levels)))
         for task in night.lost:
             omissions.warn(f"{store.folder} has lost the figures of {task}. Restore its files.")
     pairs = compare(*both)
@@ -85,6 +89,9 @@ def _print_figures(pairs: list["Pair"]) -> None:
         rows.append([plain(pair.name), "verdict", *verdicts, ""])
         for figure in pair.figures:
             what = f"{label(figure.collective, figure.metric, figure.size)}, {UNITS[figure.metric]}"
+            if figure.nodes:
+                split = f" on {figure.rails} rails" if figure.rails else ""
+                what = f"{'a good pair' if figure.nodes > 1 else 'a node alone'}{split}: {what}"
             values = (format_figure(value) if value else "-" for value in (figure.old, figure.new))
             change = "" if figure.change is None else f"{figure.change:+.1%}"
             rows.append(["", plain(what), *values, change])

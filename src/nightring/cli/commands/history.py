@@ -37,7 +37,7 @@ def command(task: str | None, since: datetime | None, runs: Path, as_json: bool)
       nightring history --task all-reduce --since 2026-03-01
     """
     from nightring.analysis.logs.measurements import write_csv
-    from nightring.analysis.report.rows import COLUMNS
+    from nightring.analysis.report.rows import HISTORY_COLUMNS
     from nightring.workflows.history import stored_rows
 
     omissions = Omissions()
@@ -49,5 +49,5 @@ def command(task: str | None, since: datetime | None, runs: Path, as_json: bool)
     if as_json:
         print_json([first, *rows])
     else:
-        write_csv(sys.stdout, chain([first], rows), COLUMNS)
+        write_csv(sys.stdout, chain([first], rows), HISTORY_COLUMNS)
     omissions.exit_if_any()
