@@ -13,6 +13,7 @@ from statistics import mean
 from bench.lab import NODES, Lab, started
 from bench.measure import PROGRAMS, PYTHON, ROOT, Argv, Figure, Skip, in_turns, run
 from nightring.driver.launch import srun_line
+from nightring.driver.variants import on_each_rail
 from nightring.runs.store import RunStore
 
 REFRAME = "ReFrame-HPC==4.10.4"
@@ -114,11 +115,16 @@ def snapshots(folder: Path) -> Iterator[Figure]:
 def _bare_survey(store: RunStore) -> str:
     """A batch script with the srun lines of that survey, round by round."""
     (task,), (report,) = store.run.info.tasks, store.hunt_reports().values()
-    assert task.launch
+    split = on_each_rail(task).launch
+    assert task.launch and split and report.probe and report.probe.rails
     lines = ["#!/bin/sh", *(f"export {k}={shlex.quote(v)}" for k, v in task.launch.env.items())]
     for _, tests in groupby(report.tests, key=lambda test: test.round):
-        sruns = (srun_line(task.launch, len(test.nodes), test.nodes) for test in tests)
-        lines += [*(f"{shlex.join(words)} &" for words in sruns), "wait"]
+        for test in tests:
+            launch = split if test.nodes[1:] else task.launch
+            own = (f"{k}={v}" for k, v in launch.env.items() if k not in task.launch.env)
+            words = ["env", *own, *srun_line(launch, len(test.nodes), test.nodes)]
+            lines.append(f"{shlex.join(words)} &")
+        lines.append("wait")
     return "\n".join(lines) + "\n"
 
 

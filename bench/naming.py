@@ -12,7 +12,7 @@ from bench.lab import Lab, started
 from bench.measure import NIGHTRING, Figure
 
 NODES, RAILS, LEAVES = 16, 4, 4
-NIGHTS, AT_ONCE = 12, 3
+NIGHTS, AT_ONCE = 12, 5
 KINDS = (
     *("slow NIC", "slow NIC", "uplink", "uplink", "slow node", "NVLink"),
     *("port-down", "link-flaps", "link-errors", "link-rate", "pcie"),
@@ -66,6 +66,16 @@ def _inject(lab: Lab, kind: str, node: str, rail: int, random: Random) -> Inject
     return ways[kind]()
 
 
+def _draw(random: Random) -> list[tuple[str, int]]:
+    """Kinds of fault, each with its node. Two of one switch's uplink could be one fault."""
+    while True:
+        places = random.sample(range(NODES), AT_ONCE)
+        drawn = list(zip(random.sample(KINDS, AT_ONCE), places, strict=True))
+        leaves = [number * LEAVES // NODES for kind, number in drawn if kind == "uplink"]
+        if len(set(leaves)) == len(leaves):
+            return drawn
+
+
 def _survey(lab: Lab) -> set[Name]:
     words = [NIGHTRING, "run", "nightly", "--only", "fleet", "--json"]
     faults = json.loads(lab.run(words, statuses=(0, 1, 3)).output)["faults"]
@@ -80,11 +90,8 @@ def naming(folder: Path) -> Iterator[Figure]:
     with started(folder, NODES, [f"LAB_RAILS={RAILS}", f"LAB_LEAVES={LEAVES}"]) as lab:
         false += len(_survey(lab))
         for night in range(NIGHTS):
-            kinds = random.sample(KINDS, AT_ONCE)
-            while kinds.count("uplink") > 1:  # two of four leaves are islands
-                kinds = random.sample(KINDS, AT_ONCE)
             injected = []
-            for kind, number in zip(kinds, random.sample(range(NODES), AT_ONCE), strict=True):
+            for kind, number in _draw(random):
                 node = f"worker-{number}"
                 open_cards = {card for _, part, card in lasting if part == node}
                 rails = [rail for rail in range(RAILS) if f"mlx5_{rail}" not in open_cards]

@@ -18,6 +18,7 @@ from nightring.cli import main
 from nightring.cluster_facts import Caps
 from nightring.coordinator.engine import Engine
 from nightring.driver import hunt as driver
+from nightring.driver import snapshots
 from nightring.driver.rounds import Rounds
 from nightring.hardware import Readings
 from nightring.model import Cluster, Exit, JobStatus, LineRate, Node, Probe, Start, Trial
@@ -79,7 +80,7 @@ class PretendFleet:
         monkeypatch.setattr("nightring.workflows.hunt.find_cluster", lambda *_, **__: self.cluster)
         monkeypatch.setattr(run, "Engine", self._engine)
         monkeypatch.setattr(run, "fetch_images", lambda *_: None)
-        monkeypatch.setattr(driver.snapshots, "of_nodes", self.snapshots)
+        monkeypatch.setattr(snapshots, "of_nodes", self.snapshots)
         monkeypatch.setattr(driver, "shrink", self.shrink)
         monkeypatch.setattr("nightring.workflows.recheck.discover", lambda *_, **__: self.cluster)
         monkeypatch.setattr("nightring.schedulers.client.call", self.scontrol)
@@ -131,8 +132,9 @@ class PretendFleet:
             benchmark=[*filter(None, [survey]), *benchmarks], **{"name": "nightly"} | keys
         )
         site, ledger = load_site(self.site_file), load_ledger(self.runs, "hpc")
-        tasks = plan.select(plan.make_tasks(suite, site, self.cluster, ledger), only, ())
-        self.store = catalogue.create(self.runs, "suite", site, self.cluster, tasks, suite)
+        cluster = ledger.with_kinds(self.cluster)
+        tasks = plan.select(plan.make_tasks(suite, site, cluster, ledger), only, ())
+        self.store = catalogue.create(self.runs, "suite", site, cluster, tasks, suite)
         status = run.run_to_completion(self.store, lambda _: None)
         return self.ask("status") | {"text": "\n".join(status.lines())}
 
@@ -221,7 +223,7 @@ class PretendFleet:
         elif errors:
             files.write(job.folder / "output.log", "\n".join(errors) + "\n")
             found = self.snapshots(job.hosts)
-            driver.snapshots.save(job.folder, [Readings(*node) for node in found.items()])
+            snapshots.save(job.folder, [Readings(*node) for node in found.items()])
             code = 1
         else:
             text = log_text(job.task, job.hosts, self.figure(job.hosts))

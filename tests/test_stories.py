@@ -40,6 +40,31 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "a switch's restart excuses its nodes of every kind": """
+        cluster nodes=9 nics=2 switches=1 older=2
+        night
+        restart leaf0:mlx5_0
+        night
+    """,
+    "a pair across a slow uplink does not blame the fabric": """
+        cluster nodes=6 nics=2 switches=2
+        break slow-uplink leaf1 35
+        busy w1,w2,w3,w4
+        night
+    """,
+    "a flaky control does not make a slow node's NIC the cause": """
+        cluster nodes=6 nics=2 switches=1
+        break flaky-node w2
+        break slow-node w3 20
+        night
+    """,
+    "a hunt answers for a dead node that it held": """
+        cluster nodes=6 nics=2 switches=1
+        break dead-node w3
+        night
+        lose w0,w1,w2,w4
+        hunt
+    """,
     "a waiver ends when its NIC gets worse, though the tests then use more rails": """
         cluster nodes=6 nics=2 switches=1
         break slow-nic w1:mlx5_1 50

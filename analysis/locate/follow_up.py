@@ -18,7 +18,7 @@ _NODE_TESTS = 6  # with good partners; if they do not settle it, more would not 
 _PAIR_TESTS = 3
 _LIGHT = 2  # tests through one uplink at once
 _LOADED_ROUNDS = 4  # of one uplink
-_LEVEL_TESTS = 32  # of different pairs; so many would have found two healthy nodes among half
+_LEVEL_TESTS = 64  # different pairs; if a quarter of the nodes are healthy, one nearly always is
 
 
 def next_round(report: HuntReport) -> list[Pair]:

@@ -68,3 +68,73 @@ def test_busy_nodes_are_left_out(world):
     answer = night(world, 4)
     assert (answer["faults"], answer["coverage"]["untested"]) == ([], world.names[3:9])
     assert (answer["exit"], answer["coverage"]["share"]) == (3, 10 / 16)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 8])
+@pytest.mark.parametrize("switch", ["leaf0", "leaf8"])
+def test_batches_together_name_the_bad_uplink(world, size, switch):
+    world.uplink[switch] = 0.5
+    answer = night(world, size)
+    assert (answer["exit"], named(answer)) == (1, {("uplink", switch)}), answer["text"]
+    world.uplink.clear()
+    assert night(world, size)["exit"] == 0
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_a_rail_that_is_down_under_a_switch_is_one_fault(world, size):
+    for name in world.switches["leaf4"]:
+        world.hardware[name].pull("mlx5_1")
+    answer = night(world, size)
+    assert (named(answer), answer["closed"]) == ({("port-down", "leaf4")}, [])
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_a_loss_on_all_nodes_is_one_fault(world, size):
+    night(world, size)
+    world.speed |= dict.fromkeys(world.names, 0.8)
+    answer = night(world, size)
+    assert (named(answer), answer["warnings"]) == ({("fleet-slower", None)}, [])
+
+
+def only_free(world, *names):
+    world.busy = set(world.names) - set(names)
+    return world.night(days=0.05)
+
+
+def test_the_only_free_node_of_a_switch_is_blamed_only_once_its_uplink_has_passed(world):
+    world.night()
+    world.speed["w4"] = 0.5
+    first = only_free(world, "w0", "w1", "w2", "w4")
+    assert (first["exit"], first["faults"]) == (3, [])
+    assert "Either w4 or the uplink of switch leaf4 is slow" in first["text"]
+    only_free(world, "w0", "w5")
+    assert named(only_free(world, "w0", "w1", "w2", "w4")) == {("slow", "w4")}
+
+
+def test_pairs_of_several_hours_name_an_uplink_and_never_its_nodes(world):
+    world.night()
+    world.uplink["leaf4"] = 0.5
+    for pair in ("w0", "w4"), ("w1", "w5"), ("w4", "w5"), ("w0", "w1"), ("w0", "w8"):
+        assert only_free(world, *pair)["faults"] == []
+    assert named(only_free(world, "w0", "w4")) == {("uplink", "leaf4")}
+
+
+def test_a_node_that_was_busy_is_excused_its_switchs_restart_once(world):
+    world.night()
+    for name in world.switches["leaf4"]:
+        world.hardware[name].count("mlx5_3", link_downed=1)
+    world.busy = {"w7"}
+    assert world.night()["exit"] == 0
+    world.busy = set()
+    assert world.night()["exit"] == 0
+    world.hardware["w7"].count("mlx5_3", link_downed=1)
+    assert named(world.night()) == {("link-flaps", "w7")}
+
+
+def test_a_flap_that_was_read_first_is_withdrawn_when_the_others_show_it(world):
+    world.night()
+    for name in world.switches["leaf4"]:
+        world.hardware[name].count("mlx5_3", link_downed=1)
+    assert named(only_free(world, "w0", "w1", "w4")) == {("link-flaps", "w4")}
+    answer = only_free(world, "w5", "w6", "w7")
+    assert (answer["faults"], [f["ending"] for f in answer["closed"]]) == ([], ["withdrawn"])

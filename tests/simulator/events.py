@@ -168,6 +168,11 @@ def hca(world, rule=""):
     world.hca_rule = rule
 
 
+def nosplit(world):
+    """The benchmark hangs if it is split by rail. Nothing is broken."""
+    world.can_split = False
+
+
 def clock(world, days):
     """Set the login node's clock so many days ahead."""
     world.clock_error = int(days) * 86400.0
@@ -186,7 +191,7 @@ def wait(world, days):
 # Between runs, nightring has no way to learn of these.
 OF_HARDWARE = {"break": spoil} | {
     event.__name__: event
-    for event in (repair, replace, reboot, restart, hide, show, hca, batch, busy, free)
+    for event in (repair, replace, reboot, restart, hide, show, hca, nosplit, batch, busy, free)
 }
 # These change what Slurm or the clock tells it.
 OF_SLURM = {

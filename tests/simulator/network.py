@@ -86,7 +86,7 @@ def bandwidth(world, flow, defects, size):
     if len(flow.machines) > 1 and rate:
         across = NIC_GBPS * _rails(world, flow, defects)
         rate = across if flow.is_split else min(rate, across)
-    if not rate:
+    if not rate or (flow.is_split and not world.can_split):
         return 0.0
     return size / (LATENCY_S + size / rate / 1e9) / 1e9
 

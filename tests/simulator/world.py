@@ -119,6 +119,7 @@ class World:
         self.machines: list[Machine] = []
         self.defects: list[Defect] = []
         self.restarts: list[Restart] = []
+        self.can_split = True  # or else the tests that are split by rail hang
         self.flows = []  # the tests that run at this moment
         self.has_storage = bool(storage)
         self._serials = count(1)

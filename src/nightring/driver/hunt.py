@@ -3,19 +3,14 @@
 import json
 import resource
 import time
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from threading import Event
 
 from nightring import files
 from nightring.analysis.expected import is_low
-from nightring.analysis.hardware.judge import Hardware
-from nightring.analysis.hardware.setting import Setting
-from nightring.analysis.hardware.slots import capacity
 from nightring.analysis.locate import alone, racks, search, settle
-from nightring.analysis.locate.expectation import Expected
 from nightring.analysis.locate.rails import RailTests
 from nightring.analysis.locate.report import (
     FILE,
@@ -30,14 +25,14 @@ from nightring.analysis.locate.report import (
 )
 from nightring.analysis.locate.two_nodes import against_memory
 from nightring.analysis.locate.untested import explain_without, of_other_gpus
-from nightring.driver import snapshots, unpack, variants
+from nightring.driver import unpack, variants
+from nightring.driver.hunted import Hunted
 from nightring.driver.launch import Job
 from nightring.driver.rounds import AT_ONCE, Group, Rounds, Variant
 from nightring.driver.shrink import shrink
 from nightring.driver.suspension import SUSPENSIONS
-from nightring.hardware import NodeSnapshot, Readings
 from nightring.jobs import tool_of
-from nightring.model import Exit, Speed, Trial, is_packed_in
+from nightring.model import Exit, Trial
 
 _OTHER_NICS = "its NICs are of another model or number than those of the other nodes"
 
@@ -58,14 +53,13 @@ class HuntJob:
         self.topology = by_switch(self.job.hosts, self.hunt.switches)
         self.tests: list[Trial] = []
         self.singles: list[Trial] = []
-        self.readings: dict[str, Readings] = {}
+        self.nodes = Hunted(rounds)
         self.memory = self.hunt.memory  # with the defects that this job has found
-        self.hardware = self._hardware()
         self.released, self.released_at = 0, 0.0  # nodes
 
     def run(self) -> Exit:
         rounds, began = self.rounds, time.time()
-        self._read_before()
+        self._begin()
         self.job = rounds.job = unpack.unpacked(self.job, rounds.hosts, lambda: rounds.are_over)
         self.task = self.job.task
         rounds.deadline = SUSPENSIONS.clock() + self.task.limits.timeout_s
@@ -84,11 +78,9 @@ class HuntJob:
     def _hunt(self) -> None:
         """Each step explains what it can, so that the next has less to be misled by."""
         rounds, hunt = self.rounds, self.hunt
-        self._set_defects_aside()
         if self.task.ranks != self.task.nodes:  # with one rank, a node alone has no bandwidth
-            found = self._test_each_node()
-            self.memory = replace(self.memory, faulty=(*self.memory.faulty, *found.nodes))
-        can_split = variants.can_split(self.task, self.hardware.kinds[0].layout, rounds.facts)
+            self._set_aside(self._test_each_node().nodes)
+        can_split = variants.can_split(self.task, self.nodes.kind.layout, rounds.facts)
         rounds.pair_with(variants.on_each_rail(self.task) if can_split else None)
         search(self._test_pairs, self._explain, self.memory, hunt.rounds, hunt.all_pairs)
         if hunt.rounds >= ROUNDS and not hunt.all_pairs and self._has_time():
@@ -97,7 +89,7 @@ class HuntJob:
             self._save(self._cut_short(self._with_singles(self._explain())))
             return
         report = self._test_racks(self._test_alone(self._explain(rounds.voided)))
-        self._read_after()
+        self.nodes.read_after()
         self._test_rails(report)
 
     def _has_time(self) -> bool:
@@ -106,62 +98,25 @@ class HuntJob:
         return not self.rounds.are_over and left_s > self.task.limits.timeout_s / 2
 
     def _answering(self) -> list[str]:
-        known = self.rounds.hosts if self.task.is_on_each_node else self.readings
+        known = self.rounds.hosts if self.task.is_on_each_node else self.nodes.readings
         return [host for host in known if host in self.rounds.job.hosts]
 
-    def _ask(self, hosts: Sequence[str], together: bool = True) -> dict[str, NodeSnapshot]:
-        return snapshots.of_nodes(hosts, self.rounds.stop.is_set, together)
-
-    def _keep(self, readings: Sequence[Readings]) -> None:
-        self.readings |= {node.node: node for node in readings}
-        snapshots.save(self.job.folder, self.readings.values())
-
-    def _hardware(self) -> Hardware:
-        rule, norms = self.rounds.facts.get("NCCL_IB_HCA", ""), self.memory.norms
-        setting = Setting(self.job.hosts, self.task.gpus_per_node, rule, norms=norms)
-        setting = replace(setting, stated=self.hunt.network, sees_all_gpus=self.hunt.may_shrink)
-        return Hardware(list(self.readings.values()), setting)
-
-    def _set_defects_aside(self) -> None:
-        """By the first snapshots. Nodes with other NICs get a hunt of their own."""
-        self.hardware = hardware = self._hardware()
-        self.rounds.facts = {**self.rounds.facts, **hardware.kinds[0].layout.facts}
-        for nodes in self._other_kinds().values():
-            self.rounds.left_out |= dict.fromkeys(nodes, _OTHER_NICS)
-        deque(hardware.observe(), maxlen=0)
-        self.memory = replace(self.memory, faulty=(*self.memory.faulty, *hardware.impaired()))
-
-    def _other_kinds(self) -> dict[str, tuple[str, ...]]:
-        """A node that gave no snapshot is of the kind that it had."""
-        own, *others = self.hardware.kinds
-        found = {kind.norm.nics: tuple(kind.nodes) for kind in others}
-        unread = [host for host in self.job.hosts if host not in self.hardware.nodes]
-        for norm in (norm for norm in self.memory.norms if norm.nics != own.norm.nics):
-            if nodes := [host for host in unread if is_packed_in(norm.members, host)]:
-                found[norm.nics] = (*found.get(norm.nics, ()), *nodes)
-        return found
-
-    def _read_before(self) -> None:
-        """A node that gives its snapshot can run a step. Only the others need a roll call."""
+    def _begin(self) -> None:
+        """Nodes with a defect are set aside, and those with other NICs get a hunt of their own."""
+        rounds, nodes = self.rounds, self.nodes
         if self.job.backend != "slurm":
             return
         if self.task.is_on_each_node:  # the survey reads the nodes
-            self.rounds.wait_for_nodes(self.rounds.hosts)
+            rounds.wait_for_nodes(rounds.hosts)
             return
-        found = self._ask(self.rounds.hosts)
-        if late := [host for host in self.rounds.hosts if host not in found]:
-            self.rounds.wait_for_nodes(late)
-            ready = [] if self.rounds.are_over else self.rounds.hosts
-            found |= self._ask([host for host in ready if host not in found], together=False)
-        self._keep([Readings(*node) for node in found.items()])
+        nodes.read_before()
+        rounds.facts = {**rounds.facts, **nodes.kind.layout.facts}
+        for others in nodes.other_kinds().values():
+            rounds.left_out |= dict.fromkeys(others, _OTHER_NICS)
+        self._set_aside(nodes.hardware.impaired())
 
-    def _read_after(self) -> None:
-        hosts = self._answering()
-        if not hosts or self.rounds.stop.is_set() or self.rounds.ended_by:
-            return
-        found = self._ask(hosts)
-        found |= self._ask([host for host in hosts if host not in found], together=False)
-        self._keep([Readings(node, now, self.readings[node].latest) for node, now in found.items()])
+    def _set_aside(self, nodes: Iterable[str]) -> None:
+        self.memory = replace(self.memory, faulty=(*self.memory.faulty, *nodes))
 
     def _test_pairs(self, pairs: Sequence[Group]) -> bool:
         """One round. Returns whether the hunt can go on."""
@@ -185,8 +140,8 @@ class HuntJob:
         if not (rounds.of_pairs and sound) or rounds.are_over:
             return False
         best = max(sound, key=lambda test: test.busbw or 0)
-        floor = self._expected().floor
-        has_done_well = any(s.probe.rails for s in self.hardware.kinds[0].norm.speeds)
+        floor = self.nodes.expected.floor
+        has_done_well = any(s.probe.rails for s in self.nodes.kind.norm.speeds)
         if has_done_well or (best.busbw and best.busbw >= floor):
             return False
         ring = rounds.test([best.nodes], {best.nodes: Variant("a ring", self.task)})
@@ -202,7 +157,9 @@ class HuntJob:
             tested = {test.nodes[0] for test in self.singles}
             never = {node: why for node, why in rounds.voided.items() if node not in tested}
             left_out = never | rounds.left_out
-            report = alone.of_each_node(self.topology, self.singles, left_out, self._usual(1))
+            report = alone.of_each_node(
+                self.topology, self.singles, left_out, self.nodes.usual_alone
+            )
             nodes = alone.worth_repeating(report)
         return report
 
@@ -225,7 +182,7 @@ class HuntJob:
         return report
 
     def _test_racks(self, report: HuntReport) -> HuntReport:
-        ids = {name: node.latest.domain for name, node in self.readings.items()}
+        ids = {name: node.latest.domain for name, node in self.nodes.readings.items()}
         found = Racks(racks.find_domains(report, ids, self.hunt.network.nvlink_domain))
         is_wanted = self.hunt.tests_racks and self.task.gpus_per_node and found.domains
         if not is_wanted or self.rounds.are_over:
@@ -247,8 +204,10 @@ class HuntJob:
         has_culprit = bool(report.culprits or report.switches)
         if not tool_of(self.task).on_rail or rounds.are_over or not has_culprit:
             return
-        layout = self._hardware().kinds[0].layout
-        rails = {n: variants.active_rails(layout, r.latest, gpus) for n, r in self.readings.items()}
+        layout = self.nodes.judge().kinds[0].layout
+        rails = {
+            n: variants.active_rails(layout, r.latest, gpus) for n, r in self.nodes.readings.items()
+        }
         tests = RailTests(report, rails)
         if not tests.subjects:
             return
@@ -272,10 +231,10 @@ class HuntJob:
         """Nodes of `voided` that have no test at all are left out too."""
         tested = {node for test in self.tests for node in test.nodes}
         never = {node: why for node, why in (voided or {}).items() if node not in tested}
-        rounds, memory, kind = self.rounds, self.memory, self.hardware.kinds[0]
-        others = self._other_kinds()
+        rounds, memory, kind = self.rounds, self.memory, self.nodes.kind
+        others = self.nodes.other_kinds()
         left_out = never | rounds.left_out
-        report = explain_without(self.topology, self.tests, left_out, memory, self._expected())
+        report = explain_without(self.topology, self.tests, left_out, memory, self.nodes.expected)
         # A survey takes what is free, so a node that has no peer there only stays untested.
         apart = {n for nodes in others.values() if nodes[1:] or self.hunt.survey for n in nodes}
         report = replace(
@@ -285,24 +244,13 @@ class HuntJob:
             untested={node: why for node, why in left_out.items() if node not in apart},
             nics=kind.norm.nics,
             other_kinds=others,
-            capacity=capacity(kind.layout.rails),
-            usual=self._usual(2),
-            usual_alone=self._usual(1),
+            capacity=self.nodes.capacity,
+            usual=self.nodes.usual,
+            usual_alone=self.nodes.usual_alone,
         )
         if report.doubt is Doubt.SCATTERED and not self.task.gpus_per_node:
             report = replace(report, doubt=None)  # CPU ranks share their cores with other work
         return against_memory(report, memory, self.hunt.survey)
-
-    def _usual(self, nodes: int) -> Speed | None:
-        kind, probe = self.hardware.kinds[0], self.rounds.probe
-        if nodes == 1:
-            return kind.norm.speed(probe and replace(probe, rails=0), 1)
-        return kind.norm.speed(probe, 2, capacity(kind.layout.rails))
-
-    def _expected(self) -> Expected:
-        """Figures on CPUs vary too much from night to night to be gone by."""
-        usual = self._usual(2) if self.task.gpus_per_node else None
-        return Expected.of(usual, self.rounds.line_rate)
 
     def _cut_short(self, report: HuntReport) -> HuntReport:
         """Its best pair so far may be a bad one, so it is not held to what is expected."""
