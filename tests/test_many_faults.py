@@ -67,6 +67,12 @@ def test_a_node_that_hangs_is_dead_although_all_of_its_partners_are_slow():
     assert listed(head, faults, "break dead-node w2") == {("fabric", None), ("w2", None)}
 
 
+def test_two_healthy_nodes_of_eight_are_found_on_the_first_night():
+    slow = "w0", "w1", "w2", "w4", "w5", "w6"
+    faults = f"break slow-nic {','.join(slow)}:mlx5_1 20"
+    assert {node for node, _ in listed("cluster nodes=8 nics=4 switches=1", faults)} == {*slow}
+
+
 def test_a_split_that_cannot_run_gives_way_to_a_ring():
     assert listed(FLEET, "nosplit", "night", "break slow-node w2 40") == {("w2", None)}
 

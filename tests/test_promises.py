@@ -150,7 +150,8 @@ def test_the_first_releases_nights_hunts_and_imports_open_whole_and_unchanged(
         ):
             assert_same_task(old, new)
         assert "damaged" not in Path("runs", record.stem, "report.md").read_text()
-    assert call("history").stdout == Path("expected/history.csv").read_text()
+    old_columns = [line.rpartition(",")[0] for line in call("history").stdout.splitlines()]
+    assert old_columns == Path("expected/history.csv").read_text().splitlines()
     assert {path: path.read_bytes() for path in stored} == stored
 
 

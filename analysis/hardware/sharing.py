@@ -46,6 +46,10 @@ class Sharing:
         self.kind_of = {name: kind for kind in reversed(kinds) for name in kind.above}
         self.above = {name: kind.above[name] for name, kind in self.kind_of.items()}
         self.elsewhere, self.run = setting.elsewhere, setting.run
+        # These have no earlier counts that could show a flap.
+        self._blind = {
+            n for n, v in nodes.items() if not v.then or v.has_rebooted or v.was_serviced
+        }
 
     def shift(self, defects: Sequence[Observation]) -> list[Observation]:
         """With those of other jobs whose blame has to move too."""
@@ -88,7 +92,8 @@ class Sharing:
         if len(_names(group)) < least:
             return False
         switch = self.above[group[0].part.whole.name].name
-        read = [name for name in self._read_with(group) if name in self.above]
+        blind = self._blind - _names(group) if group[0].issue is Issue.LINK_FLAPS else set()
+        read = [name for name in self._read_with(group) - blind if name in self.above]
         under = sum(self.above[name].name == switch for name in read)
         return len(_names(group)) >= _SHARED_SHARE * under
 
@@ -110,6 +115,11 @@ class Sharing:
     def _of_restarts(self, group: Sequence[Observation]) -> list[tuple[Observation, Observation]]:
         """Links that all flapped together are only a warning: their switch was restarted."""
         shifted = []
+        tonight = [found for found in group if found.part.node in self.nodes]
+        are_all_alike = len({found.observed for found in tonight}) == 1 < len(tonight)
+        are_all = self._read_with(tonight) - self._blind <= _names(tonight)
+        if are_all_alike and are_all and len(tonight) == len(group):
+            return [(found, replace(found, grade=Grade.WARNING)) for found in tonight]
         for under in self._by_switch(group):
             own = [found for found in under if found.part.node in self.nodes]
             began = min(map(self._began, own), default=float("inf"))

@@ -129,6 +129,7 @@ def _merged(old: Observation, new: Observation) -> Observation:
     if lacks_ids or lacks_rails:
         new = replace(new, part=old.part)
     is_comparable = (then == now or now is None) and not new.conditions.is_stated
+    is_comparable &= old.conditions.capacity == new.conditions.capacity
     is_higher = (new.expected or 0) > (old.expected or 0) * (1 + new.conditions.tolerance)
     if is_comparable and old.expected and not (is_higher and not new.check.is_of_all_nodes):
         new = replace(new, expected=old.expected)

@@ -12,6 +12,7 @@ FLAKY_TESTS = 12  # in a row, which a node that was slow only at times must pass
 _LEAST_LOAD = 0.9  # on an uplink, as a share of the load that showed the fault
 _LONG_S = 0.004  # a message that takes this long is bound by the links, and a larger is no harder
 _MARGIN = 0.05  # by which tests may scatter more than the loss
+_RING_SHARE = 0.85  # of its NICs' rate, which a ring of whole nodes reaches
 HIDDEN_BY_A_RING = 0.25  # so much of a NIC's rate can be lost without slowing a ring
 
 
@@ -61,8 +62,7 @@ def is_met(record: Observation, found: Observation, has_control: bool) -> bool:
     if record.check is Check.LINE_RATE:
         return _reaches_line_rate(record, found)
     if record.check in (Check.LEVEL, Check.LEVEL_ALONE):
-        is_alike = record.conditions.probe == found.conditions.probe
-        return is_alike and (found.observed or 0.0) >= (bar(record) or 0.0)
+        return _reaches_level(record, found)
     return _is_as_hard(record, found) and _is_as_fast(record, found, has_control)
 
 
@@ -138,3 +138,15 @@ def _reaches_line_rate(record: Observation, found: Observation) -> bool:
     if then and now and then.collective != now.collective:
         return False
     return (found.observed or 0.0) >= (line or 0.0) * (1 - found.conditions.tolerance)
+
+
+def _reaches_level(record: Observation, found: Observation) -> bool:
+    """More rails must give as much more, less what a ring of them all cannot reach."""
+    then, now, needed = record.conditions, found.conditions, bar(record) or 0.0
+    if then.unsplit.probe != now.unsplit.probe or now.capacity < then.capacity:
+        return False
+    if now.capacity == then.capacity:
+        return then.probe == now.probe and (found.observed or 0.0) >= needed
+    is_a_ring = not (now.probe and now.probe.rails)
+    more = now.capacity / (then.capacity or now.capacity) * (_RING_SHARE if is_a_ring else 1)
+    return found.grade is Grade.PASSED and (found.observed or 0.0) >= needed * max(1.0, more)

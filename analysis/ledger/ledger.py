@@ -10,6 +10,7 @@ from nightring.analysis.ledger.books import Books
 from nightring.analysis.ledger.evidence import TESTED_DAYS, Evidence, is_fresh
 from nightring.analysis.ledger.keeping import Watch
 from nightring.analysis.ledger.norms import norms_of
+from nightring.analysis.ledger.paths import Paths
 from nightring.analysis.locate import evidence as odds
 from nightring.analysis.nights import FleetNight
 from nightring.hostlist import natural
@@ -86,7 +87,8 @@ class Ledger:
 
     def impaired_nodes(self) -> set[str]:
         """Those that may slow a partner's test, whichever part has the blame."""
-        records = (record for fault in self.faults for record in fault.records)
+        faults = (fault for fault in self.faults if not fault.is_the_new_normal)
+        records = (record for fault in faults for record in fault.records)
         return {r.part.node for r in records if r.part.node and r.may_slow}
 
     def watch(self, nodes: Collection[str] = ()) -> Watch:
@@ -128,13 +130,16 @@ class Ledger:
                         n for n in record.part.nodes if n in found and held[n].at <= record.at
                     )
                     found -= {n for n in earlier if _is_explained_by(held[n], record)}
-                elif (node := record.part.node or "") in found:
+                elif (node := record.part.node or "") in found and not fault.is_the_new_normal:
                     has_no_figure = held[node].issue is Issue.NO_FIGURE
                     if not fault.is_waived or (
                         record.may_stop if has_no_figure else record.may_slow
                     ):
                         found.remove(node)
         return {node: held[node] for node in sorted(found, key=natural)}
+
+    def uplinks_in_doubt(self) -> list[Observation]:
+        return Paths(self.nights, (*self.faults, *self.closed), self.now).uplinks_in_doubt()
 
     def tested_at(self, node: str) -> float | None:
         tested = self.evidence.tested.get(node)
@@ -206,7 +211,7 @@ class Ledger:
 
     @cached_property
     def norms(self) -> list[Norm]:
-        return norms_of(self.nights, (w for w in self.waivers if w.holds_at(self.now)))
+        return norms_of(self.nights, self.faults, self.now)
 
     def norms_of(self, fabric: str) -> tuple[Norm, ...]:
         return tuple(norm for norm in self.norms if norm.fabric == fabric)
@@ -223,7 +228,7 @@ class Ledger:
     def elsewhere(self) -> Elsewhere:
         """A link that has flapped on several nights is bad, whatever its switch did."""
         failures: list[Observation] = []
-        for fault in self.faults:
+        for fault in (fault for fault in self.faults if not fault.is_the_new_normal):
             readings = (record for record in fault.records if record.check.is_reading)
             failures += (r for r in readings if r.may_slow or fault.first_run == fault.last_run)
         warnings = (g for night in self.nights for g in night.observed.groups)

@@ -1,7 +1,7 @@
 """What each kind of node has shown on earlier nights. A worse night never lowers it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from statistics import median_low
 
@@ -9,31 +9,30 @@ from nightring.analysis.expected import highest, is_low
 from nightring.analysis.hardware.layout import best_rails
 from nightring.analysis.locate.report import DRIFT
 from nightring.analysis.nights import FleetNight
-from nightring.model import Check, Kind, Norm, Speed, Waiver, pack, unpack
+from nightring.model import Check, Fault, Kind, Norm, Probe, Speed, pack, unpack
 
+Series = tuple[Probe, int, float, str]  # with the nodes in a test, the capacity and the setup
 _NIGHTS = 3  # most of which must be better to raise a figure, since one may be lucky
-_OF_PATHS = (Check.ISLANDS.value, Check.ANY_PAIR.value)  # topics that say nothing of the nodes
+_KEEP_THEIR_PACE = (Check.PORT, Check.LINK_RATE)  # what is left of the rails is as fast as ever
 
 
-def norms_of(nights: Sequence[FleetNight], waivers: Iterable[Waiver]) -> list[Norm]:
-    """In the order in which they were first seen. `waivers` are those that hold."""
-    accepted = {(w.run, w.part.whole.name) for w in waivers if w.part and _is_of_a_kind(w)}
+def norms_of(nights: Sequence[FleetNight], faults: Iterable[Fault], now: float) -> list[Norm]:
+    """In the order in which they were first seen. `faults` are the open ones."""
+    accepted = defaultdict[tuple[str, str], set[Check]](set)
+    for fault in faults:
+        if fault.part.whole.kind is Kind.FABRIC and fault.waiver and fault.waiver.holds_at(now):
+            checks = (record.check for record in fault.records)
+            accepted[fault.waiver.run, fault.part.whole.name].update(checks)
     kinds: dict[str, _Kind] = {}
     for night in nights:
         by_name = defaultdict[str, list[Norm]](list)
         for shown in night.observed.norms:
             by_name[shown.name].append(shown)
         for name, own in by_name.items():
-            if name not in kinds or (night.run, name) in accepted:
-                kinds[name] = _Kind(own[0], is_accepted=(night.run, name) in accepted)
-            kinds[name].add(own)
+            kind = kinds.setdefault(name, _Kind(own[0]))
+            kind.add(own, accepted.get((night.run, name), set()))
     members = _members(nights)
     return [replace(kind.norm, members=pack(members[name])) for name, kind in kinds.items()]
-
-
-def _is_of_a_kind(waiver: Waiver) -> bool:
-    is_of_the_fabric = waiver.part is not None and waiver.part.whole.kind is Kind.FABRIC
-    return is_of_the_fabric and waiver.topic not in _OF_PATHS
 
 
 def _members(nights: Sequence[FleetNight]) -> dict[str, list[str]]:
@@ -51,45 +50,55 @@ def _members(nights: Sequence[FleetNight]) -> dict[str, list[str]]:
 
 
 class _Kind:
-    """If its `first` night was accepted, the rails that were down then are no longer expected."""
-
-    def __init__(self, first: Norm, is_accepted: bool) -> None:
+    def __init__(self, first: Norm) -> None:
         self._norm = Norm(first.fabric, first.nics)
-        self._is_accepted = is_accepted
-        self._best: dict[object, Speed] = {}
-        self._figures = defaultdict[object, list[float]](list)
+        self._best: dict[Series, Speed] = {}
+        self._figures = defaultdict[Series, list[float]](list)
 
     @property
     def norm(self) -> Norm:
         return replace(self._norm, speeds=tuple(self._best.values()))
 
-    def add(self, jobs: Sequence[Norm]) -> None:
-        """Those of one night. Its best job counts."""
-        tonight: dict[object, Speed] = {}
+    def add(self, jobs: Sequence[Norm], accepted: Collection[Check]) -> None:
+        """Those of one night, of which the best counts. What was `accepted` then starts afresh."""
+        self._forget(accepted)
+        tonight: dict[Series, Speed] = {}
         for shown in jobs:
+            if Check.PORT in accepted:
+                shown = replace(shown, rails=tuple(r for r in shown.rails if r.is_common))
             self._add_readings(shown)
             for speed in sorted(shown.speeds, key=lambda speed: speed.busbw):
                 for setup in speed.setups:
                     key = speed.probe, speed.nodes, speed.capacity, setup
                     tonight[key] = _better(tonight.get(key), replace(speed, setups=(setup,)))
-        self._is_accepted = False
         for series, speed in tonight.items():
             self._add_speed(series, speed)
 
+    def _forget(self, accepted: Collection[Check]) -> None:
+        readings = [check for check in accepted if check.is_reading]
+        if readings:
+            self._norm = replace(self._norm, rails=(), gpus=None, nvlinks=None, gpu_width=None)
+        widths = {1} if Check.LEVEL_ALONE in accepted else set()
+        if Check.LEVEL in accepted or Check.LINE_RATE in accepted:
+            widths.add(2)
+        if any(check not in _KEEP_THEIR_PACE for check in readings):
+            widths = {1, 2}
+        for series in [series for series, speed in self._best.items() if speed.nodes in widths]:
+            del self._best[series], self._figures[series]
+
     def _add_readings(self, shown: Norm) -> None:
         old = self._norm
-        rails = [rail for rail in shown.rails if rail.is_common or not self._is_accepted]
         self._norm = replace(
             old,
             boards=shown.boards or old.boards,
             built_with=shown.built_with or old.built_with,
-            rails=best_rails(old.rails, rails),
+            rails=best_rails(old.rails, shown.rails),
             gpus=highest(old.gpus, shown.gpus),
             nvlinks=highest(old.nvlinks, shown.nvlinks),
             gpu_width=highest(old.gpu_width, shown.gpu_width),
         )
 
-    def _add_speed(self, series: object, speed: Speed) -> None:
+    def _add_speed(self, series: Series, speed: Speed) -> None:
         self._figures[series].append(speed.busbw)
         lately = median_low(self._figures[series][-_NIGHTS:])
         old = self._best.get(series, speed)

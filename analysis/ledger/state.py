@@ -62,6 +62,9 @@ def fleet_state(
     def covers(found: Observation | None, days: float) -> bool:
         return found is not None and (found.run == run or is_fresh(found, days, ledger.now))
 
+    def is_ours_to_answer(low: Observation) -> bool:
+        return all(node in states and node not in uncounted for node in low.part.ids)
+
     alike = defaultdict[NodeState, list[str]](list)
     for name in members:
         node, tested, seen = slurm.get(name, Node(name)), *_latest(ledger, name)
@@ -91,6 +94,7 @@ def fleet_state(
         faults=tuple(sorted(faults, key=_urgency)),
         nodes=tuple(replace(state, names=in_order(names)) for state, names in alike.items()),
         suspects=tuple(Group(example, pack(names)) for example, names in by_suspicion.items()),
+        uplinks_in_doubt=tuple(filter(is_ours_to_answer, ledger.uplinks_in_doubt())),
         warnings=tuple(among(evidence.warnings, states)),
         min_coverage=min_coverage,
         damaged=tuple(ledger.damaged),
@@ -101,7 +105,7 @@ def verdict_of(fleet: FleetState) -> RunVerdict:
     """Of the whole fleet. Coverage does not make up for a node whose own tests were bad."""
     if any(fault.fails_the_night for fault in fleet.faults):
         return "failed"
-    has_gaps = not fleet.is_covered or fleet.damaged or fleet.unanswered
+    has_gaps = not fleet.is_covered or fleet.damaged or fleet.unanswered or fleet.uplinks_in_doubt
     return "incomplete" if has_gaps else "passed"
 
 

@@ -17,7 +17,8 @@ class Expected:
     @staticmethod
     def of(usual: Speed | None, line: LineRate | None) -> "Expected":
         earlier, rate = usual.busbw if usual else 0.0, line.busbw if line else 0.0
-        floor = max(earlier * (1 - DRIFT), rate * line.min_share if line else 0.0)
+        drift = DRIFT + (usual.doubt if usual else 0.0)
+        floor = max(earlier * (1 - drift), rate * line.min_share if line else 0.0)
         return Expected(floor, _MOST_GAIN * max(earlier, rate), usual)
 
     def most_cost(self, load: int) -> float:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import combinations, islice, zip_longest
 
+from nightring.analysis.expected import is_low
 from nightring.analysis.locate.pairing import FULL_LOAD, WINDOW, equally_slow
 from nightring.analysis.locate.report import NO_SWITCH, Doubt, HuntReport, Pair
 from nightring.analysis.locate.trials import by_node, group_of, passed_nodes
@@ -16,6 +17,8 @@ from nightring.model import Trial
 MOST_ROUNDS = 10  # after the usual ones
 _NODE_TESTS = 6  # with good partners; if they do not settle it, more would not either
 _PAIR_TESTS = 3
+_FASTER = 1.5  # tolerances over the level
+_SPLIT_SHARE = 0.9  # of the line rate; pairs that are split by rail and give less may all be slow
 _LIGHT = 2  # tests through one uplink at once
 _LOADED_ROUNDS = 4  # of one uplink
 _LEVEL_TESTS = 64  # different pairs; if a quarter of the nodes are healthy, one nearly always is
@@ -66,11 +69,25 @@ class _Plan:
         report = self.report
         is_in_doubt = report.level is None or report.is_poor or report.doubt is Doubt.SCATTERED
         nodes = [node for node in report.hosts if node not in {*report.aside, *self.dead}]
+        if faster := self._faster_pairs():
+            return faster
+        is_split = bool(report.probe and report.probe.rails)
+        is_in_doubt |= is_split and not report.usual and (report.line_share or 1) < _SPLIT_SHARE
         if not is_in_doubt or report.is_impaired or len(self.met) >= _LEVEL_TESTS:
             return []
         if report.level is None and not any(test.busbw for test in report.singles):
             return []  # the probe cannot run at all
         return self._new_pairs(nodes)
+
+    def _faster_pairs(self) -> list[Pair]:
+        """Those that were far over the level may be the only healthy ones, or have been lucky."""
+        report, pairs = self.report, []
+        for test in report.pairs if report.level and report.line_rate else ():
+            a, b = test.nodes
+            is_faster = is_low(report.level, test.busbw or 0.0, _FASTER * report.tolerance)
+            if is_faster and self._times(a, b) < _PAIR_TESTS and self.busy.isdisjoint((a, b)):
+                pairs.append(self._take((a, b)))
+        return pairs
 
     def of_switches(self) -> list[Pair]:
         """A switch is not bad inside if any two of its nodes pass."""

@@ -153,7 +153,7 @@ class HuntReport:
         """The share of the usual figure that its level may lack."""
         if len(self.hosts) > 2 and not (self.probe and self.probe.gpus):
             return _CPU_DRIFT
-        drift = max(DRIFT, self.tolerance)
+        drift = max(DRIFT, self.tolerance) + (self.usual.doubt if self.usual else 0.0)
         if self.has_neighbours:
             return drift
         cost = self.usual.crossing_cost if self.usual else None

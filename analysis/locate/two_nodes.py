@@ -21,7 +21,8 @@ def against_memory(report: HuntReport, memory: Memory, is_survey: bool) -> HuntR
         # A survey has nothing better to try, and its report says if speed was not judged.
         return replace(report, doubt=None) if is_survey or report.line_rate else report
     usual, unknown = report.usual.busbw, _unknown(report, memory)
-    tests = tuple(replace(t, low=is_low(t.busbw, usual, DRIFT)) for t in report.pairs)
+    drift = DRIFT + report.usual.doubt
+    tests = tuple(replace(t, low=is_low(t.busbw, usual, drift)) for t in report.pairs)
     if not all(test.low for test in tests):
         return replace(report, doubt=None)
     loss = 1 - median_busbw(tests) / usual

@@ -28,7 +28,8 @@ class Unexplained:
 def unexplained(report: HuntReport, faults: Collection[Fault], is_batch: bool) -> Unexplained:
     """`faults` are those open after the hunt. A batch leaves its bad nodes to the next ones."""
     records = [record for fault in faults for record in fault.records]
-    faulty = {record.part.node for record in records if record.may_slow}
+    apart = (record for fault in faults if not fault.is_the_new_normal for record in fault.records)
+    faulty = {record.part.node for record in apart if record.may_slow}
     for switch in report.switches:
         faulty.update(report.topology[switch])
     if report.level is None and any(record.check is Check.ANY_PAIR for record in records):
@@ -44,7 +45,7 @@ def unexplained(report: HuntReport, faults: Collection[Fault], is_batch: bool) -
         doubt = None
     # Its nodes are only as good as each other, and too few to blame the fabric.
     is_of_all = any(r.check.is_of_all_nodes and hosts.intersection(r.part.nodes) for r in records)
-    if doubt is Doubt.SLOW_PAIR and is_of_all:
+    if doubt is Doubt.SLOW_PAIR and (is_of_all or not faulty.isdisjoint(hosts)):
         doubt = None
     elif (report.is_poor and not report.is_impaired) or report.is_slower_alone:
         doubt = doubt or (None if is_of_all or is_batch else Doubt.ALL_SLOW)

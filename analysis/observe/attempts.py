@@ -44,7 +44,9 @@ def of_hunt(
     found += network.of_fabric(fabric, report)
     for name in batches.left_behind([*earlier_batches, report]):
         found.append(Observation(hardware.node(name), Check.PAIRS, Grade.SUSPECT, Issue.LOW))
+    for name in batches.slow_alone([*earlier_batches, report]):
+        found.append(Observation(hardware.node(name), Check.ALONE, Grade.SUSPECT, Issue.LOW))
     if len(report.hosts) < len(hardware.setting.above):  # other jobs may add to its evidence
-        found += network.of_paths(fabric, report, nodes.faulty)
-        yield from paths.blame(found, ledger, hardware, fabric.name)
+        found += network.of_paths(info, fabric, report, nodes.faulty)
+        yield from paths.blame(found, ledger, hardware)
     yield from found

@@ -1,6 +1,6 @@
 """A hunt's good pairs and good nodes, against their line rate and against earlier nights."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 
 from nightring.analysis.hardware.judge import Hardware
@@ -51,9 +51,11 @@ class Levels:
     def _of_pairs(self) -> Iterator[Observation]:
         report, usual = self.report, self.report.usual
         good = self._fabric(passed_nodes(report.pairs))
-        level = Observation(good, Check.LEVEL, observed=report.level, conditions=self.conditions)
+        conditions = replace(self.conditions, capacity=report.capacity)
+        level = Observation(good, Check.LEVEL, observed=report.level, conditions=conditions)
         if usual:
-            conditions = replace(self.conditions, tolerance=round(report.drift, 3))
+            tolerance = round(report.drift, 3)
+            conditions = replace(conditions, tolerance=tolerance, is_scaled=usual.is_scaled)
             level = replace(level, expected=usual.busbw, conditions=conditions)
         if usual and report.is_slower:
             level = self._lower(level, usual, report.is_impaired)
@@ -86,11 +88,12 @@ class Levels:
         known = set(self.report.aside if found.check is not Check.LEVEL_ALONE else ())
         slow = set(self.report.hosts) - known - set(self.report.nodes)
         others = self._slow_lately(found.check)
-        everyone = slow | (others or set()) if not found.conditions.crosses else slow
+        jobs = [slow, *(() if found.conditions.crosses else others or ())]
+        everyone = set[str]().union(*jobs)
         above = self.hardware.kind_of(self.report.hosts[0]).above
-        are_enough = len(everyone) >= min(FABRIC_NODES, len(above))
-        is_wide = are_enough and can_speak_for_all(everyone, above)
-        if others is None or not is_wide:
+        is_whole = self._tested_tonight(everyone).issuperset(above)
+        are_enough = is_whole or _surely_slow(jobs, found.check) >= FABRIC_NODES
+        if others is None or not (are_enough and can_speak_for_all(everyone, above)):
             return replace(found, part=self._fabric(slow), grade=Grade.SUSPECT)
         failure = replace(found, part=self._fabric(everyone), grade=Grade.FAILED)
         if usual is None:
@@ -99,9 +102,13 @@ class Levels:
         conditions = replace(found.conditions, changes=tuple(astuple(c)[:3] for c in changed))
         return replace(failure, issue=Issue.FLEET_SLOWER, conditions=conditions)
 
-    def _slow_lately(self, check: Check) -> set[str] | None:
-        """The nodes that were slow in other jobs since any did well; None if one did tonight."""
-        slow: set[str] = set()
+    def _tested_tonight(self, nodes: set[str]) -> set[str]:
+        earlier = self.ledger.nights[-1].observed.names(Check.PAIRS) if self.ledger.nights else ()
+        return nodes.intersection([*earlier, *self.report.hosts])
+
+    def _slow_lately(self, check: Check) -> list[set[str]] | None:
+        """The nodes of each other job that was slow since any did well; None if one did tonight."""
+        slow: list[set[str]] = []
         recent = (n for n in self.ledger.nights if n.at >= self.ledger.now - TESTED_DAYS * DAY)
         for night in reversed(list(recent)):
             own = [found for found in night.observed.single if found.check is check]
@@ -110,8 +117,17 @@ class Levels:
                 return None if night is self.ledger.nights[-1] else slow
             for found in own:
                 if found.grade in (Grade.SUSPECT, Grade.FAILED) and not found.conditions.crosses:
-                    slow.update(found.part.ids)
+                    slow.append(set(found.part.ids))
         return slow
+
+
+def _surely_slow(jobs: Sequence[set[str]], check: Check) -> int:
+    """How many nodes must be slow, if the fabric is not. One of each job may be healthy."""
+    seen, number = set[str](), 0
+    for nodes in jobs:
+        number += max(0, len(nodes - seen) - (check is not Check.LEVEL_ALONE))
+        seen |= nodes
+    return number
 
 
 def norms(

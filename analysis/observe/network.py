@@ -101,7 +101,9 @@ def of_fabric(fabric: Part, report: HuntReport) -> Iterator[Observation]:
     yield _islands(fabric, report)
 
 
-def of_paths(fabric: Part, report: HuntReport, faulty: Collection[str]) -> Iterator[Observation]:
+def of_paths(
+    info: RunInfo, fabric: Part, report: HuntReport, faulty: Collection[str]
+) -> Iterator[Observation]:
     """The low pairs that no fault explains, and that never passed."""
     leaf = group_of(report.topology)
     passed = {frozenset(test.nodes) for test in report.pairs if not test.low}
@@ -111,8 +113,10 @@ def of_paths(fabric: Part, report: HuntReport, faulty: Collection[str]) -> Itera
     if len(lows) > _MOST_PATHS or report.doubt is Doubt.SCATTERED:
         return
     for test, load in zip(lows, _loads_of(report, lows), strict=True):
-        crosses = leaf[test.nodes[0]] != leaf[test.nodes[1]]
-        conditions = replace(conditions_of(report), load=load, crosses=crosses)
+        ends = sorted({leaf[node] for node in test.nodes})
+        shared = (name for name in ends if ends[1:] and parts.switch(info, name, ()).ids[1:])
+        conditions = replace(conditions_of(report), load=load, crosses=len(ends) > 1)
+        conditions = replace(conditions, uplinks=tuple(shared))
         pair = replace(fabric, ids=test.nodes)
         yield Observation(pair, Check.PATH, Grade.SUSPECT, None, test.busbw, level, conditions)
 

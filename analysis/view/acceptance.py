@@ -211,6 +211,10 @@ def _records(review: Review) -> Iterator[Criterion]:
         yield Criterion("Stored runs and waivers", "all can be read", measured, "not shown")
     if nodes := review.fleet.unanswered:
         yield Criterion("Nodes in doubt", "none", hosts(nodes, 60), "not shown")
+    if uplinks := [
+        name for low in review.fleet.uplinks_in_doubt for name in low.conditions.uplinks
+    ]:
+        yield Criterion("Uplinks in doubt", "none", hosts(set(uplinks), 60), "not shown")
 
 
 def _met(has_failed: bool, is_in_doubt: bool = False) -> Met:

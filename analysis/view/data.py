@@ -40,6 +40,11 @@ def of_fleet(fleet: FleetState) -> Data:
         for node in group.names:
             warning = _warning(group, node, faults.suspicion(group, [node]))
             warnings.append(warning | {"unanswered": is_unanswered(group.example)})
+    for low in fleet.uplinks_in_doubt:
+        for switch in low.conditions.uplinks:
+            subject = {"kind": "suspect", "node": None, "device": None, "switch": switch}
+            words = {"since": format_date(low.at), "text": faults.doubted_uplink(low)}
+            warnings.append({**subject, **words, "unanswered": True})
     for group in fleet.warnings:
         warnings += [_warning(group, node, faults.warning(group, [node])) for node in group.names]
     coverage = {

@@ -252,6 +252,15 @@ def suspicion(group: Group, nodes: Collection[str] = ()) -> str:
     return f"The tests neither clear nor blame {names}."
 
 
+def doubted_uplink(low: Observation) -> str:
+    switches = " and ".join(clip(name, 60) for name in low.conditions.uplinks)
+    which = "uplinks" if low.conditions.uplinks[1:] else "uplink"
+    return (
+        f"Tests through the {which} of {switches} were low on {format_date(low.at)}, "
+        "and none has passed there since."
+    )
+
+
 def tally(fleet: FleetState) -> str:
     text = count(len(fleet.open), "open fault") if fleet.open else "No open fault"
     of_them = []

@@ -134,10 +134,9 @@ def _doubt(report: HuntReport, doubt: Doubt) -> tuple[str, str]:
             rounds = count(max((test.round for test in report.tests), default=0), "round")
             return f"The hunt was cut short after {rounds}.", _AGAIN
         case Doubt.SLOW_PAIR:
-            return (
-                "The pair is slower than good pairs usually are, and either may be the cause.",
-                _AGAIN,
-            )
+            pair = " and ".join(report.hosts)
+            text = f"{pair} are slower together than good pairs usually are."
+            return f"{text} Either may be the cause.", "Test each of them with a healthy node."
         case Doubt.SLOW_PATH:
             switches = " and ".join(report.topology)
             advice = "Hunt on good nodes of both, and of a third switch."

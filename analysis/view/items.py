@@ -95,6 +95,11 @@ def of_gaps(fleet: FleetState, done: Service, is_whole: bool, run: str = "") -> 
             if group.example.issue is Issue.OR_UPLINK:
                 step = f"{step[:-1]}, once another node of that switch is free."
             yield Item(faults.suspicion(group, names) + when, step, "inconclusive")
+    for low in fleet.uplinks_in_doubt:
+        if unanswered.isdisjoint(low.part.ids):  # or else that item tells of it
+            nodes = command_word(hostlist.compress(low.part.ids), "NODES")
+            step = f"Test again with `nightring hunt --nodes {nodes}`, when more nodes are free."
+            yield Item(faults.doubted_uplink(low), step, "inconclusive")
     if lost := coverage.lost(fleet):
         text = f"Slurm has lost {count(len(lost), 'node')}: {hosts(lost, 150)}."
         yield Item(text, "See why with `sinfo -R`.", "open")

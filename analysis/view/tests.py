@@ -137,12 +137,16 @@ def _of_fabric(record: Observation) -> str:
 
 
 def _of_level(record: Observation) -> str:
-    what = "pair" if record.check is Check.LEVEL else "node alone"
+    what, one = ("pairs of", "pair") if record.check is Check.LEVEL else ("of", "node alone")
     now, before = format_figure(record.observed or 0), format_figure(record.expected or 0)
-    nodes = count(len(record.part.ids), "node")
+    earlier = (
+        f"and earlier nights come to {before} for these rails"
+        if record.conditions.is_scaled
+        else f"down from {before}"
+    )
     return (
-        f"All {nodes} that were tested are {record.loss or 0:.0%} slower than on earlier nights: "
-        f"a good {what} gives {now} GB/s, down from {before}."
+        f"Even the best {what} {count(len(record.part.ids), 'node')} are {record.loss or 0:.0%} "
+        f"slower than on earlier nights: a good {one} gives {now} GB/s, {earlier}."
     )
 
 

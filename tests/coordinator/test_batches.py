@@ -138,3 +138,43 @@ def test_a_flap_that_was_read_first_is_withdrawn_when_the_others_show_it(world):
     assert named(only_free(world, "w0", "w1", "w4")) == {("link-flaps", "w4")}
     answer = only_free(world, "w5", "w6", "w7")
     assert (answer["faults"], [f["ending"] for f in answer["closed"]]) == ([], ["withdrawn"])
+
+
+def test_tests_inside_a_switch_do_not_clear_its_uplink(world):
+    world.night()
+    world.uplink["leaf4"] = 0.5
+    only_free(world, "w0", "w1", "w2", "w4")
+    inside = only_free(world, "w4", "w5", "w6")
+    assert (inside["exit"], inside["faults"], world.ask("nodes")["exit"]) == (3, [], 3)
+    assert "none has passed there since" in inside["text"]
+    world.uplink.clear()
+    assert only_free(world, "w0", "w5")["exit"] == 0
+
+
+@pytest.mark.parametrize("slow", [("w0", "w1"), ("w14", "w15")])
+def test_a_batch_that_is_slow_alone_is_named_on_the_first_night(world, slow):
+    world.nvlink |= dict.fromkeys(slow, 0.85)
+    assert named(night(world, 2)) == {("slow", node) for node in slow}
+
+
+def test_a_slow_node_in_each_batch_is_no_fault_of_the_fabric(world):
+    night(world, 2)
+    slow = world.names[::2]
+    world.speed |= dict.fromkeys(slow, 0.8)
+    found = named(night(world, 2))
+    assert found and found <= {("slow", node) for node in slow}
+
+
+def test_two_slow_pairs_of_a_busy_fleet_are_not_the_fabrics_fault(world):
+    world.night()
+    world.speed |= {"w0": 0.8, "w4": 0.8}
+    for pair in ("w0", "w1"), ("w4", "w5"):
+        answer = only_free(world, *pair)
+        assert (answer["exit"], answer["faults"]) == (3, [])
+
+
+def test_switches_that_restart_together_blame_no_node(world):
+    world.night()
+    for node in world.hardware.values():
+        node.count("mlx5_1", link_downed=1)
+    assert only_free(world, "w0", "w4")["faults"] == []

@@ -73,6 +73,31 @@ def test_an_accepted_loss_is_the_new_normal(world):
     assert faults(world.night()) == [("fleet-slower", None, None)]
 
 
+def test_the_lower_figure_ends_with_its_waiver(world):
+    for share in 1, 0.8:
+        slow_down(world, share)
+        world.night()
+    accept(world)
+    for share, status in (0.8, 0), (1, 0), (0.8, 1):
+        slow_down(world, share)
+        assert world.night()["exit"] == status
+
+
+def test_a_loss_is_found_on_the_night_that_a_rail_is_left_out_and_closes_with_it(world):
+    world.night()
+    world.facts = {"NCCL_IB_HCA": "^mlx5_1"}
+    slow_down(world, 0.7)  # the made-up tests use all eight rails
+    world.knows_line_rate = False
+    night = world.night()
+    assert faults(night) == [("fleet-slower", None, None)]
+    assert "266.0 GB/s, and earlier nights come to 332.5" in night["text"]
+    world.facts = FACTS
+    slow_down(world, 0.85)
+    assert endings(world.night()) == []
+    slow_down(world, 1)
+    assert endings(world.night()) == ["repaired"]
+
+
 def test_a_loss_under_the_line_rate_too_is_still_one_fault(world):
     world.night()
     slow_down(world, 0.5)
@@ -125,11 +150,11 @@ def test_pairs_of_several_hours_do(world):
     world.night()
     slow_down(world, 0.8)
     exits = []
-    for free in world.names[:2], world.names[4:6]:
+    for free in world.names[:2], world.names[4:6], world.names[8:10]:
         world.busy = set(world.names) - set(free)
         night = world.night(days=0.1)
         exits.append(night["exit"])
-    assert (exits, faults(night)) == ([3, 1], [("fleet-slower", None, None)])
+    assert (exits, faults(night)) == ([3, 3, 1], [("fleet-slower", None, None)])
 
 
 def test_all_links_at_half_rate_are_one_fault_that_explains_the_figures(world):

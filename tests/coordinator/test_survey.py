@@ -46,10 +46,10 @@ def test_slow_all_alike_is_one_fault_and_no_nodes(world):
     assert world.night()["exit"] == 0
 
 
-def test_with_no_line_rate_the_report_says_that_speed_was_not_judged(world):
-    assert "Speed was not judged" not in world.night()["text"]
+def test_with_no_line_rate_the_first_report_says_that_speed_was_not_judged(world):
     world.knows_line_rate = False
     assert "Speed was not judged for the fleet" in world.night()["text"]
+    assert "Speed was not judged" not in world.night()["text"]
 
 
 @pytest.mark.parametrize("site", ["gpus_per_node = 4", 'transport = "socket"'])
@@ -92,7 +92,7 @@ def test_two_free_nodes_are_held_to_earlier_pairs(world):
     assert world.night()["exit"] == 0
     world.speed["w0"] = 0.6
     night = world.night()
-    assert (night["exit"], night["faults"]) == (3, []) and "either may be" in night["text"]
+    assert (night["exit"], night["faults"]) == (3, []) and "Either may be" in night["text"]
 
 
 def test_if_someone_takes_a_node_first_it_goes_on_with_the_rest(world):

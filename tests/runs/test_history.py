@@ -113,7 +113,7 @@ def test_unreal_figures_that_were_stored_as_a_pass_are_no_baseline(tmp_path, unr
 def test_too_little_history_is_not_judged(tmp_path):
     for number in range(4):
         night(tmp_path, number)
-    store = night(tmp_path, 4, {"busbw": 300})
+    store = night(tmp_path, 4, {"busbw": 350})
     assert (outcome(store).watch, bandwidth(store).status) == (False, "unjudged")
     assert "4 earlier nights" in bandwidth(store).sentence
 

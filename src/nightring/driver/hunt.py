@@ -1,6 +1,7 @@
 """A hunt inside its job: snapshots, each node alone, pairs, racks, snapshots again, and rails."""
 
 import json
+import math
 import resource
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -123,9 +124,8 @@ class HuntJob:
         rounds = self.rounds
         is_first = not self.tests
         self.tests += rounds.test(pairs)
-        if is_first and self._is_the_split_at_fault():
-            rounds.pair_with(None)
-            self.tests = rounds.test(pairs)
+        if is_first and self._is_the_split_in_doubt():
+            self._try_a_ring(pairs)
         if rounds.are_over:
             return False
         rounds.left_out |= of_other_gpus(rounds.gpus)
@@ -133,20 +133,28 @@ class HuntJob:
             self._save(self._cut_short(self._explain()))
         return True
 
-    def _is_the_split_at_fault(self) -> bool:
-        """If it has never done well here and does badly on all pairs, a ring must do as badly."""
+    def _best(self, tests: Sequence[Trial]) -> float:
+        sound = (test for test in tests if set(test.nodes).isdisjoint(self.memory.faulty))
+        return max((test.busbw or 0.0 for test in sound), default=math.inf)
+
+    def _is_the_split_in_doubt(self) -> bool:
+        """It has never run on these nodes, and does badly on all of their pairs."""
+        has_run = any(speed.probe.rails for speed in self.nodes.kind.norm.speeds)
+        if not self.rounds.of_pairs or has_run or self.rounds.are_over:
+            return False
+        return self._best(self.tests) <= self.nodes.expected.floor
+
+    def _try_a_ring(self, pairs: Sequence[Group]) -> None:
+        """If that does well, the split is at fault and not the fabric. Then the hunt keeps it."""
         rounds = self.rounds
-        sound = [test for test in self.tests if set(test.nodes).isdisjoint(self.memory.faulty)]
-        if not (rounds.of_pairs and sound) or rounds.are_over:
-            return False
-        best = max(sound, key=lambda test: test.busbw or 0)
-        floor = self.nodes.expected.floor
-        has_done_well = any(s.probe.rails for s in self.nodes.kind.norm.speeds)
-        if has_done_well or (best.busbw and best.busbw >= floor):
-            return False
-        ring = rounds.test([best.nodes], {best.nodes: Variant("a ring", self.task)})
-        good = (test.busbw for test in ring if test.busbw and test.busbw >= floor)
-        return any(is_low(best.busbw, figure, SMALL_COST) for figure in good)
+        before = rounds.of_pairs, rounds.probe, rounds.line_rate
+        rounds.pair_with(None)
+        ring = rounds.test(pairs)
+        is_better = is_low(self._best(self.tests), self._best(ring), SMALL_COST)
+        if is_better and self._best(ring) >= self.nodes.expected.floor:
+            self.tests = ring
+        else:
+            rounds.of_pairs, rounds.probe, rounds.line_rate = before
 
     def _test_each_node(self) -> HuntReport:
         rounds, nodes = self.rounds, self.rounds.hosts

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from nightring.model.observation import Check, Observation
-from nightring.model.part import Part
+from nightring.model.part import Kind, Part
 
 
 class Ending(str, Enum):
@@ -79,6 +79,11 @@ class Fault:
         """The tasks of that run whose tests or readings showed it. A job's log is neither."""
         own = (r for r in self.records if r.run == run and r.check is not Check.LOG)
         return list(dict.fromkeys(record.task for record in own))
+
+    @property
+    def is_the_new_normal(self) -> bool:
+        """It is an accepted fault of all nodes, so it sets none of them apart."""
+        return self.is_waived and self.part.whole.kind is Kind.FABRIC
 
     @property
     def fails_the_night(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from nightring.model.fault import Fault
-from nightring.model.observation import Group
+from nightring.model.observation import Group, Observation
 
 RunVerdict = Literal["passed", "failed", "incomplete", "running"]
 EXIT_STATUS: dict[RunVerdict, int] = {"passed": 0, "failed": 1, "incomplete": 3, "running": 3}
@@ -72,6 +72,7 @@ class FleetState:
     closed: tuple[Fault, ...] = ()  # since the previous run of the suite
     nodes: tuple[NodeState, ...] = ()
     suspects: tuple[Group, ...] = ()
+    uplinks_in_doubt: tuple[Observation, ...] = ()  # low pairs; no test has passed there since
     warnings: tuple[Group, ...] = ()  # of each node's latest snapshot, dated as they first showed
     min_coverage: float = 0.0
     damaged: tuple[str, ...] = ()  # a sentence for each stored record that could not be read

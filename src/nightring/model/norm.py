@@ -1,6 +1,6 @@
 """What the nodes of one kind show when they are healthy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nightring.model.probe import Probe
 
@@ -44,6 +44,12 @@ class Speed:
     crossing_cost: float | None = None  # the share that pairs lose across switches, if known
     crossing_load: int = 0  # the most tests that went through one uplink at once for that
     facts: dict[str, str] = field(default_factory=dict)  # of the last job that reached it
+    is_scaled: bool = False  # from the figure of more rails
+
+    @property
+    def doubt(self) -> float:
+        """The share by which it may be too high. Uneven rails are used less well."""
+        return 0.08 if self.is_scaled else 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +73,18 @@ class Norm:
         return fabric_name(self.fabric, self.nics)
 
     def speed(self, probe: Probe | None, nodes: int, capacity: float = 0.0) -> Speed | None:
-        key = probe, nodes, capacity
-        own = (speed for speed in self.speeds if (speed.probe, speed.nodes, speed.capacity) == key)
-        return max(own, key=lambda speed: speed.busbw, default=None)
+        """With fewer or slower rails than ever before, that is a share of the earlier figure."""
+        own = []
+        for speed in (speed for speed in self.speeds if probe and speed.nodes == nodes):
+            assert probe
+            if (speed.probe, speed.capacity) == (probe, capacity):
+                own.append(speed)
+            elif 0 < capacity < speed.capacity and replace(speed.probe, rails=probe.rails) == probe:
+                busbw = speed.busbw * capacity / speed.capacity
+                own.append(
+                    replace(speed, probe=probe, capacity=capacity, busbw=busbw, is_scaled=True)
+                )
+        return max(own, key=lambda speed: speed.busbw * (1 - speed.doubt), default=None)
 
 
 def fabric_name(fabric: str, nics: str) -> str:

@@ -157,6 +157,9 @@ class Conditions:
     is_proven: bool = False  # well enough to drain the node
     load: int = 0  # of an uplink: the tests that went through it at once
     crosses: bool = False  # switches
+    uplinks: tuple[str, ...] = ()  # that a pair went through, less those that serve one node
+    capacity: float = 0.0  # Gb/s of the rails that the pairs could use
+    is_scaled: bool = False  # what is expected is worked out from the figure of more rails
     crossing_cost: float = 0.0  # the share that every healthy pair lost by that
     is_bad_alone: bool | None = None
     rails: int = 0  # that were tested one by one

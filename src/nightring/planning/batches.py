@@ -7,6 +7,7 @@ blame, are tested again beside nodes of a good one. Last come the uplinks that a
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from nightring import files
 from nightring.analysis import verdicts
@@ -19,6 +20,7 @@ from nightring.planning import hunts
 MOST = 32  # in a night, before those that test again; the other nodes go first the next night
 _MOST_RETESTS = 8
 _CROSSINGS = 2  # jobs between a switch in doubt and good ones
+_REFUTING = 4  # jobs that look for a good pair, before the fabric is left with the blame
 _ENOUGH = 4  # nodes, to tell a bad one from its partners
 
 
@@ -95,7 +97,7 @@ def following(
     ):
         return batch
     own = [reports[task.name] for task in all_batches if task.name in reports]
-    again = _retest(run, batch, own, free)
+    again = _other_pairs(batch, own, free) or _retest(run, batch, own, free)
     if not again and sum(map(_is_retest, all_batches)) < MOST:
         again = _across(run, batch, own, free)
     if again and seconds < hunts.SHORTEST_S:
@@ -117,6 +119,19 @@ def _seconds_left(run: Run, first: Task) -> float:
     return max(0.0, min(first.limits.timeout_s, left * 3600 / first.nodes))
 
 
+def _other_pairs(batch: Task, reports: Sequence[HuntReport], free: Collection[str]) -> Task | None:
+    """If all batches were poor, each may only have had a slow node. New company would show that."""
+    if not (reports and all(report.is_poor and not report.is_impaired for report in reports)):
+        return None
+    met = Counter(frozenset(test.nodes) for report in reports for test in report.pairs)
+    used = Counter(node for report in reports for node in report.hosts)
+    if batch.nodes >= _ENOUGH or used.total() - len(used) >= _REFUTING * batch.nodes:
+        return None
+    nodes = sorted((node for node in used if node in free), key=used.__getitem__)
+    new = (pair for pair in combinations(nodes, 2) if not met[frozenset(pair)])
+    return next((_again(batch, pair, [], is_needed=False) for pair in new), None)
+
+
 def _retest(
     run: Run, batch: Task, reports: Sequence[HuntReport], free: Collection[str]
 ) -> Task | None:
@@ -133,6 +148,9 @@ def _retest(
         in_doubt = report.hosts if is_low else report.suspects
         doubted += in_doubt
         good += [node for node in report.hosts if node not in in_doubt]
+    slow_alone = batches.slow_alone(reports)
+    doubted += slow_alone
+    good = [node for node in good if node not in slow_alone]
     settled = blamed.union(good, *(task.hosts for task in repeats))
     doubted = [node for node in dict.fromkeys(doubted) if node not in settled]
     doubted = doubted[: max(1, (batch.nodes - 1) // 2)]

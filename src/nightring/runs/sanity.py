@@ -82,6 +82,8 @@ def _check_fleet(fleet: FleetState) -> None:
         check(fault.waiver)
     for group in (*fleet.suspects, *fleet.warnings):
         _check_observation(group.example)
+    for found in fleet.uplinks_in_doubt:
+        _check_observation(found)
     for nodes in fleet.nodes:
         _check_time(nodes.tested_at, "tested_at")
         _check_time(nodes.read_at, "read_at")

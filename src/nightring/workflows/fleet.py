@@ -121,6 +121,7 @@ def only(state: FleetState, names: Sequence[str]) -> FleetState:
         nodes=tuple(own),
         faults=tuple(filter(shows, state.faults)),
         suspects=tuple(among(state.suspects, names)),
+        uplinks_in_doubt=(),
         warnings=tuple(among(state.warnings, names)),
         min_coverage=1.0,
     )

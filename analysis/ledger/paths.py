@@ -1,0 +1,130 @@
+"""Low pairs that their own job could not explain, beside what has passed since.
+
+A low pair has up to four possible causes: its two nodes, and the uplinks of their switches.
+Nights are counted back from the latest, which is 0. The tests of one night have no order.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from nightring.analysis.ledger.evidence import TESTED_DAYS
+from nightring.analysis.ledger.identity import Place, place_of
+from nightring.analysis.nights import FleetNight
+from nightring.model import Check, Fault, Grade, Kind, Observation, unpack
+from nightring.units import DAY
+
+_PROOF = 3  # low tests that name a part
+_REPEATED = 2  # low tests that leave an uplink in doubt
+
+
+@dataclass(frozen=True)
+class Low:
+    night: int
+    test: Observation
+
+    @property
+    def uplinks(self) -> tuple[Place, ...]:
+        return tuple((Kind.SWITCH, name) for name in self.test.conditions.uplinks)
+
+    @property
+    def causes(self) -> tuple[Place, ...]:
+        return *((Kind.NODE, node) for node in self.test.part.ids), *self.uplinks
+
+
+class Paths:
+    """`more` is what a job of the latest night has just observed. `faults` may have closed."""
+
+    def __init__(
+        self,
+        nights: Sequence[FleetNight],
+        faults: Iterable[Fault],
+        now: float,
+        more: Sequence[Observation] = (),
+    ) -> None:
+        recent = [night for night in nights if night.at >= now - TESTED_DAYS * DAY]
+        self._roll = next((night.roll for night in reversed(recent) if night.roll), None)
+        found = [(0, one) for one in more]
+        for back, night in enumerate(reversed(recent)):
+            found += ((back, one) for one in night.observed.single)
+        self.lows = [Low(back, test) for back, test in found if test.check is Check.PATH]
+        # For each part: the nights on which it passed, each with the load.
+        self._passes = defaultdict[Place, list[tuple[int, int]]](list)
+        self._islands: list[tuple[Observation, float]] = []  # each with the end of its fault
+        if self.lows:
+            self._drop_explained(faults, [one for one in more if one.has_failed])
+            self._note_passes(recent, more)
+
+    def _drop_explained(self, faults: Iterable[Fault], failures: Sequence[Observation]) -> None:
+        """By a fault that is open, or that has been repaired since."""
+        spans = [(failure, float("inf")) for failure in failures if not failure.conditions.groups]
+        for fault in faults:
+            if fault.first.check is Check.ISLANDS:  # one uplink may yet turn out to be why
+                self._islands.append((fault.first, fault.closed_at or float("inf")))
+            elif not fault.is_the_new_normal and (not fault.ending or fault.ending.is_repair):
+                spans += ((record, fault.closed_at or float("inf")) for record in fault.records)
+        for record, end in spans:
+            self.lows = [
+                low for low in self.lows if low.test.at > end or not _explains(record, low)
+            ]
+
+    def _note_passes(self, nights: Sequence[FleetNight], more: Sequence[Observation]) -> None:
+        for found in more:
+            if found.grade is Grade.PASSED and found.check.is_of_the_whole:
+                self._passes[place_of(found.part)].append((0, found.conditions.load))
+        for back, night in enumerate(reversed(nights)):
+            for group in night.observed.select(Check.PAIRS, Check.UPLINK, grade=Grade.PASSED):
+                for name in group.names:
+                    load = group.example.conditions.load
+                    self._passes[group.example.part.kind, name].append((back, load))
+
+    def _has_passed(self, cause: Place, low: Low, since: int) -> bool:
+        load = low.test.conditions.load if cause[0] is Kind.SWITCH else 0
+        return any(back <= since and borne >= load for back, borne in self._passes[cause])
+
+    def proof(self, *causes: Place) -> list[Low]:
+        """The lows that only these can explain, if they are enough.
+
+        All other causes must have passed since the first of them, and one must be of tonight.
+        A cause that passes only after the last low may have been repaired.
+        """
+        own = [low for low in self.lows if set(causes) <= set(low.causes)]
+        own = [low for low in own if not any(self._has_passed(c, low, low.night) for c in causes)]
+        first = max((low.night for low in own), default=0)
+        proof = []
+        for low in own:
+            if all(self._has_passed(c, low, first) for c in low.causes if c not in causes):
+                proof.append(low)
+        return proof if len(proof) >= _PROOF and any(low.night == 0 for low in proof) else []
+
+    def uplinks_in_doubt(self) -> list[Observation]:
+        """The latest low test through each set of uplinks that have carried no good one since."""
+        known = set(unpack(self._roll.switches)) if self._roll else None
+        by_uplinks = defaultdict[tuple[str, ...], list[Low]](list)
+        for low in self.lows:
+            if any(
+                low.test.at <= end and _explains(islands, low) for islands, end in self._islands
+            ):
+                continue
+            left = (
+                name
+                for kind, name in low.uplinks
+                if not self._has_passed((kind, name), low, low.night)
+            )
+            by_uplinks[tuple(name for name in left if known is None or name in known)].append(low)
+        found = []
+        for uplinks, lows in by_uplinks.items():
+            if uplinks and len(lows) >= _REPEATED:
+                test = min(lows, key=lambda low: low.night).test
+                found.append(replace(test, conditions=replace(test.conditions, uplinks=uplinks)))
+        return found
+
+
+def _explains(record: Observation, low: Low) -> bool:
+    if record.part.whole.kind is Kind.FABRIC:
+        return (
+            record.part.whole.name == low.test.part.name and record.check is not Check.LEVEL_ALONE
+        )
+    return (
+        record.may_slow and record.check is not Check.ALONE and place_of(record.part) in low.causes
+    )
