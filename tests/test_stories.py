@@ -40,6 +40,15 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "a repaired node returns although one of its partners is dead": """
+        cluster nodes=8 nics=2 switches=2
+        break half-rate w6:mlx5_1
+        night
+        break dead-node w5
+        drain w6
+        repair w6:mlx5_1
+        hunt --recheck --resume --repaired --nodes w6
+    """,
     "a switch's restart excuses its nodes of every kind": """
         cluster nodes=9 nics=2 switches=1 older=2
         night

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from nightring.analysis.ledger.ledger import Ledger
+from nightring.analysis.locate.report import CLEARING_TESTS
 from nightring.analysis.nights import FleetNight
 from nightring.model import Check, Fault, Grade, Issue, LeftAlone, Node
 from nightring.node_commands import is_ours
-
-_CLEARING_TESTS = 3
 
 
 def to_drain(
@@ -66,6 +65,6 @@ def why_not_healthy(ledger: Ledger, night: FleetNight, name: str) -> LeftAlone |
         # If nodes in service were as slow, the fabric is at fault. That keeps no node out.
         passed = [f for f in pairs if f in passed or f.issue is Issue.UNDER_LINE_RATE]
     is_clean = passed == pairs and not any(found.conditions.low for found in pairs)
-    has_enough = sum(found.conditions.tests for found in pairs) >= _CLEARING_TESTS
+    has_enough = sum(found.conditions.tests for found in pairs) >= CLEARING_TESTS
     is_doubted = any(found.grade is Grade.SUSPECT for found in own)
     return None if is_clean and has_enough and not is_doubted else LeftAlone.NOT_CLEARED

@@ -10,7 +10,7 @@ from numbers import Integral
 
 from nightring.analysis.locate import evidence, follow_up, pairing
 from nightring.analysis.locate.blame import explain
-from nightring.analysis.locate.report import ROUNDS, HuntReport, Pair
+from nightring.analysis.locate.report import CLEARING_TESTS, ROUNDS, HuntReport, Pair
 from nightring.errors import UserError
 from nightring.model import Memory, Trial
 from nightring.units import as_numbers, count
@@ -76,10 +76,16 @@ def search(
     return report
 
 
-def settle(test_round: Callable[[Sequence[Pair]], bool], so_far: Callable[[], HuntReport]) -> None:
-    """After `search`, a hunt's job goes on while it has questions that a test can answer."""
+def settle(
+    test_round: Callable[[Sequence[Pair]], bool], so_far: Callable[[], HuntReport], rounds: int
+) -> None:
+    """After `search`, a hunt's job goes on while it has questions that a test can answer.
+
+    A hunt with more `rounds` than usual is meant to clear its nodes, as a recheck is.
+    """
+    passes = CLEARING_TESTS if rounds > ROUNDS else 1
     for _ in range(follow_up.MOST_ROUNDS):
-        pairs = follow_up.next_round(so_far())
+        pairs = follow_up.next_round(so_far(), passes)
         if not (pairs and test_round(pairs)):
             break
 

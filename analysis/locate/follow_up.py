@@ -24,9 +24,9 @@ _LOADED_ROUNDS = 4  # of one uplink
 _LEVEL_TESTS = 64  # different pairs; if a quarter of the nodes are healthy, one nearly always is
 
 
-def next_round(report: HuntReport) -> list[Pair]:
-    """Empty if nothing is left that a test could settle."""
-    plan = _Plan(report)
+def next_round(report: HuntReport, passes: int) -> list[Pair]:
+    """Empty if nothing is left that a test could settle. A good node needs so many `passes`."""
+    plan = _Plan(report, passes)
     for question in plan.of_level, plan.of_switches, plan.of_nodes, plan.of_islands:
         if pairs := question():
             return pairs
@@ -34,8 +34,8 @@ def next_round(report: HuntReport) -> list[Pair]:
 
 
 class _Plan:
-    def __init__(self, report: HuntReport) -> None:
-        self.report, self.leaf = report, group_of(report.topology)
+    def __init__(self, report: HuntReport, passes: int) -> None:
+        self.report, self.passes, self.leaf = report, passes, group_of(report.topology)
         self.tests = by_node(report.pairs)
         self.met = Counter(frozenset(test.nodes) for test in report.pairs)
         self.dead = {culprit.node for culprit in report.culprits if culprit.kind == "dead"}
@@ -112,6 +112,9 @@ class _Plan:
     def of_nodes(self) -> list[Pair]:
         report = self.report
         unsure = [culprit.node for culprit in report.culprits if not culprit.confirmed]
+        for node in self.passed - set(report.nodes):
+            if sum(not test.low for test in self.tests[node]) < self.passes:
+                unsure.append(node)
         doubted = sorted(
             {*report.suspects, *unsure}, key=lambda node: (len(self.tests[node]), node)
         )
@@ -134,9 +137,10 @@ class _Plan:
         tried = [test for test in self.tests[node] if self._is_fair(test, node)]
         if len(tried) >= _NODE_TESTS:
             return self._of_hidden_island(node)
-        near = list(islice(self._free(self.good[switch]), WINDOW))
+        near = [n for n in islice(self._free(self.good[switch]), WINDOW) if n != node]
         far = list(islice(self._elsewhere(switch), WINDOW))
-        if switch in self.report.switches and len(self.good[switch]) > 1:
+        is_cut_off = switch in self.report.switches or self.report.islands
+        if is_cut_off and len(self.good[switch]) > 1:
             far = []
         if switch in self.crossed and (not tried or self._has_slowed_good_nodes(switch)):
             far = []  # the load of two may be too much for it

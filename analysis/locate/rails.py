@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
-from statistics import median
 
 from nightring.analysis.expected import is_low
 from nightring.analysis.locate.report import HuntReport, Pair, Rail, RailResult
@@ -45,7 +44,8 @@ class _Subject:
 
     def _has_doubtful_control(self, rail: Rail) -> bool:
         known = [usual for other in self.rails if (usual := self.usual(other))]
-        return bool(known) and is_low(self.usual(rail), median(known), self.margin)
+        own = self.usual(rail)
+        return own is not None and is_low(own, max(known), self.margin)
 
     def _is_proven(self, rail: Rail) -> bool:
         figures = [figure or 0.0 for figure in self.figures(rail)]
@@ -56,6 +56,8 @@ class _Subject:
 
     def _stands_out(self, rail: Rail) -> bool:
         """Among its own rails too. A slow control could hide that all of them are slow."""
+        if 2 * sum(map(self._has_doubtful_control, self.rails)) > len(self.rails):
+            return False
         best = max(figure or 0.0 for other in self.rails for figure in self.figures(other))
         return len(self.rails) == 1 or all(is_low(f, best, self.margin) for f in self.figures(rail))
 

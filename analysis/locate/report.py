@@ -12,6 +12,7 @@ from nightring.model import LineRate, Part, Probe, Speed, Suspicion, Trial
 
 FILE = "hunt.json"
 ROUNDS = 4
+CLEARING_TESTS = 3  # that a drained node must pass
 NO_SWITCH = "unknown"  # stands for the switch of nodes that the topology leaves out
 SMALL_COST = 0.15  # of crossing switches; any more makes the switches islands
 WIDE_TOLERANCE = 0.1  # over this, the report says how large a loss would not show

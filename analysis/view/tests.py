@@ -82,7 +82,7 @@ def _behind(fault: Fault, record: Observation, rail: Observation | None) -> str:
         return f"; all {conditions.rails} of its rails are slow{whole}"
     if fault.first.check.is_reading:
         return ""
-    if conditions.rails and not conditions.slow_rails:
+    if conditions.rails and not conditions.slow_rails and record.observed:
         return f"; none of its {count(conditions.rails, 'rail')} is slow by itself"
     if conditions.is_bad_alone is None or not fault.part.node:
         return ""

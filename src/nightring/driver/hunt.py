@@ -85,13 +85,16 @@ class HuntJob:
         rounds.pair_with(variants.on_each_rail(self.task) if can_split else None)
         search(self._test_pairs, self._explain, self.memory, hunt.rounds, hunt.all_pairs)
         if hunt.rounds >= ROUNDS and not hunt.all_pairs and self._has_time():
-            settle(lambda pairs: self._test_pairs(pairs) and self._has_time(), self._explain)
+            settle(self._test_more_pairs, self._explain, hunt.rounds)
         if rounds.are_over:
             self._save(self._cut_short(self._with_singles(self._explain())))
             return
         report = self._test_racks(self._test_alone(self._explain(rounds.voided)))
         self.nodes.read_after()
         self._test_rails(report)
+
+    def _test_more_pairs(self, pairs: Sequence[Group]) -> bool:
+        return self._test_pairs(pairs) and self._has_time()
 
     def _has_time(self) -> bool:
         """For more rounds of pairs. Half of the job is left for the rails."""
