@@ -70,7 +70,7 @@ class PretendFleet:
         self.reasons = {}  # why a node is drained
         self.reservations = {}  # the nodes of each, by its name
         self.errors = {}  # a line with which a node fails every task but a hunt
-        self.caps = Caps()
+        self.caps, self.shows_topology = Caps(), True
         self.before_submit = self.each_second = lambda: None
         self.now, self.ids = time.time() - 100 * DAY, count(1)
         self.jobs, self.waiting, self.submitted = {}, {}, []
@@ -95,9 +95,8 @@ class PretendFleet:
         excluded = load_site(self.site_file).exclude
         members = (node for node in self.nodes() if node.name not in excluded)
         nodes = tuple(replace(n, usable=n.usable and n.gpus == 8) for n in members)
-        return Cluster(
-            "slurm", "hpc", "main", nodes, self.switches, 8, transport="rdma", caps=self.caps
-        )
+        switches = self.switches if self.shows_topology else {}
+        return Cluster("slurm", "hpc", "main", nodes, switches, 8, transport="rdma", caps=self.caps)
 
     def figure(self, nodes, env=None):
         """`speed` and `uplink` are by node and switch, or by one of those and a card."""

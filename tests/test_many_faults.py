@@ -73,6 +73,18 @@ def test_two_healthy_nodes_of_eight_are_found_on_the_first_night():
     assert {node for node, _ in listed("cluster nodes=8 nics=4 switches=1", faults)} == {*slow}
 
 
+@pytest.mark.parametrize("switch", ["leaf0", "leaf1", "leaf2"])
+def test_every_uplink_is_loaded_although_the_nodes_are_odd_in_number(switch):
+    head = "cluster nodes=9 nics=4 switches=3"
+    assert {name for name, _ in listed(head, f"break thin-uplink {switch} 60")} == {switch}
+
+
+def test_a_slow_nic_is_named_beside_a_bad_link_between_two_switches():
+    faults = "break thin-uplink leaf1:mlx5_2 60", "break slow-nic w1:mlx5_0 20"
+    expected = {("fabric", None), ("w1", "mlx5_0")}
+    assert listed("cluster nodes=8 nics=4 switches=2", *faults) == expected
+
+
 def test_a_split_that_cannot_run_gives_way_to_a_ring():
     assert listed(FLEET, "nosplit", "night", "break slow-node w2 40") == {("w2", None)}
 

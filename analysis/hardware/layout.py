@@ -10,14 +10,7 @@ from dataclasses import replace
 
 from nightring.analysis.expected import is_credible
 from nightring.analysis.hardware.pci import ONE_SWITCH
-from nightring.analysis.hardware.slots import (
-    at_least,
-    capacity,
-    holds,
-    may_use,
-    same_slot,
-    slots_of,
-)
+from nightring.analysis.hardware.slots import at_least, holds, may_use, same_slot, slots_of
 from nightring.hardware import NodeSnapshot, Port, Readings
 from nightring.model import Network, Slot
 
@@ -46,7 +39,7 @@ class Layout:
             rails = _with_like_cards(rails, allowed, wanted, bool(self.stated.nics_per_node))
         rails = [self._as_expected(rail, same_slot(rail, remembered)) for rail in rails]
         kept = [rail for rail in known if may_use(rail, rule)]
-        self.rails = self._as_stated(rails if capacity(rails) > capacity(kept) else kept)
+        self.rails = self._as_stated(rails if _total(rails) > _total(kept) else kept)
         self.left_out = [rail for rail in known if not may_use(rail, rule)]  # by NCCL_IB_HCA
 
     def _tonight(self, slot: Slot) -> Slot:
@@ -68,9 +61,19 @@ class Layout:
         return [rail for rail in rails if rail not in down[: max(0, spare)]]
 
     @property
+    def _slowest(self) -> float:
+        """Each rail carries an equal share of a test, so this one sets the pace."""
+        return min((rail.gbps for rail in self.rails if rail.gbps), default=0.0)
+
+    @property
+    def capacity(self) -> float:
+        """In Gb/s, as far as a test can use it."""
+        return len(self.rails) * self._slowest
+
+    @property
     def facts(self) -> dict[str, str]:
         """What the line rate is worked out from."""
-        gbps = max((rail.gbps or 0 for rail in self.rails), default=0)
+        gbps = self._slowest
         return {"nics": str(len(self.rails)), "link_gbps": f"{gbps:g}"} if gbps else {}
 
     @property
@@ -114,7 +117,11 @@ def best_rails(old: Sequence[Slot], new: Sequence[Slot]) -> tuple[Slot, ...]:
     """What to remember of both. More rails, or as many under other names, take the place of old."""
     raised = [at_least(rail, same_slot(rail, old)) for rail in new]
     kept = [at_least(same_slot(rail, new) or rail, rail) for rail in old]
-    return tuple(raised if _are_renamed(old, new) or capacity(raised) > capacity(kept) else kept)
+    return tuple(raised if _are_renamed(old, new) or _total(raised) > _total(kept) else kept)
+
+
+def _total(rails: Iterable[Slot]) -> float:
+    return sum(rail.gbps or 1 for rail in rails)
 
 
 def _are_renamed(old: Sequence[Slot], new: Sequence[Slot]) -> bool:

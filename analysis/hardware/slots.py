@@ -75,11 +75,6 @@ def at_least(slot: Slot, model: Slot | None) -> Slot:
     )
 
 
-def capacity(slots: Iterable[Slot]) -> float:
-    """In Gb/s."""
-    return sum(slot.gbps or 1 for slot in slots)
-
-
 def may_use(port: Port | Slot, rule: str) -> bool:
     """NCCL_IB_HCA lists prefixes of CARD[:PORT]. `^` turns it round, and `=` means whole names."""
     entries = [entry.split(":") for entry in rule.lstrip("^=").split(",") if entry]

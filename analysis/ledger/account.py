@@ -43,6 +43,7 @@ class Account:
         self.records: dict[Key, Observation] = {}
         self.progress = defaultdict[Key, float](float)  # quiet seconds, or tests passed in a row
         self.cleared: set[str] = set()  # of the fabric: the nodes that have passed since it failed
+        self.left: set[str] = set()  # of the fabric: those that have become of another kind
         self.ended: dict[Key, tuple[Observation, Ending]] = {}
         self.told: tuple[Observation, ...] = ()  # its records when it was last news
         self.waived: tuple[Observation, ...] = ()
@@ -129,7 +130,8 @@ def _merged(old: Observation, new: Observation) -> Observation:
     if lacks_ids or lacks_rails:
         new = replace(new, part=old.part)
     is_comparable = (then == now or now is None) and not new.conditions.is_stated
-    is_comparable &= old.conditions.capacity == new.conditions.capacity
+    if new.check.is_of_all_nodes:
+        is_comparable &= old.conditions.capacity == new.conditions.capacity
     is_higher = (new.expected or 0) > (old.expected or 0) * (1 + new.conditions.tolerance)
     if is_comparable and old.expected and not (is_higher and not new.check.is_of_all_nodes):
         new = replace(new, expected=old.expected)

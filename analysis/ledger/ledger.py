@@ -211,7 +211,7 @@ class Ledger:
 
     @cached_property
     def norms(self) -> list[Norm]:
-        return norms_of(self.nights, self.faults, self.now)
+        return norms_of(self.nights, self.faults)
 
     def norms_of(self, fabric: str) -> tuple[Norm, ...]:
         return tuple(norm for norm in self.norms if norm.fabric == fabric)
@@ -250,6 +250,7 @@ class Ledger:
             {node: self._suspicion[node] for node in nodes if node in self._suspicion},
             tuple(dict.fromkeys(uplinks)),
             faulty=tuple(node for node in nodes if node in slow),
+            islands=next((r.conditions.groups for r in records if r.check is Check.ISLANDS), ()),
             good_switches=tuple(sorted(tonight.names(Check.UPLINK, grade=Grade.PASSED))),
             norms=tuple(norms),
         )

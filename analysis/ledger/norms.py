@@ -9,18 +9,18 @@ from nightring.analysis.expected import highest, is_low
 from nightring.analysis.hardware.layout import best_rails
 from nightring.analysis.locate.report import DRIFT
 from nightring.analysis.nights import FleetNight
-from nightring.model import Check, Fault, Kind, Norm, Probe, Speed, pack, unpack
+from nightring.model import Check, Fault, Norm, Probe, Speed, pack, unpack
 
 Series = tuple[Probe, int, float, str]  # with the nodes in a test, the capacity and the setup
 _NIGHTS = 3  # most of which must be better to raise a figure, since one may be lucky
 _KEEP_THEIR_PACE = (Check.PORT, Check.LINK_RATE)  # what is left of the rails is as fast as ever
 
 
-def norms_of(nights: Sequence[FleetNight], faults: Iterable[Fault], now: float) -> list[Norm]:
+def norms_of(nights: Sequence[FleetNight], faults: Iterable[Fault]) -> list[Norm]:
     """In the order in which they were first seen. `faults` are the open ones."""
     accepted = defaultdict[tuple[str, str], set[Check]](set)
     for fault in faults:
-        if fault.part.whole.kind is Kind.FABRIC and fault.waiver and fault.waiver.holds_at(now):
+        if fault.is_the_new_normal and fault.waiver:
             checks = (record.check for record in fault.records)
             accepted[fault.waiver.run, fault.part.whole.name].update(checks)
     kinds: dict[str, _Kind] = {}

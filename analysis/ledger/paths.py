@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from nightring.analysis.expected import is_low
 from nightring.analysis.ledger.evidence import TESTED_DAYS
 from nightring.analysis.ledger.identity import Place, place_of
 from nightring.analysis.nights import FleetNight
@@ -15,6 +16,7 @@ from nightring.model import Check, Fault, Grade, Kind, Observation, unpack
 from nightring.units import DAY
 
 _PROOF = 3  # low tests that name a part
+_BETTER = 0.03
 _REPEATED = 2  # low tests that leave an uplink in doubt
 
 
@@ -48,8 +50,8 @@ class Paths:
         for back, night in enumerate(reversed(recent)):
             found += ((back, one) for one in night.observed.single)
         self.lows = [Low(back, test) for back, test in found if test.check is Check.PATH]
-        # For each part: the nights on which it passed, each with the load.
-        self._passes = defaultdict[Place, list[tuple[int, int]]](list)
+        # For each part: the nights on which it passed, each with how it did.
+        self._passes = defaultdict[Place, list[tuple[int, Observation]]](list)
         self._islands: list[tuple[Observation, float]] = []  # each with the end of its fault
         if self.lows:
             self._drop_explained(faults, [one for one in more if one.has_failed])
@@ -63,24 +65,29 @@ class Paths:
                 self._islands.append((fault.first, fault.closed_at or float("inf")))
             elif not fault.is_the_new_normal and (not fault.ending or fault.ending.is_repair):
                 spans += ((record, fault.closed_at or float("inf")) for record in fault.records)
+        for record, end in self._islands:  # with no uplink to blame, they are all that is known
+            self.lows = [low for low in self.lows if low.uplinks or not _explains(record, end, low)]
         for record, end in spans:
-            self.lows = [
-                low for low in self.lows if low.test.at > end or not _explains(record, low)
-            ]
+            self.lows = [low for low in self.lows if not _explains(record, end, low)]
 
     def _note_passes(self, nights: Sequence[FleetNight], more: Sequence[Observation]) -> None:
         for found in more:
             if found.grade is Grade.PASSED and found.check.is_of_the_whole:
-                self._passes[place_of(found.part)].append((0, found.conditions.load))
+                self._passes[place_of(found.part)].append((0, found))
         for back, night in enumerate(reversed(nights)):
             for group in night.observed.select(Check.PAIRS, Check.UPLINK, grade=Grade.PASSED):
                 for name in group.names:
-                    load = group.example.conditions.load
-                    self._passes[group.example.part.kind, name].append((back, load))
+                    self._passes[group.example.part.kind, name].append((back, group.example))
 
     def _has_passed(self, cause: Place, low: Low, since: int) -> bool:
-        load = low.test.conditions.load if cause[0] is Kind.SWITCH else 0
-        return any(back <= since and borne >= load for back, borne in self._passes[cause])
+        """With a better figure. Among slow peers, a part can pass with a figure that is as low."""
+        test = low.test
+        load = test.conditions.load if cause[0] is Kind.SWITCH else 0
+        for back, passed in self._passes[cause]:
+            is_better = is_low(test.observed, passed.observed or 0.0, _BETTER)
+            if back <= since and passed.conditions.load >= load and is_better:
+                return True
+        return False
 
     def proof(self, *causes: Place) -> list[Low]:
         """The lows that only these can explain, if they are enough.
@@ -102,9 +109,7 @@ class Paths:
         known = set(unpack(self._roll.switches)) if self._roll else None
         by_uplinks = defaultdict[tuple[str, ...], list[Low]](list)
         for low in self.lows:
-            if any(
-                low.test.at <= end and _explains(islands, low) for islands, end in self._islands
-            ):
+            if any(_explains(islands, end, low) for islands, end in self._islands):
                 continue
             left = (
                 name
@@ -120,7 +125,10 @@ class Paths:
         return found
 
 
-def _explains(record: Observation, low: Low) -> bool:
+def _explains(record: Observation, end: float, low: Low) -> bool:
+    """`end` is when the record's fault closed."""
+    if low.test.at > end:
+        return False
     if record.part.whole.kind is Kind.FABRIC:
         return (
             record.part.whole.name == low.test.part.name and record.check is not Check.LEVEL_ALONE

@@ -7,7 +7,7 @@ from functools import cached_property
 from nightring.analysis.ledger import closing
 from nightring.analysis.ledger.account import Account, Key, key_of
 from nightring.analysis.ledger.identity import Sightings, is_same, place_of
-from nightring.model import Check, Ending, Fault, Grade, Issue, Observation
+from nightring.model import Check, Ending, Fault, Grade, Issue, Observation, unpack
 
 _ENOUGH_NODES = 8  # that pass, to show that the fabric is repaired however large it is
 _ALIKE = 0.1  # two losses that differ by less may be one
@@ -60,7 +60,10 @@ class Settling:
             return self._how_it_ends(account, record)
         if not own and any(found.has_failed for found in others):
             return Ending.GONE
-        if any(self._is_met(record, found) for found in others if self._counts(record, found)):
+        tried = [found for found in others if self._counts(record, found)]
+        if any(
+            self._is_met(record, found) or _is_of_its_own_kind(record, found) for found in tried
+        ):
             return Ending.REPLACED
         return Ending.WITHDRAWN if self._are_islands_explained(record) else None
 
@@ -112,10 +115,16 @@ class Settling:
         self, account: Account, record: Observation, own: Sequence[Observation]
     ) -> Ending | None:
         """Every pair was bad. Unless most of those nodes pass, a few bad ones may have been why."""
+        night = self.tonight.night
+        for norm in (norm for norm in night.observed.norms if norm.boards):
+            if norm.name != record.part.name and record.part.name.startswith(norm.fabric):
+                account.left.update(unpack(norm.members))
+        nodes = set(record.part.ids) - account.left
+        if len(nodes) < min(2, len(record.part.ids)):
+            return Ending.WITHDRAWN
         passes = [f for f in own if f.check is record.check and self._is_met(record, f)]
         if not passes:
             return None
-        nodes, night = set(record.part.ids), self.tonight.night
         good = {node for found in passes for node in found.part.ids} - self._slowed
         account.cleared |= good & nodes
         tested = Check.ALONE if record.check is Check.LEVEL_ALONE else Check.PAIRS
@@ -175,6 +184,12 @@ class Settling:
         if len(account.records) == 1:
             endings = [ending for _, ending in account.ended.values()]
             account.end(symptom, endings[-1] if endings else Ending.WITHDRAWN)
+
+
+def _is_of_its_own_kind(record: Observation, found: Observation) -> bool:
+    """Whether new hardware has passed among its like, whose rails are not those of the record."""
+    then, now = record.conditions.capacity, found.conditions.capacity
+    return found.grade is Grade.PASSED and not found.conditions.low and 0 < now < then
 
 
 def _takes_it_back(found: Observation, record: Observation) -> bool:

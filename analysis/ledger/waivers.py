@@ -59,6 +59,7 @@ def _is_covered(record: Observation, earlier: Collection[Observation]) -> bool:
     has_codes = record.issue in (Issue.XID, Issue.NAMED_IN_LOG)
     for old in earlier:
         is_alike = old.issue is record.issue and (old.detail == record.detail or not has_codes)
+        is_alike &= old.check is record.check or not record.check.is_of_all_nodes
         if is_alike and is_same(old.part, record.part) and not _is_worse(record, old):
             return True
     return False

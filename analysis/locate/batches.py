@@ -39,6 +39,6 @@ def left_behind(batches: Sequence[HuntReport]) -> list[str]:
         is_far = report.is_poor or loss(report, top) > SMALL_COST
         if report.doubt is Doubt.SLOW_PATH:
             continue  # its nodes have passed
-        is_poor = bool(report.level) and is_far and not report.culprits and not report.is_impaired
-        is_behind |= dict.fromkeys(report.hosts, is_poor)
+        is_poor = bool(report.level) and is_far and not report.is_impaired
+        is_behind |= dict.fromkeys(report.hosts, is_poor) | dict.fromkeys(report.nodes, False)
     return [node for node, is_poor in is_behind.items() if is_poor]

@@ -76,6 +76,8 @@ def _explain(
     excused = {node for switch, whole in bad.items() if whole for node in topology[switch]}
 
     def is_of_a_bad_switch(test: Score) -> bool:
+        if split and test.across and test.share:
+            return True
         if not (test.across and test.low):
             return test.a in excused
         ends = (leaf[node] for node in test[:2])
@@ -147,9 +149,8 @@ class _Blame:
     def set_islands_aside(self, known: list[set[str]] | None) -> None:
         """Find the islands, and set aside the tests between them."""
         self.islands = known or find_islands(self.scores, self.group)
-        spans = sorted(len({self.leaf[node] for node in island}) for island in self.islands)
-        if not known and spans and spans[-2] == 1 < spans[-1] and self._are_whole_switches():
-            self.islands = []  # an uplink is the simpler cause, and more tests can show it
+        if not known and self._could_be_uplinks():
+            self.islands = []  # that is the simpler cause, and more tests can show it
         home = {n: i for i, nodes in enumerate(self.islands) for n in nodes if n in self.group}
         kept = []
         for s in self.scores:
@@ -160,9 +161,13 @@ class _Blame:
         self.scores = kept
         self.gap.sort()
 
-    def _are_whole_switches(self) -> bool:
-        switches = [{self.leaf[node] for node in island} for island in self.islands]
-        return sum(map(len, switches)) == len(set[str]().union(*switches))
+    def _could_be_uplinks(self) -> bool:
+        """All islands but one lie under single switches, and no test under a switch parts them."""
+        spans = sorted(len({self.leaf[node] for node in island}) for island in self.islands)
+        home = group_of(dict(enumerate(self.islands)))
+        inside = (s for s in self.scores if not s.across and s.a in home and s.b in home)
+        is_parted_inside = any(home[s.a] != home[s.b] for s in inside)
+        return bool(spans) and spans[-2] == 1 < spans[-1] and not is_parted_inside
 
     def find_culprits(self) -> None:
         leaf, group, counts = self.leaf, self.group, self.uplinks.counts_against
@@ -178,9 +183,7 @@ class _Blame:
                 for node in self.tests_of.keys() - self.culprits.keys()
             }
             for node, own in self._weigh_all(usable, background).items():
-                is_cut_off = leaf[node] in self.bad_switches
-                within_reach = sound.intersection(self.uplinks.topology[leaf[node]])
-                self._name_if_proven(node, own, len(within_reach if is_cut_off else sound))
+                self._name_if_proven(node, own, len(self._within_reach(node, sound)))
         slow = [node for node, culprit in self.culprits.items() if culprit.kind != "dead"]
         # More likely, the others are of a faster kind, or one node's figures are unreal.
         are_most = len(set(slow).difference(self.uplinks.aside)) > len(leaf) / 2
@@ -188,12 +191,19 @@ class _Blame:
             self.suspects.update(self.culprits.pop(node).node for node in slow)
         self.suspects -= self.culprits.keys()
 
+    def _within_reach(self, node: str, sound: set[str]) -> set[str]:
+        """The partners that it can meet without a link that is known to be bad."""
+        if self.leaf[node] in self.bad_switches:
+            return sound.intersection(self.uplinks.topology[self.leaf[node]])
+        islands = (island for island in (*self.islands, *self.memory.islands) if node in island)
+        return sound.intersection(next(islands, sound))
+
     def behind_uplink(self) -> set[str]:
         """The suspects that were low with good partners, and only through their own uplinks."""
         found = set()
         for node in self.suspects:
             own = [s for s in self.tests_of.get(node, ()) if s.b in self.group]
-            if own and not any(self.uplinks.counts_against(s) for s in own):
+            if own and not any(not s.across or self.uplinks.counts_against(s) for s in own):
                 found.add(node)
         return found
 

@@ -19,6 +19,7 @@ _NODE_TESTS = 6  # with good partners; if they do not settle it, more would not 
 _PAIR_TESTS = 3
 _FASTER = 1.5  # tolerances over the level
 _SPLIT_SHARE = 0.9  # of the line rate; pairs that are split by rail and give less may all be slow
+_FAIR_LOAD = 0.6  # of a switch's nodes at once; less is worth a round even if nothing was low
 _LIGHT = 2  # tests through one uplink at once
 _LOADED_ROUNDS = 4  # of one uplink
 _LEVEL_TESTS = 64  # different pairs; if a quarter of the nodes are healthy, one nearly always is
@@ -41,10 +42,13 @@ class _Plan:
         self.dead = {culprit.node for culprit in report.culprits if culprit.kind == "dead"}
         self.passed = passed_nodes(report.pairs)
         good = self.passed - {*report.nodes, *report.suspects}
-        good = good - set(report.aside) if len(good - set(report.aside)) > 1 else good
         self.all_good = good
         self.good = {s: [n for n in nodes if n in good] for s, nodes in report.topology.items()}
+        for nodes in self.good.values():  # one with a known defect has passed, but comes last
+            nodes.sort(key=set(report.aside).__contains__)
         self.loads = report.loads
+        is_all_well = not (report.aside or any(test.low for test in report.pairs))
+        self.load_share = _FAIR_LOAD if is_all_well else FULL_LOAD
         self.busy: set[str] = set()
         self.crossed: set[str] = set()  # the switches that a node in doubt leaves in this round
 
@@ -191,22 +195,27 @@ class _Plan:
         return []
 
     def of_islands(self) -> list[Pair]:
-        """Two switches that have not met yet may pass with each other."""
+        """Two switches may pass with each other, if nothing else is on their uplinks."""
         if not self.report.islands:
             return []
-        tests = (test for test in self.report.pairs if self.all_good.issuperset(test.nodes))
-        linked = {frozenset(self.leaf[node] for node in test.nodes) for test in tests}
-        pairs: list[Pair] = []
+        linked = set()
+        for test in self.report.pairs:
+            ends = frozenset(self.leaf[node] for node in test.nodes)
+            is_alone = all(self.loads[switch, test.round] <= 1 for switch in ends)
+            if len(ends) > 1 and is_alone and self.all_good.issuperset(test.nodes):
+                linked.add(ends)
+        tries = Counter(switch for ends in linked for switch in ends)
+        pairs, waiting = [], {s for s in self.good if self.good[s] and tries[s] < _PAIR_TESTS}
         for one, other in combinations(self.good, 2):
-            if frozenset((one, other)) not in linked:
-                new = zip(self._free(self.good[one]), self._free(self.good[other]), strict=False)
-                pairs += map(self._take, list(islice(new, 1)))
+            if waiting.issuperset((one, other)) and frozenset((one, other)) not in linked:
+                waiting -= {one, other}
+                pairs.append((self.good[one][0], self.good[other][0]))
         return pairs
 
     def of_uplinks(self) -> list[Pair]:
         """All nodes of a switch cross it at once. The slow ones are only there as load."""
         report = self.report
-        if report.islands or not (report.aside or any(test.low for test in report.pairs)):
+        if report.islands:
             return []
         pairs: list[Pair] = []
         for switch in filter(self._needs_load, report.topology):
@@ -227,7 +236,9 @@ class _Plan:
 
     def _full_load(self, switch: str) -> float:
         others = (s for s in self.good if s != switch and s not in self.report.switches)
-        return FULL_LOAD * min(len(self._senders(switch)), sum(len(self.good[s]) for s in others))
+        return self.load_share * min(
+            len(self._senders(switch)), sum(len(self.good[s]) for s in others)
+        )
 
     def _needs_load(self, switch: str) -> bool:
         """Until it has passed under its full load, or is to blame."""

@@ -163,6 +163,8 @@ class _Round:
                     self.low_with[a][b] = test.busbw or 0.0
                     self.low_groups.add((group.get(a, a), group.get(b, b)))
         self.doubted = {*self.low_with, *report.suspicion}
+        # After a good first round, the node that had no partner crosses like the others.
+        self.left_over = set() if self.doubted else leaf.keys() - group.keys() - set(report.aside)
         # A node with a known defect is no partner, unless the others could not be tested without.
         self.aside = set(report.aside) - group.keys()
         if len(group.keys() - set(report.aside)) < 2:
@@ -252,7 +254,9 @@ class _Round:
 
     def _goes_across(self, node: str) -> bool:
         switch = self.leaf[node]
-        if node not in self.group or switch in self.report.switches:
+        if (
+            node not in self.group and node not in self.left_over
+        ) or switch in self.report.switches:
             return False
         if (held := self.report.suspicion.get(node)) and is_mild(held):
             return False
@@ -273,7 +277,8 @@ class _Round:
     def _best(self, node: str, choices: Iterator[str], across: bool) -> str | None:
         """The partner with the least grave drawbacks."""
         leaf, group, home = self.leaf, self.group, self.leaf[node]
-        unproven, met, mine = node not in group, self.met[node], self.planned.of(node)
+        unproven = node not in group and not (node in self.left_over and across)
+        met, mine = self.met[node], self.planned.of(node)
         may_choose = unproven and self.has_large_group
         explores = may_choose and self._explores(node)
         joined = self.size[group.get(node, node)] > len(leaf) / 2

@@ -7,9 +7,12 @@ from statistics import median_high
 
 from nightring.analysis.locate.report import NO_SWITCH
 from nightring.analysis.locate.scores import RISK, Background, Score
+from nightring.analysis.locate.trials import group_of
 from nightring.model import Memory
 
 MOSTLY = 0.75  # of the tests through an uplink
+_OFTEN = 0.2  # of the tests of good nodes through an uplink
+_UNFAIR = 1.4
 _WHOLE = 4  # nodes that must all be slow, for their switch to be bad inside
 _SAME_LOAD = 0.25  # in tests at full speed; loads that differ by less are equal
 
@@ -27,7 +30,7 @@ class Uplinks:
     ) -> None:
         self.scores, self.topology, self.tolerance = scores, topology, tolerance
         self.aside, self.memory = aside, memory
-        self.leaf = {node: switch for switch, nodes in topology.items() for node in nodes}
+        self.leaf = group_of(topology)
         self.passed = {node for s in scores if not s.low for node in s[:2]}
         # By switch and round, and as seen from that switch: `a` is under it.
         self._through = {switch: defaultdict[int, list[Score]](list) for switch in topology}
@@ -38,10 +41,15 @@ class Uplinks:
                     self._through[self.leaf[test.a]][test.round].append(test)
                 else:
                     self._inside[test.a].append(test)
+        self._island = group_of(dict(enumerate(memory.islands)))
+        self._sound_through = cache(self._sound_tests_of)
         self._load, self._carried = cache(self._load_of), cache(self._carried_by)
 
     def _is_sound(self, test: Score) -> bool:
         return test.a in self.passed and test.b in self.passed
+
+    def _sound_tests_of(self, switch: str) -> list[Score]:
+        return [s for tests in self._through[switch].values() for s in tests if self._is_sound(s)]
 
     def _load_of(self, switch: str, number: int) -> float:
         """In that round. A slow node sends less."""
@@ -59,23 +67,32 @@ class Uplinks:
         return found
 
     def is_cleared(self, switch: str, test: Score, not_to: str = "") -> bool:
-        """Whether the uplink has done clearly better than in this test, under as much load."""
+        """Whether the uplink has done clearly better than in this test, under as much load.
+
+        To accuse the switch at the other end, `not_to`, it must have passed with a third.
+        """
         # A node with one slow rail still loads the others, so each test may have been a full load.
         at_once = self._through[switch].get(test.round, ()) if test.share else ()
         load = sum(s.share > 0 for s in at_once) - _SAME_LOAD
         if switch in self.memory.good_switches and load <= 1:
             return True
-        return any(
-            (carried >= load or shown.round == test.round)
-            and (not shown.low or shown.share > test.share + self.tolerance)
-            for carried, shown in self._carried(switch, not_to)
-        )
+        for carried, shown in self._carried(switch, not_to):
+            # Tests that compete for an uplink do not get equal shares of it.
+            margin = _UNFAIR if load > 1 else 1.0
+            is_better = not not_to and shown.share > margin * test.share + self.tolerance
+            if (carried >= load or shown.round == test.round) and (not shown.low or is_better):
+                return True
+        return False
 
     def counts_against(self, test: Score) -> bool:
         """Whether a test says something of its node `a`, and not only of an uplink on its way."""
+        if test.low and len({self._island.get(node) for node in test[:2]} - {None}) > 1:
+            return False
         if not (test.across and test.low):
             return True
         own, other = self.leaf[test.a], self.leaf[test.b]
+        if test.a in self.passed and any(self._slows_others(s, test) for s in (own, other)):
+            return False
         under = self.topology[own]
         has_more = self.memory.switch_sizes.get(own, 0) > len(under)
         may_be_its_switch = own in self.memory.bad_switches or (has_more and len(under) < 3)
@@ -86,6 +103,11 @@ class Uplinks:
         if is_its_own and len(self.topology) == 2 and other not in self.memory.bad_switches:
             return True
         return (is_its_own or self.is_cleared(own, test)) and self.is_cleared(other, test)
+
+    def _slows_others(self, switch: str, test: Score) -> bool:
+        """Then it may share out what it has unevenly, and no test through it proves much."""
+        others = [s for s in self._sound_through(switch) if test.a not in s[:2]]
+        return _lows(others) >= max(2, _OFTEN * len(others))
 
     def _is_as_slow_inside(self, test: Score) -> bool:
         """With two of its neighbours, or with its only one. Then no uplink is needed as a cause."""

@@ -51,7 +51,7 @@ class Levels:
     def _of_pairs(self) -> Iterator[Observation]:
         report, usual = self.report, self.report.usual
         good = self._fabric(passed_nodes(report.pairs))
-        conditions = replace(self.conditions, capacity=report.capacity)
+        conditions = self.conditions
         level = Observation(good, Check.LEVEL, observed=report.level, conditions=conditions)
         if usual:
             tolerance = round(report.drift, 3)
@@ -73,7 +73,7 @@ class Levels:
     def _alone(self) -> Observation:
         report, usual = self.report, self.report.usual_alone
         good = self._fabric(passed_nodes(report.singles))
-        conditions = replace(self.conditions.unsplit, tolerance=DRIFT, crosses=False)
+        conditions = replace(self.conditions.unsplit, tolerance=DRIFT, crosses=False, capacity=0.0)
         found = Observation(good, Check.LEVEL_ALONE, observed=report.level_alone)
         found = replace(found, expected=usual.busbw if usual else None, conditions=conditions)
         if usual and report.is_slower_alone:

@@ -139,7 +139,8 @@ def _islands(fabric: Part, report: HuntReport) -> Observation:
     if report.islands:
         lows = [test for test in between_islands(report) if test.low]
         figures = median_busbw(lows) or None, report.level
-        load = min(_loads_of(report, lows), default=0)
+        passed = passed_nodes(report.pairs)
+        load = min(_loads_of(report, (t for t in lows if passed.issuperset(t.nodes))), default=0)
         conditions = replace(conditions, groups=report.islands, load=load)
         return Observation(fabric, Check.ISLANDS, Grade.FAILED, Issue.ISLANDS, *figures, conditions)
     joined = defaultdict[str, list[str]](list)

@@ -22,6 +22,7 @@ def conditions_of(report: HuntReport) -> Conditions:
     cost = report.cross_switch_cost or 0.0
     return Conditions(
         probe=report.probe,
+        capacity=report.capacity,
         tolerance=round(report.tolerance, 3) if report.is_compared else 1.0,
         crossing_cost=round(cost, 3) if cost <= SMALL_COST else 0.0,
     )

@@ -25,7 +25,7 @@ def blame(
         if not (proof := paths.proof(cause)):
             continue
         found = _summed_up(proof)
-        if cause in switches:
+        if cause in switches and len(switches) > 2:
             yield replace(found, part=switches[cause], check=Check.UPLINK, issue=Issue.UPLINK)
         elif cause[0] is Kind.NODE and cause[1] in above:
             issue = Issue.SLOW if found.observed else Issue.DEAD

@@ -93,7 +93,7 @@ def _hunt_headline(review: Review) -> str:
     blamed = {fault.part.node or fault.part.switch for fault in review.at_fault} - {None}
     if blamed:
         return f"The hunt found {count(len(blamed), 'culprit')} among {nodes}"
-    for record in (fault.first for fault in review.at_fault):
+    for record in (fault.first for fault in review.at_fault if fault.last_run == review.name):
         if record.check is Check.LINE_RATE:
             return f"The {nodes} are all far under their line rate, and none is to blame"
         if record.issue is Issue.FLEET_SLOWER:

@@ -56,7 +56,7 @@ def summary(report: HuntReport) -> str:
 
 def _crossing(report: HuntReport) -> str:
     cost = report.cross_switch_cost or 0
-    if not 0.01 <= cost <= SMALL_COST:
+    if report.islands or not 0.01 <= cost <= SMALL_COST:
         return ""
     if report.remote:
         return f"; {hosts(report.remote, 80)} gave {cost:.0%} less, as on a longer path"
@@ -91,7 +91,10 @@ def questions(report: HuntReport, left_open: Unexplained) -> Iterator[Question]:
     yield from _untested(left_open.untested)
     if left_open.doubt:
         yield Question((left_open.doubt,), *_doubt(report, left_open.doubt))
-    if suspects := set(left_open.suspects):
+    if behind := [node for node in left_open.suspects if node in report.behind_uplink]:
+        text = f"The tests cannot tell whether {hostlist.compress(behind)} or its uplink is slow."
+        yield Question(("behind", *behind), text, "Hunt again with another node of that switch.")
+    if suspects := set(left_open.suspects).difference(behind):
         text = f"The tests neither clear nor blame {hostlist.compress(suspects)}."
         tests = tuple(test for test in report.tests if not suspects.isdisjoint(test.nodes))
         yield Question(

@@ -124,6 +124,9 @@ def _of_survey(review: Review) -> Iterator[str]:
             "Speed was not judged for the fleet as a whole, as its line rate is not known. Nodes "
             "were only compared with each other. Set nics_per_node and link_rate in the site file."
         )
+    had_surveys = any(night.observed.norms for night in review.history.nights)
+    if had_surveys and any(report.line_rate and not report.usual for report in surveys):
+        yield "No earlier survey had this probe on such nodes, so a loss on all would not show."
     suspects = {name for group in review.fleet.suspects for name in group.names}
     if others := suspects.difference(review.fleet.unanswered):
         yield f"Suspect, and first in the next survey: {hosts(others, 150)}."

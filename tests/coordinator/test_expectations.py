@@ -98,6 +98,26 @@ def test_a_loss_is_found_on_the_night_that_a_rail_is_left_out_and_closes_with_it
     assert endings(world.night()) == ["repaired"]
 
 
+def test_an_accepted_loss_alone_does_not_cover_one_in_pairs(world):
+    world.night()
+    world.nvlink = dict.fromkeys(world.names, 0.85)
+    world.night()
+    accept(world)
+    slow_down(world, 0.85)
+    assert world.night()["exit"] == 1
+
+
+def test_one_rail_at_half_rate_on_all_nodes_needs_one_waiver(world):
+    world.knows_line_rate = False
+    world.night()
+    slow_down(world, 0.5)
+    for node in world.hardware.values():
+        node.set("mlx5_2", gbps=200.0)
+    assert faults(world.night()) == [("link-rate", None, "mlx5_2")]
+    accept(world)
+    assert [world.night()["exit"] for _ in range(2)] == [0, 0]
+
+
 def test_a_loss_under_the_line_rate_too_is_still_one_fault(world):
     world.night()
     slow_down(world, 0.5)

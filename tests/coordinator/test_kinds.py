@@ -1,7 +1,7 @@
 """Whole nights on a made-up fleet whose nodes have the same GPUs and other NICs."""
 
 import pytest
-from made_nodes import CARDS
+from made_nodes import CARDS, MadeNode
 from pretend_fleet import named
 
 
@@ -76,3 +76,36 @@ def test_nodes_that_have_lost_cards_are_not(world, names, cards, is_known):
         world.night()
     take_out_cards(world, names, cards)
     assert named(world.night()) == {("port-down", name) for name in names}
+
+
+def test_the_fault_of_a_kind_is_withdrawn_when_its_nodes_get_other_cards(world):
+    fit_older_cards(world, ["w14", "w15"])
+    world.night()
+    world.speed["w14"] = 0.3
+    assert named(world.night()) == {("fleet-slower", None)}
+    for name in "w14", "w15":
+        world.speed[name], world.hardware[name] = 1, MadeNode(name)
+    night = world.night()
+    assert (night["exit"], [fault["ending"] for fault in night["closed"]]) == (0, ["withdrawn"])
+
+
+def test_a_slow_nic_is_replaced_by_cards_of_a_slower_kind(world):
+    fit_older_cards(world, world.names[12:])
+    world.speed["w2", "mlx5_1"] = 0.7
+    assert named(world.night()) == {("slow", "w2")}
+    del world.speed["w2", "mlx5_1"]
+    fit_older_cards(world, ["w2"])
+    for card in CARDS:
+        world.hardware["w2"].set(card, guid=f"new-{card}")
+    world.night()  # it is read, and its new kind is known from here on
+    assert world.night()["faults"] == []
+
+
+def test_with_no_topology_the_only_free_node_of_an_island_is_not_blamed(world):
+    world.uplink["leaf4"] = 0.4
+    world.shows_topology = False
+    for _ in range(3):
+        night = world.night()
+    assert named(night) == {("islands", None)}
+    world.busy = {"w5", "w6", "w7"}
+    assert named(world.night()) == {("islands", None)}

@@ -15,6 +15,7 @@ class Flow:
     machines: list
     cards: list  # that it may use
     is_split: bool = False  # each rail is a group of its own, and the slowest counts
+    luck: float = 1.0  # flows do not share a full uplink quite evenly
 
 
 def cards_allowed(world, rule):
@@ -97,7 +98,8 @@ def _rails(world, flow, defects):
     for card in flow.cards:
         if (share := _demand(flow, card, defects)) is not None:
             thin = [d for d in defects if d.kind.name == "thin-uplink" and d.slot in (None, card)]
-            shares.append(min([share, *(_fair_share(world, uplink, card) for uplink in thin)]))
+            bounds = (_fair_share(world, uplink, card) for uplink in thin)
+            shares.append(min([share, *(b * flow.luck if b < 1 else b for b in bounds)]))
     if not shares:
         return 0.0
     if flow.is_split:  # a GPU whose port is down shares another's

@@ -57,7 +57,9 @@ class Witness:
 
     def flow(self, machines, rail="", is_split=False):
         cards = network.cards_allowed(self.world, rail or self.world.hca_rule)
-        return network.Flow(machines, cards, is_split)
+        has_company = len(self.world.flows) > 1
+        luck = self.world.random.uniform(0.88, 1.08) if has_company else 1.0
+        return network.Flow(machines, cards, is_split, luck)
 
     def test(self, flow, size, rail):
         """Run a test in the current job, and return its figure."""

@@ -255,7 +255,7 @@ class HuntJob:
             untested={node: why for node, why in left_out.items() if node not in apart},
             nics=kind.norm.nics,
             other_kinds=others,
-            capacity=self.nodes.capacity,
+            capacity=kind.layout.capacity,
             usual=self.nodes.usual,
             usual_alone=self.nodes.usual_alone,
         )

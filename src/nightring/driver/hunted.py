@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from nightring.analysis.hardware.judge import Alike, Hardware
 from nightring.analysis.hardware.setting import Setting
-from nightring.analysis.hardware.slots import capacity
 from nightring.analysis.locate.expectation import Expected
 from nightring.driver import snapshots
 from nightring.driver.rounds import Rounds
@@ -76,12 +75,8 @@ class Hunted:
         return found
 
     @property
-    def capacity(self) -> float:
-        return capacity(self.kind.layout.rails)
-
-    @property
     def usual(self) -> Speed | None:
-        return self.kind.norm.speed(self.rounds.probe, 2, self.capacity)
+        return self.kind.norm.speed(self.rounds.probe, 2, self.kind.layout.capacity)
 
     @property
     def usual_alone(self) -> Speed | None:

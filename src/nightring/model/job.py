@@ -92,6 +92,7 @@ class Memory:
     nights: int = 0  # so that the pairs differ from night to night
     suspicion: dict[str, Suspicion] = field(default_factory=dict)  # by node
     bad_switches: tuple[str, ...] = ()
+    islands: tuple[tuple[str, ...], ...] = ()  # of an open fault
     faulty: tuple[str, ...] = ()  # nodes whose open faults may slow their tests
     healthy: tuple[str, ...] = ()  # nodes that have just passed, so that a partner can be blamed
     good_switches: tuple[str, ...] = ()  # whose uplinks have carried a good test in this run

@@ -143,7 +143,7 @@ def _retest(
     doubted: list[str] = []
     good: list[str] = []
     for report in reports:
-        is_low = not report.culprits and batches.loss(report, top) > top.tolerance
+        is_low = batches.loss(report, top) > top.tolerance
         is_low = is_low and (report.has_neighbours or report.is_slower)
         in_doubt = report.hosts if is_low else report.suspects
         doubted += in_doubt
@@ -170,7 +170,11 @@ def _across(
 ) -> Task | None:
     """Good nodes under two switches, of which one has not yet carried a good test tonight."""
     assert run.info.cluster
-    passed = {n for r in reports if not r.is_poor for n in passed_nodes(r.pairs)}
+    top = batches.best(reports)
+    good_ones = (
+        r for r in reports if top and not r.is_poor and batches.loss(r, top) <= top.tolerance
+    )
+    passed = {node for report in good_ones for node in passed_nodes(report.pairs)}
     passed -= {node for report in reports for node in (*report.nodes, *report.aside)}
     hosts = [node for node in batch.hosts if node in passed and node in free]
     under = by_switch(hosts, run.info.cluster.switches)
