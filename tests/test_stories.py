@@ -40,6 +40,34 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "half of the nodes are slow in batches, and then an uplink is": """
+        cluster nodes=6 nics=4 switches=3
+        batch 4
+        break slow-nic w0:mlx5_3 20
+        break slow-nic w2:mlx5_1 20
+        break slow-nic w1:mlx5_2 30
+        night
+        repair w0,w1,w2
+        break slow-uplink leaf0:mlx5_2 60
+        night
+        night
+    """,
+    "a node that passed among slow peers does not leave the blame to the fabric": """
+        cluster nodes=6 nics=4 switches=2
+        batch 3
+        break slow-nic w0:mlx5_2 30
+        break slow-nic w1:mlx5_3 20
+        night
+    """,
+    "uneven shares of a full uplink blame no node": """
+        cluster nodes=9 nics=4 switches=3
+        batch 4
+        night
+        break thin-uplink leaf2:mlx5_2 60
+        break slow-nic w6:mlx5_0 20
+        night
+        night
+    """,
     "a repaired node returns although one of its partners is dead": """
         cluster nodes=8 nics=2 switches=2
         break half-rate w6:mlx5_1

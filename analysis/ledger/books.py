@@ -170,7 +170,8 @@ def _keeps(account: Account, failure: Observation) -> bool:
         # If the rails were not tested, assume that the device named earlier is still the cause.
         is_vague = not (failure.blamed.device or failure.conditions.rails)
         is_vague &= not failure.conditions.is_bad_alone
-        return is_vague and bool(part.device) and not waivers.is_deeper(failure, record)
+        is_alike = record.run == failure.run or not waivers.is_deeper(failure, record)
+        return is_vague and bool(part.device) and is_alike
     is_of_one_device = bool(part.node and part.device)
     if not failure.check.is_reading or failure.shifted_to or is_of_one_device:
         return False

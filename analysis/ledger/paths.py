@@ -17,6 +17,7 @@ from nightring.units import DAY
 
 _PROOF = 3  # low tests that name a part
 _BETTER = 0.03
+_ALIKE = 0.1  # losses that differ by less may have one cause
 _REPEATED = 2  # low tests that leave an uplink in doubt
 
 
@@ -97,6 +98,8 @@ class Paths:
         """
         own = [low for low in self.lows if set(causes) <= set(low.causes)]
         own = [low for low in own if not any(self._has_passed(c, low, low.night) for c in causes)]
+        tonight = [low.test.loss or 0.0 for low in own if low.night == 0]
+        own = [low for low in own if any(abs((low.test.loss or 0) - x) < _ALIKE for x in tonight)]
         first = max((low.night for low in own), default=0)
         proof = []
         for low in own:

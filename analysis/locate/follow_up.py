@@ -117,7 +117,8 @@ class _Plan:
         report = self.report
         unsure = [culprit.node for culprit in report.culprits if not culprit.confirmed]
         for node in self.passed - set(report.nodes):
-            if sum(not test.low for test in self.tests[node]) < self.passes:
+            was_bad = node in report.aside and node in report.suspicion
+            if sum(not test.low for test in self.tests[node]) < max(self.passes, 1 + was_bad):
                 unsure.append(node)
         doubted = sorted(
             {*report.suspects, *unsure}, key=lambda node: (len(self.tests[node]), node)

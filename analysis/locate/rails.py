@@ -5,6 +5,7 @@ control. A rail is named if it is low in two tests of two, with two partners if 
 their figures differ, it takes a third.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ class _Subject:
     pairings: list[tuple[Pair, ...]]  # that run at once; each try takes the next
     margin: float = 0.0
     ballast: Collection[str] = ()  # bad nodes, which only add to the load on an uplink
+    level: float = math.inf  # of a rail in the good pairs; a partner is known to give no more
     control: "_Subject | None" = None
     tries: dict[Rail, list[Trial]] = field(default_factory=lambda: defaultdict(list))
 
@@ -59,6 +61,7 @@ class _Subject:
         if 2 * sum(map(self._has_doubtful_control, self.rails)) > len(self.rails):
             return False
         best = max(figure or 0.0 for other in self.rails for figure in self.figures(other))
+        best = min(best, self.level)
         return len(self.rails) == 1 or all(is_low(f, best, self.margin) for f in self.figures(rail))
 
     def tests(self, rail: Rail) -> tuple[Trial, ...]:
@@ -217,6 +220,9 @@ class RailTests:
             if pairs:
                 self.controls[rails] = _Subject(None, rails, [(pairs[0],)])
                 self.used.update(pairs[0])
+        probe, level = self.report.probe, self.report.level
+        if probe and probe.rails and level:
+            subject = replace(subject, level=level / probe.rails)
         return replace(subject, control=self.controls[rails])
 
 

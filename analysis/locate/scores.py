@@ -133,7 +133,9 @@ def score(
     """
     figures = [(t.nodes[0], t.nodes[1], t.busbw or 0.0) for t in pairs]
     sample = [f for f in figures if f[0] not in aside and f[1] not in aside]
-    sample = sample if any(f[2] for f in sample) else figures
+    # A defect makes no test faster. So a node that does better than all others has been repaired.
+    best = max((f[2] for f in sample), default=0.0)
+    sample += [f for f in figures if f[2] > LUCKY * best]
     scores, level, cost = _score(figures, sample, leaf, is_of_nics=floor > 0)
     reaching = [f for f in sample if f[2] >= floor]
     if floor and reaching and level and (level.is_wide or level.busbw < floor):

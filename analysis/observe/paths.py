@@ -29,6 +29,7 @@ def blame(
             yield replace(found, part=switches[cause], check=Check.UPLINK, issue=Issue.UPLINK)
         elif cause[0] is Kind.NODE and cause[1] in above:
             issue = Issue.SLOW if found.observed else Issue.DEAD
+            found = replace(found, conditions=replace(found.conditions, load=0))
             yield replace(found, part=hardware.node(cause[1]), check=Check.PAIRS, issue=issue)
     both: list[Place] = list(switches)
     if len(both) == 2 and (proof := paths.proof(*both)):  # no test can tell whose uplink it is
