@@ -98,3 +98,9 @@ def test_five_random_nodes_and_nics_in_noise(seed):
         lines.append(f"break {target} {chance.randint(10, 70)}")
         expected.add((f"w{number}", card))
     assert listed(f"{FLEET} noise=1", *lines) == expected
+
+
+@pytest.mark.parametrize(("loss", "busy", "is_repaired"), [(65, "w7", True), (20, "w6,w7", False)])
+def test_an_uplink_closes_only_under_a_load_that_would_show_its_fault(loss, busy, is_repaired):
+    lines = [FLEET, f"break thin-uplink leaf1 {loss}", "night", f"busy {busy}"]
+    assert bool(listed(*lines, *["repair leaf1"] * is_repaired)) is not is_repaired

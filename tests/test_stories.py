@@ -40,6 +40,26 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "batches of two kinds are not compared": """
+        cluster nodes=12 nics=2 switches=1 older=3
+        batch 3
+        night
+    """,
+    "two live nodes among four dead ones are found": """
+        cluster nodes=6 nics=2 switches=1
+        night
+        night
+        break dead-node w2,w1,w5,w4
+        night
+    """,
+    "a flaky neighbour is no partner for the rails": """
+        cluster nodes=12 nics=3 switches=3
+        break slow-nic w7:mlx5_0 50
+        break narrow-pcie w6:mlx5_2
+        break port-down w4:mlx5_2
+        break flaky-node w5
+        night
+    """,
     "half of the nodes are slow in batches, and then an uplink is": """
         cluster nodes=6 nics=4 switches=3
         batch 4

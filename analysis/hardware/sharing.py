@@ -53,8 +53,17 @@ class Sharing:
 
     def shift(self, defects: Sequence[Observation]) -> list[Observation]:
         """With those of other jobs whose blame has to move too."""
-        others = [f for f in self.elsewhere.failures if f.part.node not in self.nodes]
-        others = [found for found in others if found.part.node in self.above]
+        again = {(found.part.node, found.part.device, found.issue) for found in defects}
+        others = []
+        for found in self.elsewhere.failures:
+            node = found.part.node
+            # A node that is read again shows its state anew, but not the flaps that it had.
+            is_past = (
+                found.issue is Issue.LINK_FLAPS
+                and (node, found.part.device, found.issue) not in again
+            )
+            if node in self.above and (node not in self.nodes or is_past):
+                others.append(found)
         alike = defaultdict[tuple[str | None, Check, bool], list[Observation]](list)
         for found in (*defects, *others):
             is_flap = found.issue is Issue.LINK_FLAPS
@@ -62,18 +71,18 @@ class Sharing:
                 alike[found.part.device, found.check, is_flap].append(found)
         moved: dict[int, Observation] = {}
         for (*_, is_flap), group in alike.items():
-            if any(found.part.node in self.nodes for found in group):
+            if any(map(_is_of_this_job, group)):
                 shifted = self._of_restarts(group) if is_flap else self._of_many_nodes(group)
                 moved |= {id(old): new for old, new in shifted}
         own = [moved.get(id(found), found) for found in defects]
         earlier = [found for found in others if id(found) in moved]
         wholes = self._of_all_devices([*own, *(moved[id(found)] for found in earlier)])
-        again = zip(earlier, wholes[len(own) :], strict=True)
-        return [*wholes[: len(own)], *(new for old, new in again if _has_moved(old, new))]
+        both = zip(earlier, wholes[len(own) :], strict=True)
+        return [*wholes[: len(own)], *(new for old, new in both if _has_moved(old, new))]
 
     def _read_with(self, group: Sequence[Observation]) -> set[str]:
         """The nodes that would have shown it too: those read in this run, or since it was seen."""
-        seen = [found.at for found in group if found.part.node not in self.nodes]
+        seen = [found.at for found in group if not _is_of_this_job(found)]
         since = min(seen, default=float("inf"))
         read = {name for name, node in self.nodes.items() if node.now.ports or node.now.gpus}
         for name, latest in self.elsewhere.read.items():
@@ -115,13 +124,13 @@ class Sharing:
     def _of_restarts(self, group: Sequence[Observation]) -> list[tuple[Observation, Observation]]:
         """Links that all flapped together are only a warning: their switch was restarted."""
         shifted = []
-        tonight = [found for found in group if found.part.node in self.nodes]
+        tonight = list(filter(_is_of_this_job, group))
         are_all_alike = len({found.observed for found in tonight}) == 1 < len(tonight)
         are_all = self._read_with(tonight) - self._blind <= _names(tonight)
         if are_all_alike and are_all and len(tonight) == len(group):
             return [(found, replace(found, grade=Grade.WARNING)) for found in tonight]
         for under in self._by_switch(group):
-            own = [found for found in under if found.part.node in self.nodes]
+            own = list(filter(_is_of_this_job, under))
             began = min(map(self._began, own), default=float("inf"))
             together = [*own, *(f for f in under if f not in own and f.at >= began)]
             # Two are enough if they flapped equally often, and no other node was read.
@@ -172,6 +181,11 @@ class Sharing:
                 found = replace(found, shifted_to=found.blamed.whole)
             result.append(found)
         return result
+
+
+def _is_of_this_job(found: Observation) -> bool:
+    """It gets the name of its run as it is stored."""
+    return not found.run
 
 
 def _names(group: Sequence[Observation]) -> set[str]:

@@ -1,5 +1,6 @@
 """When a failed check is made good: the same check, at least as hard, reaches its own record."""
 
+import math
 from collections.abc import Sequence
 
 from nightring.analysis.ledger.identity import is_in_place_of, is_same
@@ -10,6 +11,7 @@ QUIET_DAYS = 7  # so that a link which flaps weekly stays open
 QUIET_S = QUIET_DAYS * DAY - HOUR  # nights begin unevenly
 FLAKY_TESTS = 12  # in a row, which a node that was slow only at times must pass
 _LEAST_LOAD = 0.9  # on an uplink, as a share of the load that showed the fault
+_PLAINLY_LOW = 0.75  # of a test's usual figure
 _LONG_S = 0.004  # a message that takes this long is bound by the links, and a larger is no harder
 _MARGIN = 0.05  # by which tests may scatter more than the loss
 _RING_SHARE = 0.85  # of its NICs' rate, which a ring of whole nodes reaches
@@ -91,16 +93,22 @@ def is_quiet(record: Observation, found: Observation) -> bool:
     return record.check is Check.KERNEL_LOG or record.detail in found.conditions.quiet
 
 
+def load_needed(record: Observation) -> int:
+    """How many tests at once would show that an uplink carries no more than it did then."""
+    load = record.conditions.load
+    carried = load * (1 - (record.loss or 0.0))
+    return min(load, math.floor(carried / _PLAINLY_LOW) + 1)
+
+
 def _is_as_hard(record: Observation, found: Observation) -> bool:
     then, now = record.conditions, found.conditions
     if record.check is Check.RAIL and len(then.cards) > 1 and then.cards != now.cards:
         return False
     if record.check is Check.ISLANDS:
-        most = min(map(len, then.groups))
-        is_loaded = now.load >= _LEAST_LOAD * min(then.load, most)
+        is_loaded = now.load >= _LEAST_LOAD * min(load_needed(record), *map(len, then.groups))
         return is_loaded and any(_joins(then.groups, group) for group in now.groups)
     if record.part.switch and record.check is not Check.RACK:
-        return now.load >= _LEAST_LOAD * min(then.load, len(found.part.nodes))
+        return now.load >= _LEAST_LOAD * min(load_needed(record), len(found.part.nodes))
     return True
 
 

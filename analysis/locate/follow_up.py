@@ -79,8 +79,6 @@ class _Plan:
         is_in_doubt |= is_split and not report.usual and (report.line_share or 1) < _SPLIT_SHARE
         if not is_in_doubt or report.is_impaired or len(self.met) >= _LEVEL_TESTS:
             return []
-        if report.level is None and not any(test.busbw for test in report.singles):
-            return []  # the probe cannot run at all
         return self._new_pairs(nodes)
 
     def _faster_pairs(self) -> list[Pair]:

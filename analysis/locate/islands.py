@@ -38,7 +38,8 @@ def find_islands(scores: Sequence[Score], group: dict[str, str]) -> list[set[str
     for s in between:
         low_between[group[s.a]][group[s.b]] += 1
         low_between[group[s.b]][group[s.a]] += 1
-    if not low_between:
+    lows, passes = ({frozenset(s[:2]) for s in scores if s.low is low} for low in (True, False))
+    if not low_between or len(lows & passes) > 1:  # islands do not come and go
         return []
     apart = all(
         sum(n > 1 for n in lows.values()) == len(low_between) - 1 for lows in low_between.values()

@@ -116,7 +116,8 @@ class RailTests:
         passed = passed_nodes(report.pairs)
         doubted = {*report.nodes, *report.suspects, *report.remote}
         self.healthy = [node for node in report.hosts if node in passed and node not in doubted]
-        if len(sound := [node for node in self.healthy if node not in report.aside]) > 1:
+        shaky = {*report.aside, *report.suspicion}.union(*report.slow_pairs)
+        if len(sound := [node for node in self.healthy if node not in shaky]) > 1:
             self.healthy = sound
         ends = ({self.leaf[node] for node in test.nodes} for test in report.pairs if not test.low)
         self.good_uplinks = {switch for both in ends if len(both) > 1 for switch in both}
@@ -173,12 +174,14 @@ class RailTests:
         rails = self.rails.get(node, ())
         others = [other for other in self._alike(rails) if self._can_meet(node, other)]
         near = [other for other in others if self.leaf[other] == self.leaf[node]]
-        partners = sorted(near or others, key=self.used.__getitem__)[:TRIES]
+        partners = sorted(others, key=lambda other: (other not in near, self.used[other]))[:TRIES]
         if not (rails and partners):
             return None
         self.used.update(partners[:1])
         pairings: list[tuple[Pair, ...]] = [((node, partner),) for partner in partners]
-        return _Subject(Part(Kind.NODE, node), rails, pairings, self._margin(loss, not near))
+        return _Subject(
+            Part(Kind.NODE, node), rails, pairings, self._margin(loss, len(near) < len(partners))
+        )
 
     def _of_uplink(self, switch: str) -> _Subject | None:
         """All of its nodes cross it at once, since it may be slow only under their load."""

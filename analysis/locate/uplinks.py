@@ -121,7 +121,9 @@ class Uplinks:
         if len(self.topology) != 2 or self.passed.isdisjoint(self.topology[switch]):
             return False
         tests = list(self._evidence(switch, trusts_the_other=True))
-        inside = (s for s in self.scores if self._is_sound(s) and not s.across)
+        inside = [s for s in self.scores if self._is_sound(s) and not s.across]
+        if _lows(inside) >= max(2, _OFTEN * len(inside)):
+            return False  # tests are often low with no uplink on their way
         chance = Background(inside, self.tolerance).chance(tests)
         is_repeated = len({test.round for test in tests if test.low}) > 1
         return self._is_accused(switch, tests) and is_repeated and chance <= RISK

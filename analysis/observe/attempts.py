@@ -42,9 +42,10 @@ def of_hunt(
     found += nodes.observe()
     found += network.of_uplinks(info, report, hardware)
     found += network.of_fabric(fabric, report)
-    for name in batches.left_behind([*earlier_batches, report]):
+    alike = [*(batch for batch in earlier_batches if batch.nics == report.nics), report]
+    for name in batches.left_behind(alike):
         found.append(Observation(hardware.node(name), Check.PAIRS, Grade.SUSPECT, Issue.LOW))
-    for name in batches.slow_alone([*earlier_batches, report]):
+    for name in batches.slow_alone(alike):
         found.append(Observation(hardware.node(name), Check.ALONE, Grade.SUSPECT, Issue.LOW))
     if len(report.hosts) < len(hardware.setting.above):  # other jobs may add to its evidence
         found += network.of_paths(info, fabric, report, nodes.faulty)

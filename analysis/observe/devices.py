@@ -16,7 +16,10 @@ def with_devices(
     whole = failure.part
     rails = [r for r in report.rails if (r.part.kind, r.part.name) == (whole.kind, whole.name)]
     slow = [result for result in rails if result.result == "slow"]
-    conditions = replace(failure.conditions, rails=len(rails), slow_rails=len(slow))
+    are_judged = slow or all(result.result == "passed" for result in rails)
+    conditions = replace(
+        failure.conditions, rails=len(rails) if are_judged else 0, slow_rails=len(slow)
+    )
     failure = replace(failure, conditions=conditions)
     if len(rails) == 1 and slow and hardware.unused(whole.name):
         # With no other rail to compare, the node may be the cause. That NIC must still pass.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from nightring import hostlist
 from nightring.analysis.diagnose.causes import CAUSES
-from nightring.analysis.ledger.closing import FLAKY_TESTS, QUIET_DAYS, QUIET_S, bar
+from nightring.analysis.ledger.closing import FLAKY_TESTS, QUIET_DAYS, QUIET_S, bar, load_needed
 from nightring.analysis.view import issues, tests
 from nightring.model import Check, Ending, Fault, FleetState, Group, Issue, Kind, Observation, Part
 from nightring.units import DAY, count, format_date, format_figure
@@ -181,8 +181,8 @@ def shortfall(fault: Fault) -> str:
     if needed and tried.observed and tried.observed < needed:
         figure, bound = format_figure(tried.observed), format_figure(needed)
         return f"Its latest test gave {figure} GB/s, and it must reach {bound}."
-    if tried.conditions.load < record.conditions.load:
-        return f"It closes once {record.conditions.load} pairs pass through it at once."
+    if tried.conditions.load < (load := load_needed(record)):
+        return f"It closes once {count(load, 'pair')} can be tested through it at once."
     return ""
 
 

@@ -73,7 +73,8 @@ def reason(report: HuntReport, left_open: Unexplained, shown: Sequence[Fault]) -
         return " ".join(filter(None, said))
     if shown and all(fault.is_waived for fault in shown):
         return "Nothing stands out but what was accepted."
-    return summary(report) if shown else f"No node or switch stands out: {summary(report)}"
+    is_bad = shown or report.is_poor
+    return summary(report) if is_bad else f"No node or switch stands out: {summary(report)}"
 
 
 def questions(report: HuntReport, left_open: Unexplained) -> Iterator[Question]:
@@ -93,7 +94,11 @@ def questions(report: HuntReport, left_open: Unexplained) -> Iterator[Question]:
         yield Question((left_open.doubt,), *_doubt(report, left_open.doubt))
     if behind := [node for node in left_open.suspects if node in report.behind_uplink]:
         text = f"The tests cannot tell whether {hostlist.compress(behind)} or its uplink is slow."
-        yield Question(("behind", *behind), text, "Hunt again with another node of that switch.")
+        yield Question(
+            ("behind", *behind),
+            text,
+            "Hunt beside a healthy node of that switch. If it has none, check the switch.",
+        )
     if suspects := set(left_open.suspects).difference(behind):
         text = f"The tests neither clear nor blame {hostlist.compress(suspects)}."
         tests = tuple(test for test in report.tests if not suspects.isdisjoint(test.nodes))

@@ -93,7 +93,8 @@ def of_gaps(fleet: FleetState, done: Service, is_whole: bool, run: str = "") -> 
             )
             step = f"Test again with `nightring hunt --nodes {nodes}`."
             if group.example.issue is Issue.OR_UPLINK:
-                step = f"{step[:-1]}, once another node of that switch is free."
+                step = f"{step[:-1]}, beside a healthy node of that switch."
+                step += " If it has none, check the switch and then the NICs of its nodes."
             yield Item(faults.suspicion(group, names) + when, step, "inconclusive")
     for low in fleet.uplinks_in_doubt:
         if unanswered.isdisjoint(low.part.ids):  # or else that item tells of it

@@ -178,3 +178,12 @@ def test_switches_that_restart_together_blame_no_node(world):
     for node in world.hardware.values():
         node.count("mlx5_1", link_downed=1)
     assert only_free(world, "w0", "w4")["faults"] == []
+
+
+def test_a_flap_is_withdrawn_too_if_its_node_is_read_again_with_the_others(world):
+    world.night()
+    for name in world.switches["leaf4"]:
+        world.hardware[name].count("mlx5_3", link_downed=1)
+    only_free(world, "w0", "w1", "w4")
+    answer = only_free(world, *world.names)
+    assert (answer["faults"], [f["ending"] for f in answer["closed"]]) == ([], ["withdrawn"])

@@ -84,7 +84,9 @@ class HuntJob:
         can_split = variants.can_split(self.task, self.nodes.kind.layout, rounds.facts)
         rounds.pair_with(variants.on_each_rail(self.task) if can_split else None)
         search(self._test_pairs, self._explain, self.memory, hunt.rounds, hunt.all_pairs)
-        if hunt.rounds >= ROUNDS and not hunt.all_pairs and self._has_time():
+        can_run = any(test.busbw for test in (*self.singles, *self.tests))
+        if hunt.rounds >= ROUNDS and not hunt.all_pairs and can_run and self._has_time():
+            rounds.hurry()
             settle(self._test_more_pairs, self._explain, hunt.rounds)
         if rounds.are_over:
             self._save(self._cut_short(self._with_singles(self._explain())))

@@ -58,7 +58,8 @@ class Rounds:
         self.line_rate: LineRate | None = None
         self._variants: Mapping[Group, Variant] = {}  # of this round
         self._end_steps = Event()
-        self._good_s = 0.0  # the longest that a good test has taken
+        self._good_s = self._alone_s = 0.0  # the longest that a good test has taken
+        self._is_hurried = False
         self._has_paired = False  # with a figure; until then, the probe is that of a node alone
         self._half_done = False  # of the tests that run at once
 
@@ -83,7 +84,12 @@ class Rounds:
     def pair_with(self, probe: Task | None) -> None:
         """From here on. None is the task's own launch. How long its tests take is not yet known."""
         self.of_pairs, self.line_rate = probe, None
+        self._alone_s = self._alone_s or self._good_s
         self._has_paired, self._good_s = False, 0.0
+
+    def hurry(self) -> None:
+        """From here on most tests of a round may hang, so the others are not waited for."""
+        self._is_hurried, self._good_s = True, self._good_s or self._alone_s
 
     def test(self, groups: Sequence[Group], variants: Mapping[Group, Variant] = {}) -> list[Trial]:
         """One round. Void tests are run again, and left out if they stay so."""
@@ -139,7 +145,7 @@ class Rounds:
 
     def _patience_s(self) -> float:
         """While most tests are still going, the cluster may only be busy."""
-        if self._good_s and self._half_done:
+        if self._good_s and (self._half_done or self._is_hurried):
             return PATIENCE_S + PATIENCE_TIMES * self._good_s
         return float("inf")
 

@@ -97,9 +97,12 @@ def following(
     ):
         return batch
     own = [reports[task.name] for task in all_batches if task.name in reports]
-    again = _other_pairs(batch, own, free) or _retest(run, batch, own, free)
-    if not again and sum(map(_is_retest, all_batches)) < MOST:
-        again = _across(run, batch, own, free)
+    again = None
+    for nics in dict.fromkeys(report.nics for report in own):
+        alike = [report for report in own if report.nics == nics]
+        again = again or _other_pairs(batch, alike, free) or _retest(run, batch, alike, free)
+        if not again and sum(map(_is_retest, all_batches)) < MOST:
+            again = _across(run, batch, alike, free)
     if again and seconds < hunts.SHORTEST_S:
         why = "max_node_hours leaves no time to test the nodes of a bad batch again"
         return replace(again, settled=verdicts.no_capacity(why))
