@@ -17,6 +17,7 @@ from nightring.analysis.locate.trials import group_of, passed_nodes
 from nightring.model import Kind, Part, Trial
 
 TRIES, _MOST_TRIES = 2, 3
+_MANY_FLAKY = 0.25  # of the nodes
 _MOST_STRAYS = 1  # rails that were low only once; a part with more is slow at random
 _LEAST_MARGIN, _OF_THE_LOSS = 0.025, 0.6  # a rail must lack this much, if the tolerance is more
 _MOST_FAILURES = 2  # with no rail that works; then a node is dead, and each test only hangs
@@ -126,6 +127,8 @@ class RailTests:
         # A flaky node could be low on any rail by chance. One that is slow alone slows a ring.
         is_split = bool(report.probe and report.probe.rails)
         slow = [c for c in report.culprits if c.kind != "flaky"]
+        if len(report.culprits) - len(slow) > _MANY_FLAKY * len(report.hosts):
+            slow = []  # more of them may be among the partners
         slow = [c for c in slow if c.where != "node" or (is_split and c.kind == "slow")]
         found = [
             *(self._of_node(c.node, c.loss) for c in slow),

@@ -47,7 +47,8 @@ def of_hunt(
         found.append(Observation(hardware.node(name), Check.PAIRS, Grade.SUSPECT, Issue.LOW))
     for name in batches.slow_alone(alike):
         found.append(Observation(hardware.node(name), Check.ALONE, Grade.SUSPECT, Issue.LOW))
-    if len(report.hosts) < len(hardware.setting.above):  # other jobs may add to its evidence
+    fleet = hardware.kind_of(next(iter(report.hosts), "")).above
+    if len(report.hosts) < len(fleet):  # other jobs may add to its evidence
         found += network.of_paths(info, fabric, report, nodes.faulty)
         yield from paths.blame(found, ledger, hardware)
     yield from found
