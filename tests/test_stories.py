@@ -40,6 +40,21 @@ def test_a_seed_always_gives_the_same_fourteen_nights():
 
 
 FOUND = {
+    "a dead node's only active rail is not the cause": """
+        cluster nodes=6 nics=2 switches=1
+        break dead-node w2
+        break port-down all:mlx5_0
+        night
+    """,
+    "islands do not close once the node that loaded their link is drained": """
+        cluster nodes=6 nics=2 switches=2
+        night
+        break port-down w0:mlx5_1
+        break thin-uplink leaf1 25
+        night
+        hunt --drain
+        night
+    """,
     "batches of two kinds are not compared": """
         cluster nodes=12 nics=2 switches=1 older=3
         batch 3

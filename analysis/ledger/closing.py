@@ -105,7 +105,7 @@ def _is_as_hard(record: Observation, found: Observation) -> bool:
     if record.check is Check.RAIL and len(then.cards) > 1 and then.cards != now.cards:
         return False
     if record.check is Check.ISLANDS:
-        is_loaded = now.load >= _LEAST_LOAD * min(load_needed(record), *map(len, then.groups))
+        is_loaded = now.load >= _LEAST_LOAD * load_needed(record)
         return is_loaded and any(_joins(then.groups, group) for group in now.groups)
     if record.part.switch and record.check is not Check.RACK:
         return now.load >= _LEAST_LOAD * min(load_needed(record), len(found.part.nodes))

@@ -48,6 +48,8 @@ def find_islands(scores: Sequence[Score], group: dict[str, str]) -> list[set[str
     home = {node: side[name] for node, name in group.items() if name in side}
     placed = [s for s in scores if s.a in home and s.b in home]
     across = [s for s in placed if home[s.a] != home[s.b]]
+    if across and set(across[0][:2]).intersection(*(s[:2] for s in across)):
+        return []  # one node is the simpler cause
     # Each group could have been put on either side, which makes one low test free.
     proof = across[len(side) - 2 :]
     background = Background((s for s in placed if home[s.a] == home[s.b]), 1.0)

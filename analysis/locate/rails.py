@@ -99,6 +99,8 @@ class _Subject:
     def results(self) -> Iterator[RailResult]:
         assert self.part
         strays = sum(0 < self.lows(rail) < len(self.tries[rail]) for rail in self.rails)
+        if sum(map(self._is_proven, self.rails)) > 1:
+            strays *= 2  # several bad NICs and a stray are more likely one flaky node
         for rail in self.rails:
             tests, lows = self.tests(rail), self.lows(rail)
             result = RailResult(self.part, rail, self.pairings[0], tests, self.usual(rail))

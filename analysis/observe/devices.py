@@ -21,7 +21,8 @@ def with_devices(
         failure.conditions, rails=len(rails) if are_judged else 0, slow_rails=len(slow)
     )
     failure = replace(failure, conditions=conditions)
-    if len(rails) == 1 and slow and hardware.unused(whole.name):
+    node = hardware.nodes.get(whole.name) if whole.node else None
+    if len(rails) == 1 and slow and node and len(node.now.ports or ()) > 1:
         # With no other rail to compare, the node may be the cause. That NIC must still pass.
         yield replace(failure, part=_of_rail(failure, rails[0], hardware).part, shifted_to=whole)
         return

@@ -33,7 +33,7 @@ def _check_ending(turn, entry, ending):
     if ending == "gone":
         is_other_hardware = entry.machine and entry.machine.serials != entry.serials
         was_replaced = any(defect.ending == "replaced" for defect in entry.causes)
-        if not (was_replaced or (is_other_hardware and not entry.causes)):
+        if not (was_replaced or (is_other_hardware and not any(d.is_active for d in entry.causes))):
             yield Breach(CLOSES, "gone, but still there", f"{label(entry.fault)} ended as gone")
         return
     left = [d for d in entry.causes if d.is_active and d not in books.vouched]

@@ -200,6 +200,8 @@ def _drains(turn):
             is_clear = has_closed and is_sound and machine.name not in doubted
             is_clear &= "ports" not in machine.hidden  # its read of them hangs
             is_clear &= sum(m.nic_share == machine.nic_share for m in world.present("main")) > 2
+            tested = {other for test in witness.tests() if test.figure for other in test.machines}
+            is_clear &= len(tested - {d.machine for d in world.active() if d.slows}) > 2
             if is_clear and machine.drain_reason and witness.readings_of(machine):
                 yield "a recovered node stays drained", machine.name
     if "--drain" not in turn.words or turn.drained_before or len(world.active()) != 1:

@@ -9,6 +9,7 @@ from simulator.turn import Breach
 from simulator.world import DAY, HOUR
 
 MIN_COVERAGE = 0.8
+ALWAYS_SEEN = 0.74  # of their speed; pairs with less miss 70% of the line rate
 WORSE = 0.15  # a waiver of slowness need not end for a smaller growth of the loss
 
 
@@ -61,6 +62,8 @@ def _check_speed(turn):
     for defect, number in lows.items():
         if defect.kind.name == "flaky-node" or _is_waived(turn, defect):
             continue
+        if defect.share >= ALWAYS_SEEN and not turn.witness.has_measured_well(turn.partition):
+            continue  # with no good pair to go by, it takes a loss that the line rate shows
         if number >= 2 or defect.kind.shows_in == "alone":
             text = f"{defect} slowed {number} of its tests"
             yield Breach(SEEN, "exit 0 with low tests", text)
