@@ -203,10 +203,10 @@ class Ledger:
         real = [night for night in self.nights if night.origin != "logs"]
         held = odds.carried((_Paired(night), _own_odds(night)) for night in real)
         faulty = self.faulty_nodes(waived_too=True)
-        for node, suspicion in list(held.items()):  # its partners may have been named since
+        for suspect, suspicion in list(held.items()):  # its partners may have been named since
             explained = sum(partner in faulty for partner, _ in suspicion.lows)
-            if node not in faulty and 2 * explained > len(suspicion.lows):
-                del held[node]
+            if suspect not in faulty and 2 * explained > len(suspicion.lows):
+                del held[suspect]
         for record in (record for fault in self.faults for record in fault.records):
             node = record.part.node
             if node and record.check is Check.PAIRS and record.issue:
