@@ -357,6 +357,41 @@ FOUND = {
         night
         night
     """,
+    "two flaky neighbours do not make a third look flaky": """
+        cluster nodes=8 nics=2 switches=2 older=2 other=3
+        night
+        night
+        hunt
+        night
+        break dead-node w1
+        night other
+        night other
+        night
+        repair w1
+        break slow-uplink leaf0:mlx5_1 50
+        night other
+        night
+        break flaky-node w0,w1,w2
+        hunt --nodes w0,w1,w3,w4
+        batch 4
+        night
+    """,
+    "flaky nodes with few rails do not look like bad NICs": """
+        cluster nodes=7 nics=3 switches=2 other=3
+        night
+        drain w5
+        benchmark
+        hunt --drain
+        night
+        hunt
+        night
+        night other
+        night
+        night
+        break flaky-node all
+        night other
+        hunt --drain
+    """,
     "nodes that are all drained return together": """
         cluster nodes=6 nics=2 switches=1
         break narrow-pcie w1:mlx5_0

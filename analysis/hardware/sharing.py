@@ -28,6 +28,11 @@ def can_speak_for_all(nodes: Collection[str], above: Mapping[str, Part]) -> bool
     return are_many and (len(switches) > 1 or len({part.name for part in above.values()}) <= 1)
 
 
+def _lacks_earlier_counts(node: NodeView) -> bool:
+    """Then it cannot show a flap."""
+    return not node.then or node.has_rebooted or node.was_serviced
+
+
 class Fleet(Protocol):
     """The nodes of one kind."""
 
@@ -46,10 +51,7 @@ class Sharing:
         self.kind_of = {name: kind for kind in reversed(kinds) for name in kind.above}
         self.above = {name: kind.above[name] for name, kind in self.kind_of.items()}
         self.elsewhere, self.run = setting.elsewhere, setting.run
-        # These have no earlier counts that could show a flap.
-        self._blind = {
-            n for n, v in nodes.items() if not v.then or v.has_rebooted or v.was_serviced
-        }
+        self._blind = {name for name, node in nodes.items() if _lacks_earlier_counts(node)}
 
     def shift(self, defects: Sequence[Observation]) -> list[Observation]:
         """With those of other jobs whose blame has to move too."""
@@ -58,10 +60,8 @@ class Sharing:
         for found in self.elsewhere.failures:
             node = found.part.node
             # A node that is read again shows its state anew, but not the flaps that it had.
-            is_past = (
-                found.issue is Issue.LINK_FLAPS
-                and (node, found.part.device, found.issue) not in again
-            )
+            is_seen_again = (node, found.part.device, found.issue) in again
+            is_past = found.issue is Issue.LINK_FLAPS and not is_seen_again
             if node in self.above and (node not in self.nodes or is_past):
                 others.append(found)
         alike = defaultdict[tuple[str | None, Check, bool], list[Observation]](list)

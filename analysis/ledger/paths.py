@@ -114,12 +114,9 @@ class Paths:
         for low in self.lows:
             if any(_explains(islands, end, low) for islands, end in self._islands):
                 continue
-            left = (
-                name
-                for kind, name in low.uplinks
-                if not self._has_passed((kind, name), low, low.night)
-            )
-            by_uplinks[tuple(name for name in left if known is None or name in known)].append(low)
+            left = [name for _, name in low.uplinks if known is None or name in known]
+            left = [n for n in left if not self._has_passed((Kind.SWITCH, n), low, low.night)]
+            by_uplinks[tuple(left)].append(low)
         found = []
         for uplinks, lows in by_uplinks.items():
             if uplinks and len(lows) >= _REPEATED:
@@ -133,9 +130,7 @@ def _explains(record: Observation, end: float, low: Low) -> bool:
     if low.test.at > end:
         return False
     if record.part.whole.kind is Kind.FABRIC:
-        return (
-            record.part.whole.name == low.test.part.name and record.check is not Check.LEVEL_ALONE
-        )
-    return (
-        record.may_slow and record.check is not Check.ALONE and place_of(record.part) in low.causes
-    )
+        is_its_fabric = record.part.whole.name == low.test.part.name
+        return is_its_fabric and record.check is not Check.LEVEL_ALONE
+    is_on_its_way = place_of(record.part) in low.causes
+    return is_on_its_way and record.may_slow and record.check is not Check.ALONE

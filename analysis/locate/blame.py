@@ -33,9 +33,8 @@ def explain(
     aside = set(memory.faulty).intersection(group_of(topology))
     report = _explain(topology, pairs, memory, expected, aside, aside)
     named = {culprit.node for culprit in report.culprits if culprit.kind == "slow"} - aside
-    if expected.floor and sum(not named.isdisjoint(test.nodes) for test in pairs) > _MANY * len(
-        pairs
-    ):
+    their_tests = [test for test in pairs if not named.isdisjoint(test.nodes)]
+    if expected.floor and len(their_tests) > _MANY * len(pairs):
         return _explain(topology, pairs, memory, expected, aside, aside | named)
     return report
 
@@ -84,7 +83,8 @@ def _explain(
         return any(switch in bad and not uplinks.is_cleared(switch, test) for switch in ends)
 
     scores = [s for s in scores if not is_of_a_bad_switch(s)]
-    blame = _Blame(scores, uplinks, level, bad, expected.floor <= level.busbw <= expected.ceiling)
+    is_vouched_for = expected.floor <= level.busbw <= expected.ceiling
+    blame = _Blame(scores, uplinks, level, bad, is_vouched_for)
     blame.set_islands_aside([set(nodes) for nodes in topology.values()] if split else None)
     blame.find_culprits()
     islands = [in_order(island - blame.culprits.keys()) for island in blame.islands]
@@ -244,8 +244,12 @@ class _Blame:
         partners = {s.b for s in own if s.low}
         if earlier := self.memory.suspicion.get(node):
             partners.update(partner for partner, _ in earlier.lows)
+        needed = max(2, min(PARTNERS, sound))
+        if node in self.group:  # it can pass, so its lows may be those of flaky partners
+            partners -= {*self.culprits, *self.uplinks.aside}
+            needed = PARTNERS
         own = self._inside_own_island(node, own)
-        has_partners = evidence.is_mild(suspicion) or len(partners) >= max(2, min(PARTNERS, sound))
+        has_partners = evidence.is_mild(suspicion) or len(partners) >= needed
         is_proven = odds >= evidence.PROVEN and has_partners and self._stands_out(node, own)
         if is_proven and (culprit := evidence.culprit(node, suspicion, own)):
             self.culprits[node] = culprit

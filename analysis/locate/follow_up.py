@@ -118,9 +118,8 @@ class _Plan:
             was_bad = node in report.aside and node in report.suspicion
             if sum(not test.low for test in self.tests[node]) < max(self.passes, 1 + was_bad):
                 unsure.append(node)
-        doubted = sorted(
-            {*report.suspects, *unsure}, key=lambda node: (len(self.tests[node]), node)
-        )
+        doubted = sorted({*report.suspects, *unsure})
+        doubted.sort(key=lambda node: len(self.tests[node]))
         pairs = [pair for node in self._free(doubted) for pair in self._of_node(node)]
         again = [pair for pair in report.slow_pairs if self.leaf[pair[0]] == self.leaf[pair[1]]]
         again = [pair for pair in again if self._times(*pair) < _PAIR_TESTS]
@@ -162,9 +161,9 @@ class _Plan:
         """With a good partner, and with little else on the node's uplink."""
         (other,) = set(test.nodes) - {node}
         is_light = not self._crosses(test) or self.loads[self.leaf[node], test.round] <= _LIGHT
-        return other in self.all_good and (
-            is_light or not test.low or self._has_witness(test, node)
-        )
+        if other not in self.all_good:
+            return False
+        return is_light or not test.low or self._has_witness(test, node)
 
     def _across(self, switch: str) -> list[Trial]:
         tests = (test for node in self.report.topology[switch] for test in self.tests[node])
@@ -235,9 +234,8 @@ class _Plan:
 
     def _full_load(self, switch: str) -> float:
         others = (s for s in self.good if s != switch and s not in self.report.switches)
-        return self.load_share * min(
-            len(self._senders(switch)), sum(len(self.good[s]) for s in others)
-        )
+        partners = sum(len(self.good[other]) for other in others)
+        return self.load_share * min(len(self._senders(switch)), partners)
 
     def _needs_load(self, switch: str) -> bool:
         """Until it has passed under its full load, or is to blame."""

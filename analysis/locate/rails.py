@@ -1,8 +1,9 @@
 """Which rail of a slow node or uplink is the slow one.
 
 Each rail is tested by itself, with a healthy partner. Two healthy nodes run the same test as a
-control. A rail is named if it is low in two tests of two, with two partners if there are two. If
-their figures differ, it takes a third.
+control. A rail is named if it is low in two tests of two, with two partners if there are two. It
+takes a third if a node that is slow at random could look the same: where figures differ, or there
+are few other rails to pass.
 """
 
 import math
@@ -18,7 +19,8 @@ from nightring.model import Kind, Part, Trial
 
 TRIES, _MOST_TRIES = 2, 3
 _MANY_FLAKY = 0.25  # of the nodes
-_MOST_STRAYS = 1  # rails that were low only once; a part with more is slow at random
+_MOST_STRAYS = 1  # rails whose tests disagree; a part with more is slow at random
+_FEW_RAILS = 3
 _LEAST_MARGIN, _OF_THE_LOSS = 0.025, 0.6  # a rail must lack this much, if the tolerance is more
 _MOST_FAILURES = 2  # with no rail that works; then a node is dead, and each test only hangs
 Rails = Mapping[str, Sequence[Rail]]  # each node's active ones
@@ -50,12 +52,21 @@ class _Subject:
         own = self.usual(rail)
         return own is not None and is_low(own, max(known), self.margin)
 
-    def _is_proven(self, rail: Rail) -> bool:
+    def _varies(self, rail: Rail) -> bool:
         figures = [figure or 0.0 for figure in self.figures(rail)]
-        if len(figures) < TRIES or self.lows(rail) < len(figures):
+        return bool(figures) and is_low(min(figures), max(figures), self.margin)
+
+    @property
+    def strays(self) -> int:
+        """The rails that passed in one test and did worse in another."""
+        return sum(self._varies(r) and self.lows(r) < len(self.tries[r]) for r in self.rails)
+
+    def _is_proven(self, rail: Rail) -> bool:
+        tries = len(self.tries[rail])
+        if tries < TRIES or self.lows(rail) < tries:
             return False
-        agree = max(figures) - min(figures) <= self.margin * (self.usual(rail) or 0)
-        return agree or len(figures) >= _MOST_TRIES
+        could_be_chance = self._varies(rail) or self.strays or 1 < len(self.rails) <= _FEW_RAILS
+        return tries >= _MOST_TRIES or not could_be_chance
 
     def _stands_out(self, rail: Rail) -> bool:
         """Among its own rails too. A slow control could hide that all of them are slow."""
@@ -98,7 +109,7 @@ class _Subject:
 
     def results(self) -> Iterator[RailResult]:
         assert self.part
-        strays = sum(0 < self.lows(rail) < len(self.tries[rail]) for rail in self.rails)
+        strays = self.strays
         if sum(map(self._is_proven, self.rails)) > 1:
             strays *= 2  # several bad NICs and a stray are more likely one flaky node
         for rail in self.rails:

@@ -89,6 +89,8 @@ def bandwidth(world, flow, defects, size):
         rate = across if flow.is_split else min(rate, across)
     if not rate or (flow.is_split and not world.can_split):
         return 0.0
+    if flow.is_split:  # each rail's group sends the whole size
+        size *= len(flow.cards)
     return size / (LATENCY_S + size / rate / 1e9) / 1e9
 
 

@@ -74,16 +74,15 @@ class Norm:
 
     def speed(self, probe: Probe | None, nodes: int, capacity: float = 0.0) -> Speed | None:
         """With fewer or slower rails than ever before, that is a share of the earlier figure."""
+        if probe is None:
+            return None
         own = []
-        for speed in (speed for speed in self.speeds if probe and speed.nodes == nodes):
-            assert probe
+        for speed in (speed for speed in self.speeds if speed.nodes == nodes):
             if (speed.probe, speed.capacity) == (probe, capacity):
                 own.append(speed)
             elif 0 < capacity < speed.capacity and replace(speed.probe, rails=probe.rails) == probe:
-                busbw = speed.busbw * capacity / speed.capacity
-                own.append(
-                    replace(speed, probe=probe, capacity=capacity, busbw=busbw, is_scaled=True)
-                )
+                scaled = replace(speed, busbw=speed.busbw * capacity / speed.capacity)
+                own.append(replace(scaled, probe=probe, capacity=capacity, is_scaled=True))
         return max(own, key=lambda speed: speed.busbw * (1 - speed.doubt), default=None)
 
 

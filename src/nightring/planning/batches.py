@@ -89,12 +89,8 @@ def following(
     batch = replace(batch, limits=replace(batch.limits, timeout_s=seconds))
     has_new = any(node in free and node not in held for node in first.hosts)
     is_paid_for = seconds >= min(hunts.USEFUL_S, first.limits.timeout_s)
-    if (
-        has_new
-        and is_paid_for
-        and len(all_batches) < MOST
-        and not any(map(_is_retest, all_batches))
-    ):
+    has_room = len(all_batches) < MOST and not any(map(_is_retest, all_batches))
+    if has_new and is_paid_for and has_room:
         return batch
     own = [reports[task.name] for task in all_batches if task.name in reports]
     again = None
@@ -174,10 +170,10 @@ def _across(
     """Good nodes under two switches, of which one has not yet carried a good test tonight."""
     assert run.info.cluster
     top = batches.best(reports)
-    good_ones = (
-        r for r in reports if top and not r.is_poor and batches.loss(r, top) <= top.tolerance
-    )
-    passed = {node for report in good_ones for node in passed_nodes(report.pairs)}
+    passed = set[str]()
+    for report in reports:
+        if top and not report.is_poor and batches.loss(report, top) <= top.tolerance:
+            passed |= passed_nodes(report.pairs)
     passed -= {node for report in reports for node in (*report.nodes, *report.aside)}
     hosts = [node for node in batch.hosts if node in passed and node in free]
     under = by_switch(hosts, run.info.cluster.switches)
@@ -203,10 +199,10 @@ def _across(
         # A switch that is untried is tested along with it. After a low test it needs a good one.
         is_low = times(switch, under) > 0
         other = min(others, key=lambda s: ((s in good) != is_low, times(s, under), s))
-        sides = (
-            sorted(under[s], key=used.__getitem__)[: batch.nodes // 2] for s in (switch, other)
-        )
-        return _again(batch, [], [node for side in sides for node in side], is_needed=is_low)
+        nodes = []
+        for side in switch, other:
+            nodes += sorted(under[side], key=used.__getitem__)[: batch.nodes // 2]
+        return _again(batch, [], nodes, is_needed=is_low)
     return None
 
 
